@@ -1,0 +1,1 @@
+//! Runtime actions: how rpi plugins call their host.

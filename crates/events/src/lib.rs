@@ -1,0 +1,1 @@
+//! Delivers agent events to rpi plugins.

@@ -1,0 +1,1 @@
+//! Host for rpi plugins: loads them and bridges their tools, events and providers.

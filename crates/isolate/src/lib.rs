@@ -1,0 +1,1 @@
+//! Runs an rpi plugin in a child process, so that its crash is not the host's.

@@ -1,0 +1,1 @@
+//! Finds, inspects, opens and registers rpi plugin libraries.

@@ -1,0 +1,1 @@
+//! Runs the model providers, request hooks and OAuth flows of rpi plugins.

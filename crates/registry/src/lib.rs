@@ -1,0 +1,1 @@
+//! What rpi plugins offer, as safe values.

@@ -1,0 +1,1 @@
+//! Runs the tools of rpi plugins as rpi-agent tools.

@@ -1,0 +1,1 @@
+//! Builds what tests load.
