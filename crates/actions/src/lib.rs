@@ -1,1 +1,48 @@
-//! Runtime actions: how rpi plugins call their host.
+//! Runtime actions: how a plugin calls its host.
+//!
+//! An [`ActionBridge`] serves one load of plugins. It forwards most actions to the embedder's
+//! [`RuntimeActionHost`] and keeps the rest (dialogs, statuses, components, editor text) in
+//! mailboxes that a user interface reads. No lock is held while the host is called.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use rpi_ext_actions::{ActionBridge, UnsupportedHost, invoke};
+//! use rpi_plugin_sdk::RuntimeActionId;
+//!
+//! let runtime = tokio::runtime::Runtime::new()?;
+//! let bridge = ActionBridge::new(runtime.handle().clone(), Arc::new(UnsupportedHost));
+//! let plugin = bridge.admit("libdemo");
+//!
+//! let args = br#"{"key":"demo","value":"ready"}"#;
+//! invoke(plugin.handle(), RuntimeActionId::SetStatus.into(), args);
+//! assert_eq!(bridge.extension_status_mailbox().get("demo").as_deref(), Some("ready"));
+//! # std::io::Result::Ok(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod bridge;
+mod clock;
+mod forward;
+mod handles;
+mod host;
+mod invoke;
+mod mailbox;
+mod owner;
+mod scope;
+pub mod wait;
+
+pub use bridge::{ActionBridge, ReloadFn};
+pub use clock::ActionClock;
+pub use handles::HandleTable;
+pub use host::{ActionResult, RuntimeActionHost, SideQuestionSink, UnsupportedHost};
+pub use invoke::{ActionReply, invoke};
+pub use mailbox::dialog::{UiDialogMailbox, UiDialogRequest};
+pub use mailbox::editor::{EditorTextEdit, EditorTextMailbox, EditorTextMode};
+pub use mailbox::panel::{
+    ExtensionPanel, PanelAnchor, PanelHighlight, PanelHighlightColor, PanelLayout,
+};
+pub use mailbox::reload::{ReloadMailbox, reload_callback_from_mailbox};
+pub use mailbox::status::ExtensionStatusMailbox;
+pub use mailbox::stdio::StdioLifecycle;
+pub use owner::PluginActions;
+pub use scope::CallScope;

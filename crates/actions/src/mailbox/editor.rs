@@ -1,0 +1,78 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::ActionResult;
+
+const MAX_WAITING_EDITS: usize = 1024;
+const MAX_EDIT_BYTES: usize = 1 << 20;
+
+/// How an edit meets the text already in the editor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EditorTextMode {
+    /// It takes its place.
+    Replace,
+    /// It follows it.
+    Append,
+}
+
+/// Text that a plugin offers to the prompt editor.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EditorTextEdit {
+    /// The text.
+    pub text: String,
+    /// Where it goes.
+    pub mode: EditorTextMode,
+    /// Send the prompt after this many milliseconds, unless the user steps in.
+    pub auto_send_ms: Option<u64>,
+}
+
+/// Edits waiting for the prompt editor. Clones share state.
+#[derive(Debug, Clone, Default)]
+pub struct EditorTextMailbox(Arc<Mutex<VecDeque<EditorTextEdit>>>);
+
+impl EditorTextMailbox {
+    /// An empty mailbox.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Queues an edit of the host's own.
+    pub fn push(&self, edit: EditorTextEdit) {
+        self.0.lock().push_back(edit);
+    }
+
+    /// Takes the oldest edit.
+    pub fn take_pending(&self) -> Option<EditorTextEdit> {
+        self.0.lock().pop_front()
+    }
+
+    pub(crate) fn handle(&self, args: &Value) -> ActionResult {
+        let text = args["text"]
+            .as_str()
+            .ok_or("set_editor_text requires a string `text`")?;
+        let mode = args["mode"].as_str().unwrap_or_default().to_lowercase();
+        let mode = match mode.as_str() {
+            "replace" | "set" | "" => EditorTextMode::Replace,
+            "append" => EditorTextMode::Append,
+            _ => return Err(format!("unknown editor text mode `{mode}`")),
+        };
+        if text.len() > MAX_EDIT_BYTES {
+            return Err(format!("editor text is limited to {MAX_EDIT_BYTES} bytes"));
+        }
+        let mut edits = self.0.lock();
+        if edits.len() >= MAX_WAITING_EDITS {
+            return Err(format!(
+                "{MAX_WAITING_EDITS} edits are already waiting: no editor is reading them"
+            ));
+        }
+        edits.push_back(EditorTextEdit {
+            text: text.to_owned(),
+            mode,
+            auto_send_ms: args["autoSendMs"].as_u64().filter(|&ms| ms > 0),
+        });
+        Ok(json!({"ok": true, "chars": text.chars().count()}))
+    }
+}

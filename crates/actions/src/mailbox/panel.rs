@@ -1,0 +1,132 @@
+use serde::Deserialize;
+
+/// The part of the screen that a panel is in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PanelLayout {
+    /// Over the conversation.
+    Overlay,
+    /// Beside it.
+    Sidebar,
+    /// Below it.
+    Footer,
+}
+
+/// The point that a panel is placed from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum PanelAnchor {
+    TopLeft,
+    TopCenter,
+    TopRight,
+    LeftCenter,
+    Center,
+    RightCenter,
+    BottomLeft,
+    BottomCenter,
+    BottomRight,
+}
+
+/// The theme colour of a highlight.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PanelHighlightColor {
+    /// The colour of warnings.
+    Warning,
+    /// The colour of errors.
+    Error,
+}
+
+/// Text to colour wherever it occurs in a panel.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PanelHighlight {
+    /// The text to look for.
+    pub text: String,
+    /// Its colour.
+    pub color: PanelHighlightColor,
+}
+
+/// A plugin's text component, ready to draw. The renderer strips control characters.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ExtensionPanel {
+    /// Always 1.
+    pub version: u32,
+    /// Where on the screen it is.
+    pub layout: PanelLayout,
+    /// Lower comes first.
+    pub order: i32,
+    /// The point that it is placed from.
+    pub anchor: PanelAnchor,
+    /// Columns from the anchor.
+    pub offset_x: i32,
+    /// Rows from the anchor.
+    pub offset_y: i32,
+    /// In columns.
+    pub width: usize,
+    /// In rows.
+    pub max_height: usize,
+    /// It is hidden on narrower screens.
+    pub min_screen_width: usize,
+    /// Whether it has a frame.
+    pub border: bool,
+    /// The heading.
+    pub title: String,
+    /// The text.
+    pub lines: Vec<String>,
+    /// What to colour in the text.
+    pub highlights: Vec<PanelHighlight>,
+}
+
+impl Default for ExtensionPanel {
+    fn default() -> Self {
+        Self {
+            version: 1,
+            layout: PanelLayout::Overlay,
+            order: 0,
+            anchor: PanelAnchor::TopRight,
+            offset_x: 0,
+            offset_y: 0,
+            width: 44,
+            max_height: 16,
+            min_screen_width: 0,
+            border: true,
+            title: String::new(),
+            lines: Vec::new(),
+            highlights: Vec::new(),
+        }
+    }
+}
+
+impl ExtensionPanel {
+    /// Whether both take the same place on the screen.
+    pub fn same_geometry(&self, other: &Self) -> bool {
+        let place = |p: &Self| (p.layout, p.anchor, p.offset_x, p.offset_y);
+        let size = |p: &Self| (p.width, p.max_height);
+        place(self) == place(other) && size(self) == size(other)
+    }
+
+    /// The limits are the ones that the SDK documents.
+    pub(crate) fn validate(&self) -> Result<(), &'static str> {
+        let offsets = -1000..=1000;
+        let fits_screen = offsets.contains(&self.offset_x)
+            && offsets.contains(&self.offset_y)
+            && (4..=240).contains(&self.width)
+            && (1..=80).contains(&self.max_height)
+            && self.min_screen_width <= 1000;
+        if !fits_screen {
+            return Err("panel geometry is out of range");
+        }
+        let has_long_line = self.lines.iter().any(|line| line.len() > 2048);
+        if self.title.len() > 256 || self.lines.len() > 64 || has_long_line {
+            return Err("panel content exceeds limits");
+        }
+        let is_plain = |PanelHighlight { text, .. }: &PanelHighlight| {
+            (1..=256).contains(&text.len()) && !text.contains(char::is_control)
+        };
+        if self.highlights.len() > 32 || !self.highlights.iter().all(is_plain) {
+            return Err("invalid panel highlights");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use crate::ActionResult;
+use crate::owner::Owner;
+
+/// The claim that one plugin of a load may make on standard input and output. Clones share state.
+#[derive(Debug, Clone, Default)]
+pub struct StdioLifecycle {
+    state: Arc<Mutex<State>>,
+    finished: Arc<Notify>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    claim: Option<Claim>,
+    conflict: Option<String>,
+}
+
+#[derive(Debug)]
+struct Claim {
+    owner: u64,
+    name: String,
+    exit_code: Option<i32>,
+}
+
+impl StdioLifecycle {
+    /// Checks that no two plugins have claimed stdio.
+    ///
+    /// # Errors
+    /// Names the two.
+    pub fn validate(&self) -> Result<(), String> {
+        self.state.lock().conflict.clone().map_or(Ok(()), Err)
+    }
+
+    /// The exit code, once the owner has finished.
+    pub async fn wait(&self) -> i32 {
+        loop {
+            let finished = self.finished.notified();
+            let exit_code = self.state.lock().claim.as_ref().and_then(|c| c.exit_code);
+            match exit_code {
+                Some(code) => return code,
+                None => finished.await,
+            }
+        }
+    }
+
+    pub(crate) fn claim(&self, owner: &Owner) -> Result<(), String> {
+        let mut state = self.state.lock();
+        let claim = state.claim.get_or_insert_with(|| Claim {
+            owner: owner.id,
+            name: owner.name.clone(),
+            exit_code: None,
+        });
+        if claim.owner == owner.id {
+            return Ok(());
+        }
+        let conflict = format!(
+            "stdio is already owned by `{}`; `{}` cannot claim it",
+            claim.name, owner.name
+        );
+        state.conflict.get_or_insert_with(|| conflict.clone());
+        Err(conflict)
+    }
+
+    pub(crate) fn release(&self, owner: u64) {
+        self.state.lock().claim.take_if(|c| c.owner == owner);
+    }
+
+    pub(crate) fn handle(&self, owner: u64, args: &Value) -> ActionResult {
+        let mut state = self.state.lock();
+        let claim = state.claim.as_mut();
+        match args["op"].as_str() {
+            Some("status") => Ok(json!({
+                "owner": claim.as_ref().map(|claim| &claim.name),
+                "exitCode": claim.as_ref().and_then(|claim| claim.exit_code),
+            })),
+            Some("finish") => {
+                let claim = claim
+                    .filter(|claim| claim.owner == owner)
+                    .ok_or("only the stdio owner may finish its lifecycle")?;
+                let code = args["exitCode"]
+                    .as_i64()
+                    .and_then(|code| i32::try_from(code).ok())
+                    .ok_or("finish requires an i32 exitCode")?;
+                if *claim.exit_code.get_or_insert(code) != code {
+                    return Err("stdio lifecycle already finished with a different exitCode".into());
+                }
+                self.finished.notify_waiters();
+                Ok(json!({"ok": true}))
+            }
+            _ => Err("stdio lifecycle op must be status or finish".into()),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use serde_json::{Value, json};
+
+use crate::invoke::{CALLERS, Caller};
+use crate::{ActionBridge, ActionResult, ExtensionStatusMailbox, SideQuestionSink};
+
+static NEXT_OWNER: AtomicU64 = AtomicU64::new(1);
+
+/// One loaded plugin, as the owner of components, dialogs and child runs.
+#[derive(Debug)]
+pub(crate) struct Owner {
+    pub(crate) id: u64,
+    pub(crate) name: String,
+    pub(crate) bridge: Arc<ActionBridge>,
+    retired: AtomicBool,
+}
+
+impl Owner {
+    pub(crate) fn new(name: &str, bridge: Arc<ActionBridge>) -> Self {
+        Self {
+            id: NEXT_OWNER.fetch_add(1, Ordering::Relaxed),
+            name: name.to_owned(),
+            bridge,
+            retired: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn component(&self, args: Value) -> ActionResult {
+        let statuses = &self.bridge.statuses;
+        statuses.component_unless(&self.retired, self.id, args)
+    }
+
+    pub(crate) fn side_question_sink(self: &Arc<Self>) -> SideQuestionSink {
+        let owner = Arc::downgrade(self);
+        Arc::new(move |args| {
+            let owner = owner.upgrade().ok_or("expired side question bridge")?;
+            if !owner.bridge.is_active() || owner.retired.load(Ordering::SeqCst) {
+                return Err("stale side question bridge".into());
+            }
+            if args["op"] == "check" {
+                return Ok(json!({"ok": true}));
+            }
+            owner.component(args)
+        })
+    }
+
+    fn remove_components(&self) {
+        self.retired.store(true, Ordering::SeqCst);
+        self.bridge.statuses.remove_components(self.id);
+    }
+
+    pub(crate) fn retire(&self) {
+        self.remove_components();
+        // This runs in destructors, where the embedder's panic would be an abort.
+        let host = &self.bridge.host;
+        let _ = catch_unwind(AssertUnwindSafe(|| host.cancel_child_agents(self.id)));
+        let _ = catch_unwind(AssertUnwindSafe(|| host.cancel_side_questions(self.id)));
+    }
+}
+
+/// A plugin's right to call runtime actions, from [`ActionBridge::admit`].
+#[derive(Debug)]
+pub struct PluginActions {
+    pub(crate) owner: Arc<Owner>,
+    handle: usize,
+}
+
+impl PluginActions {
+    pub(crate) fn new(owner: Arc<Owner>) -> Self {
+        let handle = CALLERS.insert(Caller {
+            owner: Arc::clone(&owner),
+            call: None,
+        });
+        Self { owner, handle }
+    }
+
+    /// What the plugin passes to [`invoke`](crate::invoke()).
+    pub fn handle(&self) -> usize {
+        self.handle
+    }
+
+    /// The mailbox where the plugin's statuses go.
+    pub fn statuses(&self) -> &ExtensionStatusMailbox {
+        &self.owner.bridge.statuses
+    }
+
+    /// Claims standard input and output.
+    ///
+    /// # Errors
+    /// If another plugin of this load has them.
+    pub fn claim_stdio(&self) -> Result<(), String> {
+        self.owner.bridge.stdio.claim(&self.owner)
+    }
+
+    /// Takes back the components and the stdio claim of a plugin whose registration failed.
+    pub fn withdraw(&self) {
+        self.owner.remove_components();
+        self.owner.bridge.stdio.release(self.owner.id);
+    }
+
+    /// Expires the handle and retires all that the plugin owns. Dropping does the same.
+    pub fn release(&self) {
+        if CALLERS.remove(self.handle).is_some() {
+            self.owner.retire();
+            self.owner.bridge.dialogs.remove_owner(self.owner.id);
+        }
+    }
+}
+
+impl Drop for PluginActions {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

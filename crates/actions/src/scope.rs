@@ -1,0 +1,81 @@
+use std::cell::Cell;
+use std::sync::Arc;
+
+use rpi_agent::tool_execution_scope::{execution_context, is_child_execution};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::PluginActions;
+use crate::invoke::{CALLERS, Caller};
+
+thread_local! {
+    static ENTERED: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// What actions may know of the tool call that they are made for.
+#[derive(Debug)]
+pub(crate) struct ToolCall {
+    pub(crate) key: String,
+    pub(crate) is_child: bool,
+    pub(crate) context: Option<Value>,
+    pub(crate) signal: CancellationToken,
+}
+
+/// Ties runtime actions to one tool call, until it is dropped.
+#[derive(Debug)]
+pub struct CallScope {
+    handle: usize,
+    call: Arc<ToolCall>,
+}
+
+impl CallScope {
+    /// Opens a scope in the task that runs the tool, whose task-locals it records.
+    ///
+    /// `signal` must fire when the call is cancelled or has ended: child agents stop on it.
+    pub fn open(plugin: &PluginActions, signal: CancellationToken) -> Self {
+        let call = Arc::new(ToolCall {
+            key: uuid::Uuid::new_v4().to_string(),
+            is_child: is_child_execution(),
+            context: execution_context(),
+            signal,
+        });
+        let handle = CALLERS.insert(Caller {
+            owner: Arc::clone(&plugin.owner),
+            call: Some(Arc::clone(&call)),
+        });
+        Self { handle, call }
+    }
+
+    /// The call's `runtimeHandle`, for the plugin's own threads.
+    pub fn handle(&self) -> usize {
+        self.handle
+    }
+
+    /// The call's `runtimeKey`, which those threads need to start a child agent.
+    pub fn key(&self) -> &str {
+        &self.call.key
+    }
+
+    /// Runs a tool callback. Its actions belong to this call, whichever handle they name.
+    pub fn enter<R>(&self, callback: impl FnOnce() -> R) -> R {
+        struct Restore(Option<usize>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                ENTERED.set(self.0);
+            }
+        }
+        let _restore = Restore(ENTERED.replace(Some(self.handle)));
+        callback()
+    }
+}
+
+impl Drop for CallScope {
+    fn drop(&mut self) {
+        CALLERS.remove(self.handle);
+    }
+}
+
+/// The handle of the tool call whose callback this thread is in.
+pub(crate) fn entered() -> Option<usize> {
+    ENTERED.get()
+}
