@@ -1,0 +1,184 @@
+//! The way from a record into its plugin: admitted, traced, and with the plugin named in errors.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::Plugin;
+use crate::seam::{Fault, JsonCallback, Reply};
+
+/// A call into a plugin gave no answer.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{what} failed: plugin `{plugin}` {fault}")]
+#[non_exhaustive]
+pub struct CallError {
+    /// The plugin's name.
+    pub plugin: String,
+    /// What was called, such as ``tool `todo` ``.
+    pub what: String,
+    /// Why.
+    pub fault: Fault,
+}
+
+/// A call into a plugin that has not returned.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CallUnderWay {
+    /// The plugin's name.
+    pub plugin: String,
+    /// What was called, such as ``tool `todo` ``.
+    pub what: String,
+    /// How long ago.
+    pub elapsed: Duration,
+}
+
+/// One thing that a plugin registered for the host to call.
+#[derive(Debug)]
+pub struct CallSite {
+    plugin: Arc<Plugin>,
+    what: Arc<str>,
+    overdue: AtomicUsize,
+}
+
+impl CallSite {
+    pub(crate) fn new(plugin: &Arc<Plugin>, what: String) -> Arc<Self> {
+        Arc::new(Self {
+            plugin: Arc::clone(plugin),
+            what: what.into(),
+            overdue: AtomicUsize::new(0),
+        })
+    }
+
+    /// Its owner.
+    pub fn plugin(&self) -> &Arc<Plugin> {
+        &self.plugin
+    }
+
+    /// What it is, such as ``tool `todo` ``.
+    pub fn what(&self) -> &str {
+        &self.what
+    }
+
+    /// Whether a call that ran past its limit has yet to return.
+    pub fn is_overdue(&self) -> bool {
+        self.overdue.load(Ordering::Acquire) > 0
+    }
+
+    /// Records that a call is past its limit, until the result is dropped.
+    pub fn mark_overdue(self: &Arc<Self>) -> Overdue {
+        self.overdue.fetch_add(1, Ordering::AcqRel);
+        Overdue(Arc::clone(self))
+    }
+
+    pub(crate) fn error(&self, fault: Fault) -> CallError {
+        CallError {
+            plugin: self.plugin.name().to_owned(),
+            what: self.what.to_string(),
+            fault,
+        }
+    }
+
+    pub(crate) fn span(&self) -> tracing::Span {
+        span(self.plugin.name(), &self.what)
+    }
+
+    pub(crate) fn admit(self: &Arc<Self>) -> Result<Admission, CallError> {
+        let ticket = self.plugin.enter(&self.what).map_err(|f| self.error(f))?;
+        Ok(Admission {
+            site: Arc::clone(self),
+            ticket,
+        })
+    }
+
+    pub(crate) fn call<R>(
+        self: &Arc<Self>,
+        call: impl FnOnce() -> Result<R, Fault>,
+    ) -> Result<R, CallError> {
+        let _admission = self.admit()?;
+        self.span().in_scope(call).map_err(|f| self.error(f))
+    }
+}
+
+pub(crate) fn span(plugin: &str, call: &str) -> tracing::Span {
+    tracing::info_span!("plugin_call", plugin, call)
+}
+
+/// Holds back the plugin's finish hooks.
+pub(crate) struct Admission {
+    pub(crate) site: Arc<CallSite>,
+    ticket: usize,
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.site.plugin.leave(self.ticket);
+    }
+}
+
+/// See [`CallSite::mark_overdue`].
+#[derive(Debug)]
+pub struct Overdue(Arc<CallSite>);
+
+impl Drop for Overdue {
+    fn drop(&mut self) {
+        if self.0.overdue.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.0.plugin.reporter().clear_alert();
+        }
+    }
+}
+
+/// A plugin's callback that takes JSON text and answers with some.
+#[derive(Clone)]
+pub struct Callback {
+    site: Arc<CallSite>,
+    target: Arc<dyn JsonCallback>,
+}
+
+impl Callback {
+    pub(crate) fn new(plugin: &Arc<Plugin>, what: String, target: Arc<dyn JsonCallback>) -> Self {
+        let site = CallSite::new(plugin, what);
+        Self { site, target }
+    }
+
+    /// Whose it is.
+    pub fn site(&self) -> &Arc<CallSite> {
+        &self.site
+    }
+
+    /// Calls it on this thread. Fire `abandoned` when nobody waits for the reply any more.
+    ///
+    /// # Errors
+    /// If the plugin gave no reply. A nonzero status is a reply.
+    pub fn call(&self, input: &str, abandoned: &CancellationToken) -> Result<Reply, CallError> {
+        self.site.call(|| self.target.call(input, abandoned))
+    }
+
+    /// Like [`call`](Self::call), and parses the output. No output is `null`.
+    ///
+    /// # Errors
+    /// Also if the status is nonzero or the output is not JSON.
+    pub fn call_json(
+        &self,
+        input: &str,
+        abandoned: &CancellationToken,
+    ) -> Result<Value, CallError> {
+        let Reply { status, output } = self.call(input, abandoned)?;
+        let parsed = match (status, output.is_empty()) {
+            (0, true) => Ok(Value::Null),
+            (0, false) => serde_json::from_str(&output)
+                .map_err(|error| Fault::Misbehaved(format!("answered with bad JSON ({error})"))),
+            _ => Err(Fault::Status { status, output }),
+        };
+        parsed.map_err(|fault| self.site.error(fault))
+    }
+}
+
+impl fmt::Debug for Callback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.site.fmt(f)
+    }
+}

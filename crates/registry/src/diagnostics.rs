@@ -1,0 +1,88 @@
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use rpi_ext_actions::ExtensionStatusMailbox;
+
+/// Receives what goes wrong with plugins, from any thread.
+pub trait PluginDiagnostics: Send + Sync {
+    /// A problem that the user should hear of. The text names the plugin.
+    fn warn(&self, message: &str);
+    /// Never called: this host fills every slot of the ABI.
+    fn unsupported(&self, message: &str);
+}
+
+/// Discards diagnostics. They still reach `tracing`, and load failures the session's report.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct NullDiagnostics;
+
+impl PluginDiagnostics for NullDiagnostics {
+    fn warn(&self, _: &str) {}
+    fn unsupported(&self, _: &str) {}
+}
+
+/// Reports one plugin's problems, without keeping the plugin alive.
+#[derive(Clone)]
+pub struct Reporter {
+    pub(crate) plugin: Arc<str>,
+    pub(crate) diagnostics: Arc<dyn PluginDiagnostics>,
+    pub(crate) statuses: Option<ExtensionStatusMailbox>,
+}
+
+impl Reporter {
+    /// The plugin's name.
+    pub fn plugin(&self) -> &str {
+        &self.plugin
+    }
+
+    /// Warns that the plugin did `what`, a sentence without its subject.
+    pub fn warn(&self, what: &str) {
+        let message = format!("plugin `{}` {what}", self.plugin);
+        warn(&*self.diagnostics, &message);
+    }
+
+    /// Also shows the first clause of `what` as a status, since `rpi` discards warnings.
+    pub fn alert(&self, what: &str) {
+        self.warn(what);
+        let headline = what.split([';', '\n']).next().unwrap_or(what);
+        self.set_status(&format!("{} {headline}", self.plugin));
+    }
+
+    /// Takes the last [`alert`](Self::alert) off the screen.
+    pub fn clear_alert(&self) {
+        self.set_status("");
+    }
+
+    fn set_status(&self, text: &str) {
+        if let Some(statuses) = &self.statuses {
+            statuses.set(&format!("extensions:{}", self.plugin), &status_line(text));
+        }
+    }
+}
+
+pub(crate) fn warn(diagnostics: &dyn PluginDiagnostics, message: &str) {
+    let message = printable(message);
+    tracing::warn!("{message}");
+    diagnostics.warn(&message);
+}
+
+pub(crate) fn status_line(text: &str) -> String {
+    printable(text).replace(['\n', '\t'], " ")
+}
+
+/// `text` with every control character but newline and tab spelled out, so that it cannot
+/// command a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| c.is_control() && c != '\n' && c != '\t';
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let mut safe = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        if is_unsafe(c) {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe.into()
+}

@@ -1,0 +1,109 @@
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// A library, or a folder of them, that did not load.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("skipped plugin {}: {cause}; {}", path.display(), cause.remedy())]
+#[non_exhaustive]
+pub struct PluginLoadError {
+    /// The file or folder.
+    pub path: PathBuf,
+    /// What is wrong with it.
+    pub cause: LoadCause,
+}
+
+impl PluginLoadError {
+    /// The failure of `path`.
+    pub fn new(path: &Path, cause: LoadCause) -> Self {
+        let path = path.to_owned();
+        Self { path, cause }
+    }
+}
+
+/// Why a library did not load. A `String` holds the details.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum LoadCause {
+    /// The file or folder cannot be read.
+    #[error("it cannot be read ({0})")]
+    Unreadable(String),
+    /// The file is not a shared library for this system.
+    #[error("it is not a library for this system ({0})")]
+    Foreign(String),
+    /// The file is cut short or its headers make no sense.
+    #[error("the file is damaged ({0})")]
+    Damaged(String),
+    /// The private copy cannot be written, or code cannot run from its folder.
+    #[error("its private copy cannot be used ({0})")]
+    PrivateCopy(String),
+    /// The system's loader refused it, mostly for a missing symbol or library.
+    #[error("the system cannot link it ({0})")]
+    Unlinkable(String),
+    /// It has no entry point.
+    #[error("it does not export `rpi_plugin_register`")]
+    NotAPlugin,
+    /// It has only the named entry point of a retired ABI.
+    #[error("it is outdated: it exports the retired entry point `{0}`")]
+    Outdated(String),
+    /// Its registration panicked.
+    #[error("it panicked during registration")]
+    Panicked,
+    /// Its registration returned nonzero.
+    #[error("its registration returned status {status}{}", list(.rejections))]
+    Refused {
+        /// The return code.
+        status: i32,
+        /// The registrations that the host had rejected before.
+        rejections: Vec<String>,
+    },
+    /// It claims standard input and output, which a worker does not have.
+    #[error("it owns stdio, which an isolated plugin cannot")]
+    OwnsStdio,
+    /// No suitable worker program could be started.
+    #[error("it is to be isolated, but {0}")]
+    NoWorker(String),
+    /// Its worker died or hung during registration.
+    #[error("during registration it {0}")]
+    Crashed(String),
+}
+
+impl LoadCause {
+    /// What the user can do about it.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Unreadable(_) => "check the path and its permissions",
+            Self::Foreign(_) => "install a build for this system, or remove the file",
+            Self::Damaged(_) => "reinstall or rebuild it",
+            Self::PrivateCopy(_) => {
+                "set RPI_EXT_COPY_DIR to a writable folder that is not mounted noexec"
+            }
+            Self::Unlinkable(_) => "install what it needs, or rebuild it on this system",
+            Self::NotAPlugin => {
+                "build it with the SDK's `export_plugin!`, or move it out of the plugin folder"
+            }
+            Self::Outdated(_) => "update it, or rebuild it with the current rpi-plugin-sdk",
+            // The SDK's answer to an ABI version that it does not know.
+            Self::Refused {
+                status: 1,
+                rejections,
+            } if rejections.is_empty() => {
+                "it may be outdated: update it, or rebuild it with the current rpi-plugin-sdk"
+            }
+            Self::Refused { .. } | Self::Panicked | Self::Crashed(_) => {
+                "update it, or report this to its author"
+            }
+            Self::OwnsStdio => "load it in process: leave it out of RPI_EXT_ISOLATE",
+            Self::NoWorker(_) => {
+                "install the `rpi-ext` of this version, or set RPI_EXT_WORKER to its path"
+            }
+        }
+    }
+}
+
+fn list(rejections: &[String]) -> String {
+    match rejections.last() {
+        Some(last) => format!(" after a rejection ({last})"),
+        None => String::new(),
+    }
+}

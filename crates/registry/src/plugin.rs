@@ -1,0 +1,270 @@
+//! A plugin's life: the gate that its calls pass, and its shutdown.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Once, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rpi_ext_actions::{ActionBridge, PluginActions};
+use slab::Slab;
+
+use crate::seam::{Fault, ShutdownHook};
+use crate::{CallUnderWay, NullDiagnostics, PluginDiagnostics, Reporter};
+
+/// Every plugin of the process whose shutdown has not finished.
+static UNFINISHED: Mutex<Vec<Weak<Life>>> = Mutex::new(Vec::new());
+
+/// What the plugins of one load share.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct PluginSettings {
+    /// Gets their warnings.
+    pub diagnostics: Arc<dyn PluginDiagnostics>,
+    /// Serves their runtime actions. Without one, every action returns -1.
+    pub bridge: Option<Arc<ActionBridge>>,
+    /// How long an event handler may take; 10 s by default. Lifecycle and approval limits are
+    /// multiples of it.
+    pub handler_limit: Duration,
+}
+
+impl Default for PluginSettings {
+    fn default() -> Self {
+        Self {
+            diagnostics: Arc::new(NullDiagnostics),
+            bridge: None,
+            handler_limit: Duration::from_secs(10),
+        }
+    }
+}
+
+/// One load of one library.
+///
+/// When the last owner drops it, its shutdown hooks run in the background.
+pub struct Plugin(Arc<Life>);
+
+/// The part of a plugin that outlives its last owner, until the hooks have run.
+struct Life {
+    path: PathBuf,
+    reporter: Reporter,
+    actions: Option<PluginActions>,
+    handler_limit: Duration,
+    begun: Once,
+    state: Mutex<State>,
+    finished: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    phase: Phase,
+    calls: Slab<(Arc<str>, Instant)>,
+    hooks: Vec<Arc<dyn ShutdownHook>>,
+}
+
+#[derive(Default, PartialEq)]
+enum Phase {
+    #[default]
+    Open,
+    /// No call is admitted; some are still under way.
+    Draining,
+    Finishing,
+    Finished,
+}
+
+impl Plugin {
+    /// A plugin for the library at `path`, for a backend to register.
+    pub fn new(path: &Path, settings: &PluginSettings) -> Arc<Self> {
+        let name = Self::name_of(path);
+        let bridge = settings.bridge.as_ref();
+        let life = Arc::new(Life {
+            path: path.to_owned(),
+            actions: bridge.map(|bridge| bridge.admit(&name)),
+            reporter: Reporter {
+                plugin: name.into(),
+                diagnostics: Arc::clone(&settings.diagnostics),
+                statuses: bridge.map(|bridge| bridge.extension_status_mailbox()),
+            },
+            handler_limit: settings.handler_limit,
+            begun: Once::new(),
+            state: Mutex::default(),
+            finished: Condvar::new(),
+        });
+        let mut unfinished = UNFINISHED.lock();
+        unfinished.retain(|life| life.strong_count() > 0);
+        unfinished.push(Arc::downgrade(&life));
+        Arc::new(Self(life))
+    }
+
+    /// The name of the plugin at `path`: the file's stem, `lib` prefix included.
+    pub fn name_of(path: &Path) -> String {
+        let stem = path.file_stem().unwrap_or_default();
+        stem.to_string_lossy().into_owned()
+    }
+
+    /// See [`name_of`](Self::name_of).
+    pub fn name(&self) -> &str {
+        self.0.reporter.plugin()
+    }
+
+    /// The file that it was loaded from.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// Where its problems go.
+    pub fn reporter(&self) -> &Reporter {
+        &self.0.reporter
+    }
+
+    /// Its access to runtime actions, if it was loaded with a bridge.
+    pub fn actions(&self) -> Option<&PluginActions> {
+        self.0.actions.as_ref()
+    }
+
+    /// See [`PluginSettings::handler_limit`].
+    pub fn handler_limit(&self) -> Duration {
+        self.0.handler_limit
+    }
+
+    /// Adds a pair of hooks. They run in the order added.
+    pub fn add_shutdown_hook(&self, hook: Arc<dyn ShutdownHook>) {
+        self.0.state.lock().hooks.push(hook);
+    }
+
+    /// The calls that have not returned.
+    pub fn calls_under_way(&self) -> Vec<CallUnderWay> {
+        let state = self.0.state.lock();
+        let describe = |(_, (what, since)): (_, &(Arc<str>, Instant))| CallUnderWay {
+            plugin: self.name().to_owned(),
+            what: what.to_string(),
+            elapsed: since.elapsed(),
+        };
+        state.calls.iter().map(describe).collect()
+    }
+
+    /// Runs the begin hooks on this thread, unless they have run.
+    pub fn begin_shutdown(&self) {
+        self.0.begin();
+    }
+
+    /// Refuses further calls and runs the hooks in the background, the finish hooks once the
+    /// calls under way have returned. Never blocks.
+    pub fn shut_down(&self) {
+        self.0.shut_down();
+    }
+
+    /// Waits for the finish hooks. Tells whether they ended by `deadline`.
+    pub fn wait_for_shutdown(&self, deadline: Instant) -> bool {
+        self.0.wait(deadline)
+    }
+
+    /// Admits a call. [`leave`](Self::leave) must follow, with the ticket.
+    pub(crate) fn enter(&self, what: &Arc<str>) -> Result<usize, Fault> {
+        let call = (Arc::clone(what), Instant::now());
+        let mut state = self.0.state.lock();
+        match state.phase {
+            Phase::Open => Ok(state.calls.insert(call)),
+            _ => Err(Fault::ShutDown),
+        }
+    }
+
+    pub(crate) fn leave(&self, ticket: usize) {
+        let mut state = self.0.state.lock();
+        state.calls.remove(ticket);
+        self.0.finish_if_drained(state);
+    }
+}
+
+impl Life {
+    fn hooks(&self) -> Vec<Arc<dyn ShutdownHook>> {
+        self.state.lock().hooks.clone()
+    }
+
+    fn span(&self, what: &str) -> tracing::Span {
+        crate::call::span(self.reporter.plugin(), what)
+    }
+
+    fn begin(&self) {
+        self.begun.call_once(|| {
+            let _span = self.span("begin shutdown").entered();
+            self.hooks().iter().for_each(|hook| hook.begin());
+        });
+    }
+
+    fn shut_down(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if state.phase != Phase::Open {
+            return;
+        }
+        state.phase = Phase::Draining;
+        state.hooks.iter().for_each(|hook| hook.close());
+        if !state.calls.is_empty() {
+            // The begin hooks may be what those calls wait for.
+            self.in_background(Self::begin);
+        }
+        self.finish_if_drained(state);
+    }
+
+    fn finish_if_drained(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+        if state.phase == Phase::Draining && state.calls.is_empty() {
+            state.phase = Phase::Finishing;
+            drop(state);
+            self.in_background(Self::finish);
+        }
+    }
+
+    fn in_background(self: &Arc<Self>, work: fn(&Self)) {
+        let life = Arc::clone(self);
+        blocking::unblock(move || work(&life)).detach();
+    }
+
+    fn finish(&self) {
+        self.begin();
+        let _span = self.span("finish shutdown").entered();
+        let hooks = std::mem::take(&mut self.state.lock().hooks);
+        for hook in hooks {
+            if let Err(fault) = hook.finish() {
+                self.reporter
+                    .warn(&format!("failed to shut down: it {fault}"));
+            }
+        }
+        self.reporter.clear_alert();
+        if let Some(actions) = &self.actions {
+            actions.release();
+        }
+        self.state.lock().phase = Phase::Finished;
+        self.finished.notify_all();
+    }
+
+    fn wait(&self, deadline: Instant) -> bool {
+        let mut state = self.state.lock();
+        let is_running = |state: &mut State| state.phase != Phase::Finished;
+        self.finished
+            .wait_while_until(&mut state, is_running, deadline);
+        state.phase == Phase::Finished
+    }
+}
+
+impl Drop for Plugin {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}
+
+impl fmt::Debug for Plugin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Plugin").field(&self.path()).finish()
+    }
+}
+
+/// Shuts down every plugin of the process, and waits up to `limit` for their hooks.
+///
+/// The loader does this when the process exits.
+pub fn shut_down_all(limit: Duration) {
+    let deadline = Instant::now() + limit;
+    let lives: Vec<_> = UNFINISHED.lock().iter().filter_map(Weak::upgrade).collect();
+    lives.iter().for_each(Life::shut_down);
+    for life in lives {
+        life.wait(deadline);
+    }
+}

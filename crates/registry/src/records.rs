@@ -1,0 +1,263 @@
+//! One record for each kind of registration but tools.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+
+use rpi_plugin_sdk::{CommandHandlerFn, EventTag, FreeStringFn, RenderFn};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::seam::{ChunkSink, Event, EventHandler, JsonCallback, PatchSink, Reply, StreamCallback};
+use crate::shim::{Shim, call_shim};
+use crate::{CallError, CallSite, Callback, ProviderManifest, host_free_string};
+
+/// A slash command.
+#[derive(Debug, Clone)]
+pub struct RegisteredCommand {
+    /// Its name.
+    pub name: String,
+    /// Its help text.
+    pub description: String,
+    /// For `rpi`, which calls it with [`user_data`](Self::user_data) and frees the output with
+    /// [`host_free_string`]. Prefer [`call`](Self::call).
+    pub handler: CommandHandlerFn,
+    /// The last argument of [`handler`](Self::handler).
+    pub user_data: *mut c_void,
+    shim: Arc<Shim>,
+}
+
+impl RegisteredCommand {
+    pub(crate) fn new(name: &str, description: &str, callback: Callback) -> Self {
+        let shim = Arc::new(Shim::new(callback));
+        Self {
+            name: name.to_owned(),
+            description: description.to_owned(),
+            handler: call_shim,
+            user_data: shim.user_data(),
+            shim,
+        }
+    }
+
+    /// Runs it on this thread, with the text that the user typed after its name.
+    ///
+    /// # Errors
+    /// If it fails or answers with something other than JSON.
+    pub fn call(&self, args: &str) -> Result<Value, CallError> {
+        let input = json!({"args": args, "command": self.name}).to_string();
+        self.callback().call_json(&input, &CancellationToken::new())
+    }
+
+    /// Its callback and owner.
+    pub fn callback(&self) -> &Callback {
+        &self.shim.callback
+    }
+}
+
+/// What a renderer draws.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum RegisteredRendererKind {
+    /// Custom messages.
+    Message,
+    /// Markdown, which it rewrites before it is drawn.
+    Markdown,
+    /// Custom session entries.
+    Entry,
+}
+
+/// A renderer or Markdown transformer.
+#[derive(Debug, Clone)]
+pub struct RegisteredRenderer {
+    /// Its name.
+    pub name: String,
+    /// What it draws.
+    pub kind: RegisteredRendererKind,
+    /// For `rpi`, which calls it with [`user_data`](Self::user_data). Prefer
+    /// [`render`](Self::render).
+    pub render_fn: RenderFn,
+    /// Frees the output of [`render_fn`](Self::render_fn).
+    pub plugin_free_string: FreeStringFn,
+    /// The last argument of [`render_fn`](Self::render_fn).
+    pub user_data: *mut c_void,
+    shim: Arc<Shim>,
+}
+
+impl RegisteredRenderer {
+    pub(crate) fn new(kind: RegisteredRendererKind, name: &str, callback: Callback) -> Self {
+        let shim = Arc::new(Shim::new(callback));
+        Self {
+            name: name.to_owned(),
+            kind,
+            render_fn: call_shim,
+            plugin_free_string: host_free_string,
+            user_data: shim.user_data(),
+            shim,
+        }
+    }
+
+    /// Runs it on this thread.
+    ///
+    /// # Errors
+    /// If it declines the input with a nonzero status, or answers with something other than JSON.
+    pub fn render(&self, input: &Value) -> Result<Value, CallError> {
+        let input = input.to_string();
+        self.callback().call_json(&input, &CancellationToken::new())
+    }
+
+    /// Its callback and owner.
+    pub fn callback(&self) -> &Callback {
+        &self.shim.callback
+    }
+}
+
+/// A command-line flag that a plugin reads.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RegisteredFlag {
+    /// The name of its plugin.
+    pub plugin: String,
+    /// Without dashes.
+    pub name: String,
+    /// Its help text.
+    pub description: String,
+}
+
+/// A key that a plugin wants `Input` events for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RegisteredShortcut {
+    /// The name of its plugin.
+    pub plugin: String,
+    /// The key.
+    pub key: String,
+    /// Its help text.
+    pub description: String,
+}
+
+/// A subscription to one kind of event.
+#[derive(Clone)]
+pub struct RegisteredHandler {
+    pub(crate) tag: EventTag,
+    pub(crate) priority: i32,
+    pub(crate) runs_here: bool,
+    pub(crate) site: Arc<CallSite>,
+    pub(crate) target: Arc<dyn EventHandler>,
+}
+
+impl RegisteredHandler {
+    /// Whose it is.
+    pub fn site(&self) -> &Arc<CallSite> {
+        &self.site
+    }
+
+    /// False if its plugin declared other platforms only.
+    pub fn runs_here(&self) -> bool {
+        self.runs_here
+    }
+
+    /// Delivers `event` on this thread, and gives the handler's return code.
+    ///
+    /// # Errors
+    /// If the plugin gave none.
+    pub fn handle(
+        &self,
+        event: &Event,
+        patches: Option<PatchSink>,
+        abandoned: &CancellationToken,
+    ) -> Result<i32, CallError> {
+        self.site
+            .call(|| self.target.handle(event, patches, abandoned))
+    }
+}
+
+impl fmt::Debug for RegisteredHandler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.site.fmt(f)
+    }
+}
+
+/// A model provider.
+#[derive(Debug, Clone)]
+pub struct RegisteredProvider {
+    /// What models name it by.
+    pub provider_id: String,
+    /// As registered. Requests use their model's.
+    pub base_url: String,
+    /// The name of an [`rpi_ai::Api`].
+    pub api_style: String,
+    pub(crate) manifest: Option<ProviderManifest>,
+    pub(crate) callback: ProviderCallback,
+}
+
+impl RegisteredProvider {
+    /// Its models, if its plugin declared them.
+    pub fn manifest(&self) -> Option<&ProviderManifest> {
+        self.manifest.as_ref()
+    }
+
+    /// The means to send it a request.
+    pub fn callback(&self) -> &ProviderCallback {
+        &self.callback
+    }
+
+    /// Whose it is.
+    pub fn site(&self) -> &Arc<CallSite> {
+        match &self.callback {
+            ProviderCallback::OneShot(callback) => callback.site(),
+            ProviderCallback::Streaming(callback) => &callback.site,
+        }
+    }
+}
+
+/// A backend's side of a provider.
+pub enum ProviderBackend {
+    /// Answers with the whole message.
+    OneShot(Arc<dyn JsonCallback>),
+    /// Sends chunks first.
+    Streaming(Arc<dyn StreamCallback>),
+}
+
+/// The caller's side of a provider.
+#[derive(Debug, Clone)]
+pub enum ProviderCallback {
+    /// Answers with the whole message.
+    OneShot(Callback),
+    /// Sends chunks first.
+    Streaming(StreamingCallback),
+}
+
+/// A streaming provider's callback.
+#[derive(Clone)]
+pub struct StreamingCallback {
+    pub(crate) site: Arc<CallSite>,
+    pub(crate) target: Arc<dyn StreamCallback>,
+}
+
+impl StreamingCallback {
+    /// Sends `request` on this thread.
+    ///
+    /// # Errors
+    /// If the plugin gave no reply. A nonzero status is a reply.
+    pub fn call(&self, request: &str, sink: Arc<dyn ChunkSink>) -> Result<Reply, CallError> {
+        self.site.call(|| self.target.call(request, sink))
+    }
+}
+
+impl fmt::Debug for StreamingCallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.site.fmt(f)
+    }
+}
+
+/// An OAuth flow.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RegisteredOAuthProvider {
+    /// The provider that it signs in to.
+    pub id: String,
+    /// The rest of its manifest.
+    pub manifest: Map<String, Value>,
+    /// Its callback and owner.
+    pub callback: Callback,
+}

@@ -1,0 +1,220 @@
+use std::collections::HashMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::{LoadedPlugin, Plugin, PluginLoadError, RegisteredRendererKind};
+
+/// What came of loading a set of plugins.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct LoadReport {
+    /// The plugins in use, in load order.
+    pub loaded: Vec<PluginSummary>,
+    /// What did not load.
+    pub failed: Vec<PluginLoadError>,
+    /// Names that two plugins wanted.
+    pub clashes: Vec<Clash>,
+    /// What discovery skipped or could not read.
+    pub notes: Vec<String>,
+}
+
+/// One plugin in a [`LoadReport`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PluginSummary {
+    /// See [`Plugin::name_of`].
+    pub name: String,
+    /// Its file.
+    pub path: PathBuf,
+    /// How long it took to load and register.
+    pub load_time: Duration,
+    /// What it registered, names lost in a clash included.
+    pub registrations: Vec<Registration>,
+    /// What it tried to register and could not.
+    pub rejections: Vec<String>,
+    /// Its new build is among the failures, and this is the earlier one, still working.
+    pub kept: bool,
+}
+
+/// All the names that one plugin lost to another.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Clash {
+    /// The plugin that loaded first.
+    pub winner: PathBuf,
+    /// The other.
+    pub loser: PathBuf,
+    /// What it lost.
+    pub lost: Vec<Registration>,
+}
+
+/// One thing that a plugin registered.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Registration {
+    /// What it is.
+    pub kind: RegistrationKind,
+    /// Its name; for a handler, the event's.
+    pub name: String,
+}
+
+/// The kinds of [`Registration`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum RegistrationKind {
+    Tool,
+    Command,
+    Flag,
+    Shortcut,
+    Provider,
+    OAuthProvider,
+    MessageRenderer,
+    MarkdownTransformer,
+    EntryRenderer,
+    /// An event handler. Plugins do not compete for these.
+    Handler,
+    /// `resources_discover` or `before_agent_start`. Plugins do not compete for these.
+    Hook,
+}
+
+impl LoadReport {
+    /// The report on `plugins`, which are in load order.
+    pub fn new(plugins: &[LoadedPlugin], failed: Vec<PluginLoadError>, notes: Vec<String>) -> Self {
+        let summarize = |plugin: &LoadedPlugin| PluginSummary {
+            name: plugin.plugin().name().to_owned(),
+            path: plugin.path.clone(),
+            load_time: plugin.load_time,
+            registrations: plugin.registry.inventory().to_vec(),
+            rejections: plugin.rejections.clone(),
+            kept: failed.iter().any(|failure| failure.path == plugin.path),
+        };
+        Self {
+            loaded: plugins.iter().map(summarize).collect(),
+            clashes: find_clashes(plugins),
+            failed,
+            notes,
+        }
+    }
+
+    /// One line for each note, failure and clash.
+    pub fn problems(&self) -> Vec<String> {
+        let describe = |failure: &PluginLoadError| {
+            let is_kept = self.loaded.iter().any(|plugin| plugin.path == failure.path);
+            let outcome = if is_kept {
+                " (the previous build keeps running)"
+            } else {
+                ""
+            };
+            format!("{failure}{outcome}")
+        };
+        let notes = self.notes.iter().cloned();
+        let clashes = self.clashes.iter().map(Clash::to_string);
+        notes
+            .chain(self.failed.iter().map(describe))
+            .chain(clashes)
+            .collect()
+    }
+
+    /// The failures in a few words, for a footer. Empty if there are none.
+    pub(crate) fn headline(&self) -> String {
+        let names: Vec<_> = self
+            .failed
+            .iter()
+            .map(|f| Plugin::name_of(&f.path))
+            .collect();
+        match self.failed.as_slice() {
+            [] => String::new(),
+            [only] => format!("{} failed to load: {}", names[0], only.cause),
+            _ => format!("{} failed to load (see `rpi-ext list`)", names.join(", ")),
+        }
+    }
+}
+
+fn find_clashes(plugins: &[LoadedPlugin]) -> Vec<Clash> {
+    let mut owners: HashMap<&Registration, &Path> = HashMap::new();
+    let mut clashes: Vec<Clash> = Vec::new();
+    for LoadedPlugin { path, registry, .. } in plugins {
+        for wanted in registry
+            .inventory()
+            .iter()
+            .filter(|r| r.kind.is_exclusive())
+        {
+            let winner = *owners.entry(wanted).or_insert(path);
+            if winner == path {
+                continue;
+            }
+            let is_this_pair = |clash: &&mut Clash| clash.winner == winner && clash.loser == *path;
+            match clashes.iter_mut().find(is_this_pair) {
+                Some(clash) => clash.lost.push(wanted.clone()),
+                None => clashes.push(Clash {
+                    winner: winner.to_owned(),
+                    loser: path.clone(),
+                    lost: vec![wanted.clone()],
+                }),
+            }
+        }
+    }
+    clashes
+}
+
+impl fmt::Display for Clash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lost: Vec<_> = self.lost.iter().map(Registration::to_string).collect();
+        write!(
+            f,
+            "plugin {} lost {} to {}, which loaded first; remove one of them to choose",
+            self.loser.display(),
+            lost.join(", "),
+            self.winner.display()
+        )
+    }
+}
+
+impl Registration {
+    pub(crate) fn new(kind: RegistrationKind, name: &str) -> Self {
+        let name = name.to_owned();
+        Self { kind, name }
+    }
+}
+
+impl fmt::Display for Registration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} `{}`", self.kind, self.name)
+    }
+}
+
+impl RegistrationKind {
+    fn is_exclusive(self) -> bool {
+        !matches!(self, Self::Handler | Self::Hook)
+    }
+}
+
+impl From<RegisteredRendererKind> for RegistrationKind {
+    fn from(kind: RegisteredRendererKind) -> Self {
+        match kind {
+            RegisteredRendererKind::Message => Self::MessageRenderer,
+            RegisteredRendererKind::Markdown => Self::MarkdownTransformer,
+            RegisteredRendererKind::Entry => Self::EntryRenderer,
+        }
+    }
+}
+
+impl fmt::Display for RegistrationKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tool => "tool",
+            Self::Command => "command",
+            Self::Flag => "flag",
+            Self::Shortcut => "shortcut",
+            Self::Provider => "provider",
+            Self::OAuthProvider => "OAuth provider",
+            Self::MessageRenderer => "message renderer",
+            Self::MarkdownTransformer => "markdown transformer",
+            Self::EntryRenderer => "entry renderer",
+            Self::Handler => "handler",
+            Self::Hook => "hook",
+        })
+    }
+}

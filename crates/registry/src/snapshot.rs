@@ -1,0 +1,137 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rpi_plugin_sdk::{EVENT_TAG_COUNT, EventTag};
+
+use crate::{
+    Callback, ExtensionRegistry, ExtensionTool, ProviderManifest, RegisteredCommand,
+    RegisteredFlag, RegisteredHandler, RegisteredOAuthProvider, RegisteredProvider,
+    RegisteredRenderer, RegisteredRendererKind, RegisteredShortcut,
+};
+
+/// A fixed view of a registry. Lists are in load order, then registration order, and each record
+/// says whose it is.
+#[derive(Debug)]
+pub struct RegistrySnapshot {
+    registry: ExtensionRegistry,
+    handlers: [Vec<RegisteredHandler>; EVENT_TAG_COUNT],
+    active: Arc<AtomicBool>,
+}
+
+impl RegistrySnapshot {
+    pub(crate) fn new(mut registry: ExtensionRegistry) -> Self {
+        let mut handlers = [const { Vec::new() }; EVENT_TAG_COUNT];
+        registry.handlers.sort_by_key(|handler| handler.priority);
+        for handler in registry.handlers.drain(..) {
+            handlers[handler.tag as usize].push(handler);
+        }
+        Self {
+            registry,
+            handlers,
+            active: Arc::new(AtomicBool::new(true)),
+        }
+    }
+
+    /// False once the snapshot is stale: then events, hooks and providers leave its plugins alone.
+    pub fn is_active(&self) -> bool {
+        self.active.load(Ordering::SeqCst)
+    }
+
+    /// Store `false` here to make the snapshot stale.
+    pub fn active_flag(&self) -> &Arc<AtomicBool> {
+        &self.active
+    }
+
+    /// Whether a plugin has claimed standard input and output.
+    pub fn owns_stdio(&self) -> bool {
+        self.registry.owns_stdio
+    }
+
+    /// The tools.
+    pub fn tools(&self) -> &[ExtensionTool] {
+        self.registry.tools.as_slice()
+    }
+
+    /// The tool with this name.
+    pub fn tool(&self, name: &str) -> Option<&ExtensionTool> {
+        self.registry.tools.get(name)
+    }
+
+    /// The slash commands.
+    pub fn commands(&self) -> &[RegisteredCommand] {
+        self.registry.commands.as_slice()
+    }
+
+    /// The command with this name. A leading slash makes no difference.
+    pub fn command(&self, name: &str) -> Option<&RegisteredCommand> {
+        let name = name.trim_start_matches('/');
+        let mut commands = self.commands().iter();
+        commands.find(|command| command.name.trim_start_matches('/') == name)
+    }
+
+    /// The command-line flags.
+    pub fn flags(&self) -> &[RegisteredFlag] {
+        self.registry.flags.as_slice()
+    }
+
+    /// The keys that plugins listen for.
+    pub fn shortcuts(&self) -> &[RegisteredShortcut] {
+        self.registry.shortcuts.as_slice()
+    }
+
+    /// Whether a plugin listens for exactly this key.
+    pub fn has_shortcut(&self, key: &str) -> bool {
+        self.registry.shortcuts.get(key).is_some()
+    }
+
+    /// The handlers of `tag`, lowest priority number first, those for other platforms included.
+    pub fn handlers_for(&self, tag: EventTag) -> &[RegisteredHandler] {
+        &self.handlers[tag as usize]
+    }
+
+    /// The model providers.
+    pub fn providers(&self) -> &[RegisteredProvider] {
+        self.registry.providers.as_slice()
+    }
+
+    /// The provider with this id.
+    pub fn provider(&self, id: &str) -> Option<&RegisteredProvider> {
+        self.registry.providers.get(id)
+    }
+
+    /// The manifest of a registered provider, if its own plugin declared one.
+    pub fn provider_manifest(&self, id: &str) -> Option<&ProviderManifest> {
+        self.provider(id)?.manifest()
+    }
+
+    /// The OAuth flows.
+    pub fn oauth_providers(&self) -> &[RegisteredOAuthProvider] {
+        self.registry.oauth_providers.as_slice()
+    }
+
+    /// The OAuth flow with this id.
+    pub fn oauth_provider(&self, id: &str) -> Option<&RegisteredOAuthProvider> {
+        self.registry.oauth_providers.get(id)
+    }
+
+    /// The renderers of all kinds.
+    pub fn renderers(&self) -> &[RegisteredRenderer] {
+        self.registry.renderers.as_slice()
+    }
+
+    /// The renderers of one kind.
+    pub fn renderers_of(&self, kind: RegisteredRendererKind) -> Vec<RegisteredRenderer> {
+        let renderers = self.renderers().iter();
+        renderers.filter(|r| r.kind == kind).cloned().collect()
+    }
+
+    /// The callbacks that find skills, prompts and themes.
+    pub fn resources_discover(&self) -> &[Callback] {
+        &self.registry.resources_discover
+    }
+
+    /// The callbacks that may replace the system prompt.
+    pub fn before_agent_start(&self) -> &[Callback] {
+        &self.registry.before_agent_start
+    }
+}

@@ -1,0 +1,127 @@
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use rpi_ai::Tool;
+use serde::{Deserialize, Serialize};
+
+use crate::call::Admission;
+use crate::seam::{Step, ToolDriver, ToolRequest, ToolRun};
+use crate::{CallError, CallSite};
+
+/// A registered tool.
+#[derive(Debug, Clone)]
+pub struct ExtensionTool {
+    /// What the model is told.
+    pub tool: Tool,
+    /// What it adds to the system prompt.
+    pub prompt: ToolPromptMetadata,
+    pub(crate) handle: PluginToolHandle,
+}
+
+impl ExtensionTool {
+    /// The means to call it.
+    pub fn handle(&self) -> PluginToolHandle {
+        self.handle.clone()
+    }
+}
+
+/// What a tool adds to the system prompt.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ToolPromptMetadata {
+    /// One line for the list of tools.
+    pub prompt_snippet: Option<String>,
+    /// Rules for using it.
+    pub prompt_guidelines: Vec<String>,
+}
+
+impl ToolPromptMetadata {
+    /// With the snippet on one line, and the guidelines trimmed, none blank and none twice.
+    #[must_use]
+    pub fn normalized(self) -> Self {
+        let one_line = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let mut seen = HashSet::new();
+        let guidelines = self.prompt_guidelines.iter().map(|rule| rule.trim());
+        Self {
+            prompt_snippet: self.prompt_snippet.map(one_line).filter(|s| !s.is_empty()),
+            prompt_guidelines: guidelines
+                .filter(|rule| !rule.is_empty() && seen.insert(*rule))
+                .map(str::to_owned)
+                .collect(),
+        }
+    }
+}
+
+/// Calls one tool, and keeps its plugin alive.
+#[derive(Clone)]
+pub struct PluginToolHandle {
+    pub(crate) site: Arc<CallSite>,
+    pub(crate) driver: Arc<dyn ToolDriver>,
+}
+
+impl PluginToolHandle {
+    /// Whose it is.
+    pub fn site(&self) -> &Arc<CallSite> {
+        &self.site
+    }
+
+    /// Whether the tool wakes the host. If not, it has to be polled.
+    pub fn wakes(&self) -> bool {
+        self.driver.wakes()
+    }
+
+    /// Starts a call on this thread.
+    ///
+    /// # Errors
+    /// If the plugin has been shut down.
+    pub fn execute(&self, request: ToolRequest) -> Result<ToolCall, CallError> {
+        let admission = self.site.admit()?;
+        let span = self.site.span();
+        let run = Some(span.in_scope(|| self.driver.execute(request)));
+        Ok(ToolCall {
+            run,
+            span,
+            admission,
+        })
+    }
+}
+
+impl fmt::Debug for PluginToolHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.site.fmt(f)
+    }
+}
+
+/// A tool call under way. Every method runs plugin code and may block, and so does dropping it.
+pub struct ToolCall {
+    /// `None` only while it is dropped.
+    run: Option<Box<dyn ToolRun>>,
+    span: tracing::Span,
+    admission: Admission,
+}
+
+impl ToolCall {
+    /// Polls once.
+    ///
+    /// # Errors
+    /// If the plugin gave no answer. The call is over then.
+    pub fn poll(&mut self) -> Result<Step, CallError> {
+        let run = self.run.as_mut().expect("present until dropped");
+        let step = self.span.in_scope(|| run.poll());
+        step.map_err(|fault| self.admission.site.error(fault))
+    }
+
+    /// Tells the plugin to stop, and destroys the call.
+    pub fn cancel(mut self) {
+        if let Some(run) = &mut self.run {
+            self.span.in_scope(|| run.cancel());
+        }
+    }
+}
+
+impl Drop for ToolCall {
+    fn drop(&mut self) {
+        self.span.in_scope(|| drop(self.run.take()));
+    }
+}
