@@ -1,1 +1,29 @@
-//! Finds, inspects, opens and registers rpi plugin libraries.
+//! Finds, inspects, opens and registers rpi plugin libraries. The C ABI ends here.
+//!
+//! Each load is an instance of its own, opened from a private copy, so a reload gets fresh code
+//! and fresh statics. Code is never unmapped: a plugin's threads and signal handlers may outlive it.
+//!
+//! ```
+//! use rpi_ext_loader::{Loader, Sources};
+//!
+//! let session = Loader::default().session(&Sources::new().file("no/such/libplugin.so"));
+//! assert!(session.is_empty());
+//! assert!(session.report().failed[0].to_string().contains("it cannot be read"));
+//! ```
+
+mod abi;
+mod config;
+mod discovery;
+mod exit;
+mod in_process;
+mod library;
+mod loader;
+mod sources;
+
+pub use abi::Relay;
+pub use discovery::{Discovery, DiscoveryError};
+pub use exit::shut_down_at_exit;
+pub use in_process::InProcess;
+pub use library::{snapshot_library, sweep_copies};
+pub use loader::{Backend, Loader};
+pub use sources::{Origin, Sources};

@@ -1,0 +1,63 @@
+//! The table of functions that a plugin gets.
+
+use std::mem;
+
+use rpi_ext_registry::host_free_string;
+use rpi_plugin_sdk::{PluginApi, RPI_PLUGIN_ABI_VERSION_UNIFIED};
+
+use super::{action, as_pointer, event, registrars};
+
+/// Fills a slot with a function that declares less about its arguments than the slot's type does.
+macro_rules! lenient {
+    ($function:path) => {
+        // SAFETY: both are function pointers. Their signatures differ only in `Option<fn>` for
+        // `fn`, `u32` for a `repr(u32)` enum and `MaybeUninit<T>` for `T`, which are passed alike.
+        Some(unsafe { mem::transmute_copy(&($function as *const ())) })
+    };
+}
+
+/// Never freed: plugins keep the pointer. `handle` is 0 without a bridge.
+pub(super) fn table(handle: usize) -> &'static PluginApi {
+    Box::leak(Box::new(PluginApi {
+        abi_version: RPI_PLUGIN_ABI_VERSION_UNIFIED,
+        struct_size: size_of::<PluginApi>() as u32,
+        free_string: host_free_string,
+        user_data: as_pointer(handle),
+        runtime_action: match handle {
+            0 => action::no_bridge,
+            _ => action::runtime_action,
+        },
+        declare: Some(registrars::declare),
+        register_flag: Some(registrars::flag),
+        register_shortcut: Some(registrars::shortcut),
+        register_tool_prompt: Some(registrars::tool_prompt),
+        dispatch_event: lenient!(event::dispatch_event),
+        register_tool: lenient!(registrars::tool),
+        register_tool_with_wake: lenient!(registrars::tool_with_wake),
+        register_command: lenient!(registrars::command),
+        register_provider: lenient!(registrars::provider),
+        register_streaming_provider: lenient!(registrars::streaming_provider),
+        register_oauth_provider: lenient!(registrars::oauth_provider),
+        register_message_renderer: lenient!(registrars::message_renderer),
+        register_markdown_transformer: lenient!(registrars::markdown_transformer),
+        register_entry_renderer: lenient!(registrars::entry_renderer),
+        register_event_handler: lenient!(registrars::event_handler),
+        register_resources_discover: lenient!(registrars::resources_discover),
+        register_before_agent_start: lenient!(registrars::before_agent_start),
+        register_plugin_lifecycle: lenient!(registrars::lifecycle),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_slot_is_filled() {
+        let api = table(1);
+        let words = size_of::<PluginApi>() / size_of::<usize>();
+        // SAFETY: the table is two `u32`s and then pointers, with no padding.
+        let words = unsafe { std::slice::from_raw_parts((&raw const *api).cast::<usize>(), words) };
+        assert!(!words.contains(&0));
+    }
+}

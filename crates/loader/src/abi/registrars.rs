@@ -1,0 +1,305 @@
+//! The `register_*` slots. Each checks what it is given and adds it to the registry.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use rpi_ai::Tool;
+use rpi_ext_registry::seam::event_tag;
+use rpi_ext_registry::{
+    MAX_REGISTRATIONS, ProviderBackend, RegisteredRendererKind, Rejection, ToolPromptMetadata,
+};
+use rpi_plugin_sdk::{
+    FreeStringFn, PluginBeginShutdownFn, PluginFinishShutdownFn, ProviderStreamRequestFn,
+    ResourcesDiscoverFn, StableToolSchema, StbStringRef, ToolCancelFn, ToolDestroyFn,
+    ToolExecuteFn, ToolSetWakerFn,
+};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::callback::{Command, Discover, Json, JsonFn, Lifecycle};
+use super::event::{Handler, HandlerFn};
+use super::registration::{self, Refusal, Registration, registrar};
+use super::stream::Stream;
+use super::strings::{self, Foreign};
+use super::tool::{Functions, PollFn};
+use super::{Opaque, as_pointer};
+
+/// Reads the arguments of a registrar as text.
+macro_rules! text {
+    ($($argument:ident),+) => {
+        // SAFETY: the plugin lends a registrar's strings for the call, and they are copied in it.
+        $(let $argument = unsafe { strings::exact($argument) }?;)+
+    };
+}
+
+fn required<F>(function: Option<F>) -> Result<F, Refusal> {
+    function.ok_or_else(|| String::from("a function pointer is null").into())
+}
+
+fn with_status_1(Refusal(_, why): Refusal) -> Refusal {
+    Refusal(1, why)
+}
+
+impl Registration {
+    fn deallocator(&self, free: Option<FreeStringFn>) -> Result<FreeStringFn, Refusal> {
+        let free = required(free)?;
+        self.deallocator.get_or_init(|| free);
+        Ok(free)
+    }
+
+    fn json(
+        &self,
+        call: Option<JsonFn>,
+        free: Option<FreeStringFn>,
+        data: *mut c_void,
+    ) -> Result<Arc<Json>, Refusal> {
+        Ok(Arc::new(Json {
+            call: required(call)?,
+            free: self.deallocator(free)?,
+            data: Opaque(data),
+        }))
+    }
+}
+
+pub(super) extern "C" fn tool(
+    schema: *const StableToolSchema,
+    execute: Option<ToolExecuteFn>,
+    poll: Option<PollFn>,
+    cancel: Option<ToolCancelFn>,
+    destroy: Option<ToolDestroyFn>,
+    free: Option<FreeStringFn>,
+) -> i32 {
+    tool_with_wake(schema, execute, poll, cancel, destroy, free, None)
+}
+
+/// With a null `set_waker` the tool is polled.
+pub(super) extern "C" fn tool_with_wake(
+    schema: *const StableToolSchema,
+    execute: Option<ToolExecuteFn>,
+    poll: Option<PollFn>,
+    cancel: Option<ToolCancelFn>,
+    destroy: Option<ToolDestroyFn>,
+    free: Option<FreeStringFn>,
+    set_waker: Option<ToolSetWakerFn>,
+) -> i32 {
+    if !registration::is_under_way() {
+        return -1;
+    }
+    // SAFETY: the plugin lends the schema, and gives up its three strings. They are adopted out
+    // here because freeing them calls the plugin.
+    let strings = unsafe {
+        let schema = schema.as_ref();
+        schema.map(|s| [s.name, s.description, s.parameters].map(|raw| Foreign::adopt(raw, free)))
+    };
+    registrar("register_tool", |r| {
+        let no_schema = || Refusal(1, "the schema is null".into());
+        let [name, description, parameters] = strings.as_ref().ok_or_else(no_schema)?;
+        let name = name.exact()?;
+        let parameters = serde_json::from_str(parameters.exact()?).map_err(|error| {
+            format!("the parameters of the tool `{name}` are not JSON ({error})")
+        })?;
+        let tool = Tool {
+            name: name.to_owned(),
+            description: description.exact()?.to_owned(),
+            parameters,
+            constrained_sampling: None,
+        };
+        let functions = Functions {
+            execute: required(execute)?,
+            poll: required(poll)?,
+            cancel: required(cancel)?,
+            destroy: required(destroy)?,
+            free: r.deallocator(free)?,
+            set_waker,
+        };
+        Ok(r.registry.add_tool(&r.plugin, tool, Arc::new(functions))?)
+    })
+}
+
+pub(super) extern "C" fn tool_prompt(name: StbStringRef, metadata: StbStringRef) -> i32 {
+    registrar("register_tool_prompt", |r| {
+        text!(name, metadata);
+        // By way of a map, because serde would also take an array for a struct.
+        let prompt = serde_json::from_str::<Map<String, Value>>(metadata)
+            .and_then(ToolPromptMetadata::deserialize)
+            .map_err(|error| format!("bad metadata for the tool `{name}`: {error}"))?;
+        Ok(r.registry.set_tool_prompt(name, prompt)?)
+    })
+}
+
+pub(super) extern "C" fn command(
+    name: StbStringRef,
+    help: StbStringRef,
+    call: Option<JsonFn>,
+) -> i32 {
+    registrar("register_command", |r| {
+        text!(name, help);
+        let command = Arc::new(Command {
+            call: required(call)?,
+            free: Arc::clone(&r.deallocator),
+            handle: Opaque(as_pointer(r.handle)),
+        });
+        Ok(r.registry.add_command(&r.plugin, name, help, command)?)
+    })
+}
+
+pub(super) extern "C" fn shortcut(key: StbStringRef, help: StbStringRef) -> i32 {
+    registrar("register_shortcut", |r| {
+        text!(key, help);
+        Ok(r.registry.add_shortcut(r.plugin.name(), key, help)?)
+    })
+}
+
+pub(super) extern "C" fn flag(name: StbStringRef, help: StbStringRef) -> i32 {
+    registrar("register_flag", |r| {
+        text!(name, help);
+        Ok(r.registry.add_flag(r.plugin.name(), name, help)?)
+    })
+}
+
+pub(super) extern "C" fn provider(
+    id: StbStringRef,
+    base_url: StbStringRef,
+    api_style: StbStringRef,
+    call: Option<JsonFn>,
+    free: Option<FreeStringFn>,
+    data: *mut c_void,
+) -> i32 {
+    registrar("register_provider", |r| {
+        text!(id, base_url, api_style);
+        let backend = ProviderBackend::OneShot(r.json(call, free, data)?);
+        Ok(r.registry
+            .add_provider(&r.plugin, id, base_url, api_style, backend)?)
+    })
+}
+
+pub(super) extern "C" fn streaming_provider(
+    id: StbStringRef,
+    base_url: StbStringRef,
+    api_style: StbStringRef,
+    call: Option<ProviderStreamRequestFn>,
+    free: Option<FreeStringFn>,
+    data: *mut c_void,
+) -> i32 {
+    registrar("register_streaming_provider", |r| {
+        text!(id, base_url, api_style);
+        let backend = ProviderBackend::Streaming(Arc::new(Stream {
+            call: required(call)?,
+            free: r.deallocator(free)?,
+            data: Opaque(data),
+        }));
+        Ok(r.registry
+            .add_provider(&r.plugin, id, base_url, api_style, backend)?)
+    })
+}
+
+pub(super) extern "C" fn oauth_provider(
+    manifest: StbStringRef,
+    call: Option<JsonFn>,
+    free: Option<FreeStringFn>,
+    data: *mut c_void,
+) -> i32 {
+    registrar("register_oauth_provider", |r| {
+        text!(manifest);
+        let callback = r.json(call, free, data)?;
+        let added = r.registry.add_oauth_provider(&r.plugin, manifest, callback);
+        added.map_err(|rejection| with_status_1(rejection.into()))
+    })
+}
+
+macro_rules! renderer_registrar {
+    ($name:ident, $kind:ident) => {
+        pub(super) extern "C" fn $name(
+            name: StbStringRef,
+            call: Option<JsonFn>,
+            free: Option<FreeStringFn>,
+            data: *mut c_void,
+        ) -> i32 {
+            registrar(concat!("register_", stringify!($name)), |r| {
+                text!(name);
+                let (kind, callback) = (RegisteredRendererKind::$kind, r.json(call, free, data)?);
+                Ok(r.registry.add_renderer(&r.plugin, kind, name, callback)?)
+            })
+        }
+    };
+}
+
+renderer_registrar!(message_renderer, Message);
+renderer_registrar!(markdown_transformer, Markdown);
+renderer_registrar!(entry_renderer, Entry);
+
+pub(super) extern "C" fn event_handler(
+    tag: u32,
+    call: Option<HandlerFn>,
+    data: *mut c_void,
+) -> i32 {
+    registrar("register_event_handler", |r| {
+        let tag = event_tag(tag).ok_or_else(|| format!("this host knows no event tag {tag}"))?;
+        let handler = Arc::new(Handler {
+            call: required(call)?,
+            data: Opaque(data),
+        });
+        Ok(r.registry.add_handler(&r.plugin, tag, handler)?)
+    })
+}
+
+pub(super) extern "C" fn resources_discover(
+    call: Option<ResourcesDiscoverFn>,
+    free: Option<FreeStringFn>,
+    data: *mut c_void,
+) -> i32 {
+    registrar("register_resources_discover", |r| {
+        let callback = Arc::new(Discover {
+            call: required(call)?,
+            free: r.deallocator(free)?,
+            data: Opaque(data),
+        });
+        Ok(r.registry.add_resources_discover(&r.plugin, callback)?)
+    })
+}
+
+pub(super) extern "C" fn before_agent_start(
+    call: Option<JsonFn>,
+    free: Option<FreeStringFn>,
+    data: *mut c_void,
+) -> i32 {
+    registrar("register_before_agent_start", |r| {
+        let callback = r.json(call, free, data)?;
+        Ok(r.registry.add_before_agent_start(&r.plugin, callback)?)
+    })
+}
+
+/// Unlike the others, it gives 1 outside registration.
+pub(super) extern "C" fn lifecycle(
+    begin: Option<PluginBeginShutdownFn>,
+    finish: Option<PluginFinishShutdownFn>,
+    data: *mut c_void,
+) -> i32 {
+    let status = registrar("register_plugin_lifecycle", |r| {
+        if r.hooks == MAX_REGISTRATIONS {
+            return Err(Rejection::TooMany.into());
+        }
+        r.plugin.add_shutdown_hook(Arc::new(Lifecycle {
+            begin: required(begin)?,
+            finish: required(finish)?,
+            data: Opaque(data),
+        }));
+        r.hooks += 1;
+        Ok(())
+    });
+    status.abs()
+}
+
+pub(super) extern "C" fn declare(json: StbStringRef) -> i32 {
+    let body = |r: &mut Registration| {
+        text!(json);
+        let claim_stdio = || match r.plugin.actions() {
+            Some(actions) => actions.claim_stdio(),
+            // The process that the actions are relayed to decides.
+            None if r.handle != 0 => Ok(()),
+            None => Err("this host lends no plugin its standard input and output".into()),
+        };
+        Ok(r.registry.declare(json, claim_stdio)?)
+    };
+    registrar("declare", |r| body(r).map_err(with_status_1))
+}

@@ -1,0 +1,95 @@
+//! Streaming providers: `emit` and `ProviderStreamControl`.
+
+use std::ffi::c_void;
+use std::pin::pin;
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use rpi_ext_actions::{HandleTable, wait};
+use rpi_ext_registry::seam::{ChunkSink, Fault, Reply, StreamCallback};
+use rpi_plugin_sdk::{
+    FreeStringFn, ProviderChunkKind, ProviderStreamControl, ProviderStreamRequestFn, StbString,
+    StbStringRef, guard_or,
+};
+
+use super::strings::{Foreign, with_out};
+use super::{Opaque, as_pointer};
+
+/// The requests under way. One that is not here counts as cancelled.
+static LISTENERS: HandleTable<Arc<Listener>> = HandleTable::new();
+
+struct Listener {
+    sink: Arc<dyn ChunkSink>,
+    free: FreeStringFn,
+    /// A chunk that could not be read fails the request.
+    fault: OnceLock<Fault>,
+}
+
+pub(super) struct Stream {
+    pub(super) call: ProviderStreamRequestFn,
+    pub(super) free: FreeStringFn,
+    pub(super) data: Opaque,
+}
+
+impl StreamCallback for Stream {
+    fn call(&self, request: &str, sink: Arc<dyn ChunkSink>) -> Result<Reply, Fault> {
+        let (free, fault) = (self.free, OnceLock::new());
+        let listener = Arc::new(Listener { sink, free, fault });
+        let token = as_pointer(LISTENERS.insert(Arc::clone(&listener)));
+        let control = ProviderStreamControl {
+            is_cancelled,
+            wait_cancelled_ms,
+            user_data: token,
+        };
+        let (request, data) = (StbStringRef::from_str(request), self.data.0);
+        let call = |out| {
+            (self.call)(
+                request,
+                Some(emit),
+                token,
+                &control,
+                None,
+                ptr::null_mut(),
+                out,
+                data,
+            )
+        };
+        // SAFETY: the plugin registered `free` for the output of `call`.
+        let reply = unsafe { with_out(Some(free), call) };
+        LISTENERS.remove(token.addr());
+        listener.fault.get().cloned().map_or(reply, Err)
+    }
+}
+
+extern "C" fn emit(chunk: StbString, token: *mut c_void) -> i32 {
+    let Some(listener) = LISTENERS.get(token.addr()) else {
+        return 2;
+    };
+    // SAFETY: the plugin gives a chunk up, to be freed by its provider's deallocator.
+    let chunk = unsafe { Foreign::adopt(chunk, Some(listener.free)) };
+    guard_or(1, || match chunk.text() {
+        Ok(text) => listener.sink.emit(&text),
+        Err(fault) => {
+            let _ = listener.fault.set(fault);
+            1
+        }
+    })
+}
+
+extern "C" fn is_cancelled(token: *mut c_void, kind: u32) -> i32 {
+    let is_wanted = kind == ProviderChunkKind::Structural as u32
+        || LISTENERS
+            .get(token.addr())
+            .is_some_and(|l| !l.sink.abandoned().is_cancelled());
+    (!is_wanted).into()
+}
+
+extern "C" fn wait_cancelled_ms(token: *mut c_void, limit_ms: u32) -> i32 {
+    let Some(listener) = LISTENERS.get(token.addr()) else {
+        return 1;
+    };
+    let cancelled = pin!(listener.sink.abandoned().cancelled());
+    let limit = Duration::from_millis(limit_ms.into());
+    guard_or(0, || wait::block_on_for(cancelled, limit).is_some().into())
+}
