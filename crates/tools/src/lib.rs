@@ -1,1 +1,28 @@
-//! Runs the tools of rpi plugins as rpi-agent tools.
+//! Runs the tools of rpi plugins as [`rpi_agent::AgentTool`]s.
+//!
+//! Plugin code runs only on the blocking threads of the ambient Tokio runtime, which needs its
+//! timers enabled. A call that has nothing to do holds no thread.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use rpi_agent::AgentTool;
+//! use rpi_ext_registry::ExtensionSession;
+//! use rpi_ext_tools::{PluginToolAdapter, ToolCallContext};
+//!
+//! let session = ExtensionSession::none();
+//! let context = ToolCallContext::new("/path/to/project");
+//! let tools: Vec<Arc<dyn AgentTool>> = PluginToolAdapter::from_session(&session, &context);
+//! assert!(tools.is_empty());
+//! ```
+#![forbid(unsafe_code)]
+
+mod adapter;
+mod context;
+mod driver;
+mod inbox;
+mod job;
+mod pace;
+mod result;
+
+pub use adapter::PluginToolAdapter;
+pub use context::ToolCallContext;

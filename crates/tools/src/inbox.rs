@@ -1,0 +1,89 @@
+//! What a running tool sends to the task that awaits it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use rpi_agent::AgentToolResult;
+use rpi_ext_registry::seam::ToolSink;
+use tokio::sync::{Notify, mpsc};
+
+use crate::result;
+
+/// Polling pauses while this much waits for `on_update`.
+const FAR_BEHIND_BYTES: usize = 4 << 20;
+/// What a partial counts for beside its text, so that a flood of empty ones pauses polling too.
+const BYTES_PER_PARTIAL: usize = 1024;
+
+pub(crate) struct Inbox {
+    partials: mpsc::UnboundedSender<Partial>,
+    waiting_bytes: AtomicUsize,
+    progressed: AtomicBool,
+    woken: AtomicBool,
+    wakes: Notify,
+}
+
+pub(crate) struct Partial {
+    /// Boxed, because the channel sets aside room for 32 of these in every call.
+    result: Box<AgentToolResult>,
+    bytes: usize,
+}
+
+impl Inbox {
+    pub(crate) fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Partial>) {
+        let (partials, received) = mpsc::unbounded_channel();
+        let inbox = Self {
+            partials,
+            waiting_bytes: AtomicUsize::new(0),
+            progressed: AtomicBool::new(false),
+            woken: AtomicBool::new(false),
+            wakes: Notify::new(),
+        };
+        (Arc::new(inbox), received)
+    }
+
+    pub(crate) fn open(&self, partial: Partial) -> AgentToolResult {
+        self.waiting_bytes
+            .fetch_sub(partial.bytes, Ordering::Relaxed);
+        *partial.result
+    }
+
+    pub(crate) fn is_far_behind(&self) -> bool {
+        self.waiting_bytes.load(Ordering::Relaxed) > FAR_BEHIND_BYTES
+    }
+
+    /// Whether a partial has come since the last time this was asked.
+    pub(crate) fn take_progress(&self) -> bool {
+        self.progressed.swap(false, Ordering::Relaxed)
+    }
+
+    /// Call before each poll: that poll answers all earlier wakes, and none that come during it.
+    pub(crate) fn forget_wakes(&self) {
+        self.woken.swap(false, Ordering::AcqRel);
+    }
+
+    pub(crate) fn is_woken(&self) -> bool {
+        self.woken.load(Ordering::Acquire)
+    }
+
+    pub(crate) async fn woken(&self) {
+        // `notify_one` leaves a permit, so a wake between the check and the wait is not lost.
+        while !self.is_woken() {
+            self.wakes.notified().await;
+        }
+    }
+}
+
+impl ToolSink for Inbox {
+    fn partial(&self, output: &str) {
+        let bytes = output.len() + BYTES_PER_PARTIAL;
+        self.waiting_bytes.fetch_add(bytes, Ordering::Relaxed);
+        self.progressed.store(true, Ordering::Relaxed);
+        let result = Box::new(result::partial(output));
+        let _ = self.partials.send(Partial { result, bytes });
+    }
+
+    fn wake(&self) {
+        self.woken.store(true, Ordering::Release);
+        self.wakes.notify_one();
+    }
+}
