@@ -1,0 +1,204 @@
+//! Agent events as plugins see them, serialised straight from the borrowed values.
+
+use rpi_agent::{AgentEvent, AgentToolResult, TextContentOrImage};
+use rpi_ai::{AssistantMessageEvent, ToolCall};
+use rpi_ext_registry::seam::Payload;
+use rpi_plugin_sdk::{EventTag, HOST_CONTEXT_KEY};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+pub(crate) fn tag(event: &AgentEvent) -> Option<EventTag> {
+    Some(match event {
+        AgentEvent::AgentStart => EventTag::AgentStart,
+        AgentEvent::AgentEnd { .. } => EventTag::AgentEnd,
+        AgentEvent::TurnStart => EventTag::TurnStart,
+        AgentEvent::TurnEnd { .. } => EventTag::TurnEnd,
+        AgentEvent::MessageStart { .. } => EventTag::MessageStart,
+        AgentEvent::MessageUpdate { .. } => EventTag::MessageUpdate,
+        AgentEvent::MessageEnd { .. } => EventTag::MessageEnd,
+        AgentEvent::ToolExecutionStart { .. } => EventTag::ToolExecutionStart,
+        AgentEvent::ToolExecutionUpdate { .. } => EventTag::ToolExecutionUpdate,
+        AgentEvent::ToolExecutionEnd { .. } => EventTag::ToolExecutionEnd,
+        AgentEvent::RetryScheduled { .. } => return None,
+    })
+}
+
+pub(crate) fn payload(event: &AgentEvent) -> Payload {
+    match event {
+        AgentEvent::MessageStart { message, .. } | AgentEvent::MessageEnd { message, .. } => {
+            Payload::Json(to_json(message))
+        }
+        AgentEvent::MessageUpdate {
+            assistant_message_event,
+            ..
+        } => Payload::Json(to_json(&Update {
+            assistant_message_event: Change::of(assistant_message_event),
+        })),
+        AgentEvent::ToolExecutionStart {
+            tool_call_id,
+            tool_name,
+            args,
+        }
+        | AgentEvent::ToolExecutionUpdate {
+            tool_call_id,
+            tool_name,
+            args,
+            ..
+        } => tool_call(tool_call_id, tool_name, args),
+        AgentEvent::ToolExecutionEnd {
+            tool_call_id,
+            tool_name,
+            result,
+            is_error,
+        } => Payload::ToolResult {
+            id: tool_call_id.clone(),
+            name: tool_name.clone(),
+            result: to_json(&ToolResult::of(result)),
+            is_error: *is_error,
+        },
+        _ => Payload::Empty,
+    }
+}
+
+pub(crate) fn tool_call(id: &str, name: &str, arguments: &Value) -> Payload {
+    Payload::ToolCall {
+        id: id.to_owned(),
+        name: name.to_owned(),
+        params: to_json(&WithoutHostKeys(arguments)),
+    }
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("these types have only string keys")
+}
+
+/// The tool will not get a model's `__rpi` keys, so observers and approvers do not see them.
+struct WithoutHostKeys<'a>(&'a Value);
+
+impl Serialize for WithoutHostKeys<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Object(fields) => serializer.collect_map(
+                fields
+                    .iter()
+                    .filter(|(key, _)| !key.starts_with(HOST_CONTEXT_KEY)),
+            ),
+            other => other.serialize(serializer),
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Update<'a> {
+    assistant_message_event: Change<'a>,
+}
+
+/// An [`AssistantMessageEvent`] without the message so far.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Change<'a> {
+    r#type: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content_index: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delta: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_call: Option<&'a ToolCall>,
+}
+
+impl<'a> Change<'a> {
+    fn of(event: &'a AssistantMessageEvent) -> Self {
+        use AssistantMessageEvent::*;
+        let mut change = Self {
+            r#type: event.type_tag(),
+            ..Self::default()
+        };
+        change.content_index = match event {
+            Start { .. } | Done { .. } | Error { .. } => None,
+            TextStart { content_index, .. }
+            | ThinkingStart { content_index, .. }
+            | ToolCallStart { content_index, .. } => Some(*content_index),
+            TextDelta {
+                content_index,
+                delta,
+                ..
+            }
+            | ThinkingDelta {
+                content_index,
+                delta,
+                ..
+            }
+            | ToolCallDelta {
+                content_index,
+                delta,
+                ..
+            } => {
+                change.delta = Some(delta);
+                Some(*content_index)
+            }
+            TextEnd {
+                content_index,
+                content,
+                ..
+            }
+            | ThinkingEnd {
+                content_index,
+                content,
+                ..
+            } => {
+                change.content = Some(content);
+                Some(*content_index)
+            }
+            ToolCallEnd {
+                content_index,
+                tool_call,
+                ..
+            } => {
+                change.tool_call = Some(tool_call);
+                Some(*content_index)
+            }
+        };
+        change
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ToolResult<'a> {
+    content: Vec<Block<'a>>,
+    details: &'a Value,
+    terminate: bool,
+    added_tool_names: &'a [String],
+}
+
+#[derive(Serialize)]
+#[serde(
+    tag = "type",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
+enum Block<'a> {
+    Text { text: &'a str },
+    Image { data: &'a str, mime_type: &'a str },
+}
+
+impl<'a> ToolResult<'a> {
+    fn of(result: &'a AgentToolResult) -> Self {
+        let block = |block: &'a TextContentOrImage| match block {
+            TextContentOrImage::Text(text) => Block::Text { text: &text.text },
+            TextContentOrImage::Image(image) => Block::Image {
+                data: &image.data,
+                mime_type: &image.mime_type,
+            },
+        };
+        Self {
+            content: result.content.iter().map(block).collect(),
+            details: &result.details,
+            terminate: result.terminate,
+            added_tool_names: &result.added_tool_names,
+        }
+    }
+}

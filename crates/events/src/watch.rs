@@ -1,0 +1,114 @@
+//! One call into a plugin on a thread of its own, which the caller can stop waiting for.
+
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use futures::channel::oneshot;
+use rpi_agent::tool_execution_scope::track_background_tool;
+use rpi_ext_actions::{ActionClock, wait};
+use rpi_ext_registry::seam::{Event, PatchSink};
+use rpi_ext_registry::{CallError, CallSite, Overdue, RegisteredHandler};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+/// Why there is no answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NoAnswer {
+    /// The call goes on, and has been reported.
+    TimedOut,
+    Panicked,
+}
+
+pub(crate) type Answer<T> = Result<Result<T, CallError>, NoAnswer>;
+
+pub(crate) struct Watched<T> {
+    site: Arc<CallSite>,
+    answer: oneshot::Receiver<Result<T, CallError>>,
+    clock: Arc<ActionClock>,
+    started: Instant,
+    /// Shared with the call's thread, so that the mark lasts until the call returns.
+    overdue: Arc<OnceLock<Overdue>>,
+    _abandon: DropGuard,
+}
+
+impl<T: Send + 'static> Watched<T> {
+    pub(crate) fn start(
+        site: &Arc<CallSite>,
+        clock: ActionClock,
+        call: impl FnOnce(&CancellationToken) -> Result<T, CallError> + Send + 'static,
+    ) -> Self {
+        let (send, answer) = oneshot::channel();
+        let abandoned = CancellationToken::new();
+        let watched = Self {
+            site: Arc::clone(site),
+            answer,
+            clock: Arc::new(clock),
+            started: Instant::now(),
+            overdue: Arc::default(),
+            _abandon: abandoned.clone().drop_guard(),
+        };
+        let clock = Arc::clone(&watched.clock);
+        let until_it_returns = (Arc::clone(&watched.overdue), track_background_tool());
+        blocking::unblock(move || {
+            let answer = clock.measure(|| call(&abandoned));
+            drop(until_it_returns);
+            let _ = send.send(answer);
+        })
+        .detach();
+        watched
+    }
+
+    /// Start it with [`ActionClock::for_blocked_caller`].
+    pub(crate) fn block(mut self, limit: Duration) -> Answer<T> {
+        wait::off_worker(|| {
+            loop {
+                let left = self.time_left(limit)?;
+                if let Some(answer) = wait::block_on_for(Pin::new(&mut self.answer), left) {
+                    return answer.map_err(|_| NoAnswer::Panicked);
+                }
+            }
+        })
+    }
+
+    pub(crate) async fn wait(mut self, limit: Duration) -> Answer<T> {
+        loop {
+            let left = self.time_left(limit)?;
+            if let Ok(answer) = tokio::time::timeout(left, &mut self.answer).await {
+                return answer.map_err(|_| NoAnswer::Panicked);
+            }
+        }
+    }
+
+    fn time_left(&self, limit: Duration) -> Result<Duration, NoAnswer> {
+        let used = self.started.elapsed().saturating_sub(self.clock.waited());
+        if used < limit {
+            // While the handler is in an action this does not shrink, so it needs a floor.
+            return Ok((limit - used).max(Duration::from_millis(10)));
+        }
+        let _ = self.overdue.set(report_stuck(&self.site, limit));
+        Err(NoAnswer::TimedOut)
+    }
+}
+
+impl Watched<i32> {
+    pub(crate) fn handler(
+        handler: &RegisteredHandler,
+        event: &Arc<Event>,
+        patches: Option<PatchSink>,
+        clock: ActionClock,
+    ) -> Self {
+        let (owned, event) = (handler.clone(), Arc::clone(event));
+        Self::start(handler.site(), clock, move |abandoned| {
+            owned.handle(&event, patches, abandoned)
+        })
+    }
+}
+
+pub(crate) fn report_stuck(site: &Arc<CallSite>, limit: Duration) -> Overdue {
+    let overdue = site.mark_overdue();
+    site.plugin().reporter().alert(&format!(
+        "is stuck in its {}; after {limit:?} the host goes on without it until it returns",
+        site.what()
+    ));
+    overdue
+}
