@@ -1,1 +1,37 @@
 //! Runs the model providers, request hooks and OAuth flows of rpi plugins.
+//!
+//! Whatever a plugin does, its stream ends in exactly one terminal event, and a cancelled request
+//! ends at once.
+//!
+//! ```
+//! use rpi_ext_providers::PluggableProvider;
+//! use rpi_ext_registry::ExtensionSession;
+//!
+//! let runtime = tokio::runtime::Runtime::new()?;
+//! let session = ExtensionSession::none();
+//! for provider in PluggableProvider::from_session(&session, runtime.handle().clone()) {
+//!     println!("{} has {} models", provider.id(), provider.models().len());
+//! }
+//! # std::io::Result::Ok(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod hooks;
+mod oauth;
+mod outlet;
+mod patch;
+mod provider;
+mod reply;
+mod request;
+mod stream;
+
+pub use hooks::ExtensionProviderHooks;
+pub use oauth::{
+    OAuthActionResponse, OAuthCredential, OAuthExtensionError, OAuthProviderInfo,
+    OAuthResponseKind, list_oauth_providers, request_oauth,
+};
+pub use provider::PluggableProvider;
+
+fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("these types have only string keys")
+}

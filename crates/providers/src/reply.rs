@@ -1,0 +1,142 @@
+//! From what a plugin returned to the stream's terminal event.
+//!
+//! `rpi` retries errors whose text suggests a passing fault ("timeout", "503" and the like), so
+//! the texts here avoid those words, and ids and names that a model chose.
+
+use std::collections::HashMap;
+
+use rpi_ai::{
+    Api, AssistantMessage, AssistantMessageEvent, Content, DoneReason, ErrorReason, StopReason,
+    ToolCall,
+};
+use rpi_ext_registry::CallError;
+use rpi_ext_registry::seam::Reply;
+use tokio::task::JoinError;
+
+/// What a request's messages are labelled with.
+pub(crate) struct Labels {
+    pub(crate) api: Api,
+    pub(crate) provider: String,
+    pub(crate) model: String,
+}
+
+pub(crate) type Returned = Result<Result<Reply, CallError>, JoinError>;
+
+impl Labels {
+    pub(crate) fn empty(&self) -> AssistantMessage {
+        AssistantMessage::empty(self.api.clone(), &self.provider, &self.model, 0)
+    }
+
+    pub(crate) fn failure(&self, text: impl Into<String>) -> AssistantMessage {
+        AssistantMessage {
+            stop_reason: StopReason::Error,
+            error_message: Some(text.into()),
+            ..self.empty()
+        }
+    }
+
+    /// The stream's producer puts the content so far into it.
+    pub(crate) fn cancelled(&self) -> AssistantMessage {
+        AssistantMessage {
+            stop_reason: StopReason::Aborted,
+            ..self.failure("plugin provider request was cancelled")
+        }
+    }
+
+    /// `verb` words the error for a nonzero status.
+    pub(crate) fn message(&self, returned: Returned, verb: &str) -> AssistantMessage {
+        let id = &self.provider;
+        let parsed = match returned {
+            Ok(Ok(Reply { status: 0, output })) => {
+                serde_json::from_str::<AssistantMessage>(&output).map_err(|error| {
+                    format!("plugin provider {id} returned unparseable response: {error}")
+                })
+            }
+            Ok(Ok(Reply { status, .. })) => {
+                Err(format!("plugin provider {id} {verb} error code {status}"))
+            }
+            Ok(Err(error)) => Err(error.to_string()),
+            Err(lost) if lost.is_panic() => {
+                Err(format!("plugin provider {id} panicked during request"))
+            }
+            Err(lost) => Err(format!("plugin provider task failed: {lost}")),
+        };
+        let mut message = parsed.unwrap_or_else(|text| self.failure(text));
+        if message.provider.is_empty() {
+            message.provider.clone_from(id);
+        }
+        if message.model.is_empty() {
+            message.model.clone_from(&self.model);
+        }
+        message
+    }
+
+    /// Holds `message` to the calls that were streamed as already run. If one were lost or
+    /// changed, the agent would run a tool that the provider has run.
+    pub(crate) fn with_recordings(
+        &self,
+        mut message: AssistantMessage,
+        recorded: &[ToolCall],
+    ) -> AssistantMessage {
+        match restore_recordings(&mut message, recorded) {
+            Err(reason)
+                if !matches!(message.stop_reason, StopReason::Error | StopReason::Aborted) =>
+            {
+                let text =
+                    format!("plugin provider final message drops a recorded tool call: {reason}");
+                AssistantMessage {
+                    usage: message.usage,
+                    ..self.failure(text)
+                }
+            }
+            _ => message,
+        }
+    }
+}
+
+fn restore_recordings(
+    message: &mut AssistantMessage,
+    recorded: &[ToolCall],
+) -> Result<(), &'static str> {
+    let mut finals: HashMap<String, Vec<&mut ToolCall>> = HashMap::new();
+    for block in &mut message.content {
+        if let Content::ToolCall(call) = block {
+            finals.entry(call.id.clone()).or_default().push(call);
+        }
+    }
+    let last_with_id: HashMap<_, _> = recorded.iter().map(|call| (&call.id, call)).collect();
+    for streamed in recorded {
+        if streamed.id.is_empty() {
+            return Err("a recorded call has no id");
+        }
+        if last_with_id[&streamed.id] != streamed {
+            return Err("two recorded calls share an id");
+        }
+        let call = match finals.get_mut(&streamed.id).map(Vec::as_mut_slice) {
+            Some([call]) => call,
+            Some(_) => return Err("the call is repeated"),
+            None => return Err("the call is missing"),
+        };
+        if call.name != streamed.name || call.arguments != streamed.arguments {
+            return Err("its name or arguments changed");
+        }
+        if call.recorded.is_some() && call.recorded != streamed.recorded {
+            return Err("its recording differs");
+        }
+        call.recorded.clone_from(&streamed.recorded);
+    }
+    Ok(())
+}
+
+pub(crate) fn terminal(message: AssistantMessage) -> AssistantMessageEvent {
+    let failed = |reason, error| AssistantMessageEvent::Error { reason, error };
+    let reason = match message.stop_reason {
+        StopReason::Error => return failed(ErrorReason::Error, message),
+        StopReason::Aborted => return failed(ErrorReason::Aborted, message),
+        StopReason::Stop | StopReason::Pending => DoneReason::Stop,
+        StopReason::Length => DoneReason::Length,
+        StopReason::ToolUse => DoneReason::ToolUse,
+        StopReason::Deferred => DoneReason::Deferred,
+    };
+    AssistantMessageEvent::Done { reason, message }
+}

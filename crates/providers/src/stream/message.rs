@@ -1,0 +1,124 @@
+//! The running message, and snapshots of it that cost only what has changed.
+//!
+//! Every event carries the whole message so far, and a clone for each would make streaming
+//! quadratic. So snapshots that the consumer has dropped are brought up to date and sent again.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rpi_ai::{AssistantMessage, Content, Usage};
+
+/// Above what the event stream (64) and `rpi-agent`'s broadcast channel (256) hold at once.
+const MAX_SNAPSHOTS: usize = 384;
+
+pub(super) struct RunningMessage {
+    message: AssistantMessage,
+    /// Counts the changes other than appended text.
+    clock: u64,
+    /// When the message was last replaced as a whole.
+    replaced_at: u64,
+    /// When each block last changed other than by appended text.
+    rewritten_at: Vec<u64>,
+    /// Oldest first, each with the time at which it was taken.
+    snapshots: VecDeque<(Arc<AssistantMessage>, u64)>,
+}
+
+impl RunningMessage {
+    pub(super) fn new(message: AssistantMessage) -> Self {
+        Self {
+            rewritten_at: vec![0; message.content.len()],
+            message,
+            clock: 0,
+            replaced_at: 0,
+            snapshots: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn get(&self) -> &AssistantMessage {
+        &self.message
+    }
+
+    pub(super) fn replace(&mut self, message: AssistantMessage) {
+        self.clock += 1;
+        self.replaced_at = self.clock;
+        self.rewritten_at = vec![self.clock; message.content.len()];
+        self.message = message;
+    }
+
+    pub(super) fn set_usage(&mut self, usage: Usage) {
+        self.message.usage = usage;
+    }
+
+    /// The block at `index`, to change at will. A gap before it is filled with empty text.
+    pub(super) fn rewrite(&mut self, index: usize) -> &mut Content {
+        self.clock += 1;
+        if index >= self.message.content.len() {
+            self.message.content.resize(index + 1, Content::text(""));
+            self.rewritten_at.resize(index + 1, self.clock);
+        }
+        self.rewritten_at[index] = self.clock;
+        &mut self.message.content[index]
+    }
+
+    /// Appends to the text or thinking block at `index`.
+    pub(super) fn append(&mut self, index: usize, delta: &str) {
+        if let Some(text) = text_mut(&mut self.message.content[index]) {
+            text.push_str(delta);
+        }
+    }
+
+    pub(super) fn snapshot(&mut self) -> Arc<AssistantMessage> {
+        // The newest has the least to catch up on, and leaves the others small.
+        let unused = self
+            .snapshots
+            .iter()
+            .rposition(|(s, _)| Arc::strong_count(s) == 1);
+        let snapshot = unused
+            .and_then(|index| self.snapshots.remove(index))
+            .and_then(|(snapshot, taken_at)| self.refresh(snapshot, taken_at))
+            .unwrap_or_else(|| Arc::new(self.message.clone()));
+        if self.snapshots.len() == MAX_SNAPSHOTS {
+            self.snapshots.pop_front();
+        }
+        self.snapshots
+            .push_back((Arc::clone(&snapshot), self.clock));
+        snapshot
+    }
+
+    fn refresh(
+        &self,
+        mut snapshot: Arc<AssistantMessage>,
+        taken_at: u64,
+    ) -> Option<Arc<AssistantMessage>> {
+        let old = Arc::get_mut(&mut snapshot).filter(|_| self.replaced_at <= taken_at)?;
+        old.usage.clone_from(&self.message.usage);
+        for (index, block) in self.message.content.iter().enumerate() {
+            match old.content.get_mut(index) {
+                None => old.content.push(block.clone()),
+                Some(stale) if self.rewritten_at[index] > taken_at => stale.clone_from(block),
+                Some(prefix) => {
+                    if let (Some(prefix), Some(text)) = (text_mut(prefix), text(block)) {
+                        prefix.push_str(&text[prefix.len()..]);
+                    }
+                }
+            }
+        }
+        Some(snapshot)
+    }
+}
+
+pub(super) fn text(block: &Content) -> Option<&str> {
+    match block {
+        Content::Text(block) => Some(&block.text),
+        Content::Thinking(block) => Some(&block.thinking),
+        _ => None,
+    }
+}
+
+pub(super) fn text_mut(block: &mut Content) -> Option<&mut String> {
+    match block {
+        Content::Text(block) => Some(&mut block.text),
+        Content::Thinking(block) => Some(&mut block.thinking),
+        _ => None,
+    }
+}
