@@ -1,1 +1,20 @@
 //! Builds rpi plugins with Cargo and keeps the package store shared with rpi.
+//!
+//! ```no_run
+//! use rpi_ext_packages::Cargo;
+//!
+//! let cargo = Cargo::new().release(true).target_dir("work/target");
+//! let source = cargo.fetch(&"rpi-todo@0.3.1".parse()?, "work/sources")?;
+//! let library = cargo.build(&cargo.locate(source, None)?)?;
+//! # Ok::<(), rpi_ext_packages::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod cargo;
+mod error;
+mod spec;
+
+pub use cargo::{Cargo, PluginCrate};
+pub use error::{Error, Result};
+pub use spec::CrateSpec;

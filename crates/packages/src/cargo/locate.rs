@@ -1,0 +1,100 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cargo_metadata::{Package, PackageId};
+use semver::Version;
+
+use super::Cargo;
+use crate::error::At;
+use crate::{Error, Result};
+
+/// A crate on disk that builds a `cdylib`.
+#[derive(Debug, Clone)]
+pub struct PluginCrate {
+    pub(crate) id: PackageId,
+    pub(crate) name: String,
+    pub(crate) version: Version,
+    pub(crate) folder: PathBuf,
+}
+
+impl PluginCrate {
+    /// The name in its manifest.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The version in its manifest.
+    pub fn version(&self) -> &Version {
+        &self.version
+    }
+
+    /// The folder of its manifest.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+}
+
+impl Cargo {
+    /// Picks a plugin in the workspace around `folder`: the one named `package`, else the one that
+    /// holds `folder`, else the only one.
+    ///
+    /// # Errors
+    /// If there is no such crate, or Cargo cannot read the workspace.
+    pub fn locate(&self, folder: impl AsRef<Path>, package: Option<&str>) -> Result<PluginCrate> {
+        let given = folder.as_ref();
+        let mut folder = fs::canonicalize(given).at("open", given)?;
+        if folder.ends_with("Cargo.toml") {
+            folder.pop();
+        }
+        if !folder.ancestors().any(|at| at.join("Cargo.toml").exists()) {
+            return Err(Error::NoManifest(folder));
+        }
+        let workspace = self.members(&folder, &format!("read {}", folder.display()))?;
+        let package = pick(&workspace.workspace_packages(), &folder, package)?;
+        Ok(PluginCrate {
+            id: package.id.clone(),
+            name: package.name.to_string(),
+            version: package.version.clone(),
+            folder: folder_of(package).to_owned(),
+        })
+    }
+}
+
+fn pick<'a>(members: &[&'a Package], folder: &Path, name: Option<&str>) -> Result<&'a Package> {
+    let plugins: Vec<_> = members.iter().copied().filter(|p| is_plugin(p)).collect();
+    let names = || plugins.iter().map(|p| p.name.to_string()).collect();
+    if plugins.is_empty() {
+        return Err(Error::NotAPlugin(match members {
+            [only] => only.name.to_string(),
+            _ => folder.display().to_string(),
+        }));
+    }
+    if let Some(name) = name {
+        return match members.iter().find(|member| member.name == name) {
+            Some(member) if is_plugin(member) => Ok(member),
+            Some(_) => Err(Error::NotAPlugin(name.into())),
+            None => Err(Error::NoSuchCrate {
+                name: name.into(),
+                plugins: names(),
+            }),
+        };
+    }
+    let innermost = plugins
+        .iter()
+        .filter_map(|plugin| Some((plugin, fs::canonicalize(folder_of(plugin)).ok()?)))
+        .filter(|(_, root)| folder.starts_with(root))
+        .max_by_key(|(_, root)| root.components().count());
+    match (innermost, &plugins[..]) {
+        (Some((plugin, _)), _) | (None, [plugin]) => Ok(plugin),
+        _ => Err(Error::SeveralPlugins(names())),
+    }
+}
+
+pub(super) fn is_plugin(package: &Package) -> bool {
+    package.targets.iter().any(|target| target.is_cdylib())
+}
+
+pub(super) fn folder_of(package: &Package) -> &Path {
+    let manifest = package.manifest_path.as_std_path();
+    manifest.parent().unwrap_or(manifest)
+}
