@@ -42,6 +42,47 @@ pub enum Error {
     /// The workspace has several plugins, and none was named.
     #[error("the workspace has several plugins; name one of: {}", .0.join(", "))]
     SeveralPlugins(Vec<String>),
+    /// The library was built, but would not load.
+    #[error("{name} was not installed, and nothing was changed: {cause}")]
+    Unloadable { name: String, cause: String },
+    /// The store's records make no sense.
+    #[error("{} is damaged ({cause}), so it was left as it is; correct it, or move it away and install again with --force", path.display())]
+    Damaged { path: PathBuf, cause: String },
+    /// `rpi` was killed while it had the records under another name.
+    #[error("an interrupted `rpi` left the package records in {}; rename that file to native-packages.json, or delete it", .0.display())]
+    StrandedRecords(PathBuf),
+    /// Another process keeps the store's lock.
+    #[error("another install or uninstall holds {}; try again when it has finished", .0.display())]
+    Busy(PathBuf),
+    /// The installed version is newer, or cannot be compared.
+    #[error("{name} {installed} is installed; use --force to replace it with {wanted}")]
+    NotAnUpgrade {
+        name: String,
+        installed: String,
+        wanted: String,
+    },
+    /// The library's file name is another package's.
+    #[error("{file} belongs to the package {owner}; uninstall that first")]
+    Owned { file: String, owner: String },
+    /// A file of that name is there, and no package owns it.
+    #[error("{} exists and belongs to no package; use --force to replace it", .0.display())]
+    Unowned(PathBuf),
+    /// A link or a folder is where the store keeps a file.
+    #[error("{} is not a regular file; move it away", .0.display())]
+    Irregular(PathBuf),
+    /// The name cannot be that of a new crate.
+    #[error(
+        "`{0}` cannot name a plugin; start with a letter, then use letters, digits, `-` and `_`"
+    )]
+    BadNewName(String),
+    /// The place for a new crate is taken.
+    #[error("{} exists already; choose another name", .0.display())]
+    Exists(PathBuf),
+    /// The system gives no notice of changed files.
+    #[error(
+        "cannot watch the sources ({0}); close other programs that watch files, or raise the system's limit"
+    )]
+    Watch(String),
 }
 
 fn explain(output: &str) -> String {

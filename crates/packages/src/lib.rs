@@ -13,8 +13,17 @@
 
 mod cargo;
 mod error;
+mod install;
+mod scaffold;
 mod spec;
+mod stamp;
+mod store;
+mod watch;
 
 pub use cargo::{Cargo, PluginCrate};
 pub use error::{Error, Result};
+pub use install::{Install, Outcome, Source};
+pub use scaffold::scaffold;
 pub use spec::CrateSpec;
+pub use store::{Package, Removal, Store};
+pub use watch::{Rebuilder, Stopper};

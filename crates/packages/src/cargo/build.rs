@@ -1,4 +1,4 @@
-use std::env::consts::DLL_EXTENSION;
+use std::env::{self, consts::DLL_EXTENSION};
 use std::path::{self, PathBuf};
 
 use cargo_metadata::Message;
@@ -17,7 +17,9 @@ impl Cargo {
         command.args(["--lib", "--message-format=json-render-diagnostics"]);
         command.args(["--package", &plugin.id.repr]);
         command.args(self.release.then_some("--release"));
-        if let Some(folder) = &self.target_dir {
+        let from_env = env::var_os("CARGO_TARGET_DIR").filter(|folder| !folder.is_empty());
+        if let Some(folder) = &self.target_dir.clone().or(from_env.map(PathBuf::from)) {
+            // Cargo runs in another folder than we do.
             let folder = path::absolute(folder).at("find", folder)?;
             command.arg("--target-dir").arg(folder);
         }

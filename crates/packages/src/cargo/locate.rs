@@ -1,7 +1,8 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cargo_metadata::{Package, PackageId};
+use cargo_metadata::{DependencyKind, Package, PackageId};
 use semver::Version;
 
 use super::Cargo;
@@ -15,6 +16,7 @@ pub struct PluginCrate {
     pub(crate) name: String,
     pub(crate) version: Version,
     pub(crate) folder: PathBuf,
+    pub(crate) workspace: PathBuf,
 }
 
 impl PluginCrate {
@@ -56,7 +58,33 @@ impl Cargo {
             name: package.name.to_string(),
             version: package.version.clone(),
             folder: folder_of(package).to_owned(),
+            workspace: workspace.workspace_root.clone().into(),
         })
+    }
+
+    /// The folders of the plugin and of its path dependencies, as far as their manifests parse.
+    pub(crate) fn local_crates(&self, plugin: &PluginCrate) -> BTreeSet<PathBuf> {
+        let quiet = self.clone().show_output(false);
+        let (mut found, mut known) = (BTreeSet::new(), Vec::new());
+        let mut pending = vec![plugin.folder.clone()];
+        while let Some(folder) = pending.pop() {
+            if !found.insert(folder.clone()) {
+                continue;
+            }
+            if !known.iter().any(|package| folder_of(package) == folder)
+                && let Ok(workspace) = quiet.members(&folder, "read a dependency")
+            {
+                known.extend(workspace.packages);
+            }
+            let paths = known
+                .iter()
+                .filter(|package| folder_of(package) == folder)
+                .flat_map(|package| &package.dependencies)
+                .filter(|dependency| dependency.kind != DependencyKind::Development)
+                .filter_map(|dependency| dependency.path.clone());
+            pending.extend(paths.map(PathBuf::from));
+        }
+        found
     }
 }
 

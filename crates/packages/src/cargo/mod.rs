@@ -22,6 +22,7 @@ pub struct Cargo {
     release: bool,
     show_output: bool,
     target_dir: Option<PathBuf>,
+    settings_from: Option<PathBuf>,
 }
 
 impl Cargo {
@@ -58,11 +59,29 @@ impl Cargo {
         self
     }
 
-    /// Runs in `folder`, because Cargo and rustup find their settings from there.
+    /// For crates in the temporary folder, where other users could put settings for Cargo to find.
+    pub(crate) fn with_user_settings(mut self) -> Self {
+        self.settings_from = env::home_dir().filter(|home| home.is_dir());
+        self
+    }
+
+    /// A subcommand for the crate in `folder`.
     fn command(&self, subcommand: &str, folder: &Path) -> Command {
-        let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-        command.arg(subcommand).current_dir(folder);
+        let mut command = self.program(folder);
+        command.arg(subcommand);
         command.args(self.offline.then_some("--offline"));
+        if self.settings_from.is_some() {
+            command
+                .arg("--manifest-path")
+                .arg(folder.join("Cargo.toml"));
+        }
+        command
+    }
+
+    /// Cargo and rustup look for their settings from the working directory upwards.
+    fn program(&self, folder: &Path) -> Command {
+        let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        command.current_dir(self.settings_from.as_deref().unwrap_or(folder));
         command.stdin(Stdio::null());
         if self.show_output {
             command.stderr(Stdio::inherit());
@@ -71,13 +90,13 @@ impl Cargo {
     }
 
     /// The workspace around `folder`, without its dependencies. Needs no network.
-    fn members(&self, folder: &Path, task: &str) -> Result<Metadata> {
+    pub(crate) fn members(&self, folder: &Path, task: &str) -> Result<Metadata> {
         self.metadata(folder, "--no-deps", task)
     }
 
     /// The workspace around `folder` and all that it needs on this system, which this downloads.
     fn graph(&self, folder: &Path, task: &str) -> Result<Metadata> {
-        let about = run(&mut self.command("-vV", folder), task)?;
+        let about = run(self.program(folder).arg("-vV"), task)?;
         let about = String::from_utf8_lossy(&about);
         let host = about.lines().find_map(|line| line.strip_prefix("host: "));
         let host = host.ok_or_else(|| failure(task, &about))?;
