@@ -27,6 +27,7 @@ mod handles;
 mod host;
 mod invoke;
 mod mailbox;
+mod memory;
 mod owner;
 mod scope;
 pub mod wait;
@@ -44,5 +45,6 @@ pub use mailbox::panel::{
 pub use mailbox::reload::{ReloadMailbox, reload_callback_from_mailbox};
 pub use mailbox::status::ExtensionStatusMailbox;
 pub use mailbox::stdio::StdioLifecycle;
+pub use memory::MemoryHost;
 pub use owner::PluginActions;
 pub use scope::CallScope;

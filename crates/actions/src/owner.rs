@@ -101,11 +101,16 @@ impl PluginActions {
         self.owner.bridge.stdio.release(self.owner.id);
     }
 
+    /// Closes the dialogs of a plugin that can no longer read their answers.
+    pub fn close_dialogs(&self) {
+        self.owner.bridge.dialogs.remove_owner(self.owner.id);
+    }
+
     /// Expires the handle and retires all that the plugin owns. Dropping does the same.
     pub fn release(&self) {
         if CALLERS.remove(self.handle).is_some() {
             self.owner.retire();
-            self.owner.bridge.dialogs.remove_owner(self.owner.id);
+            self.close_dialogs();
         }
     }
 }

@@ -85,7 +85,8 @@ impl<T: Send + 'static> Watched<T> {
             // While the handler is in an action this does not shrink, so it needs a floor.
             return Ok((limit - used).max(Duration::from_millis(10)));
         }
-        let _ = self.overdue.set(report_stuck(&self.site, limit));
+        let _ = self.overdue.set(self.site.mark_overdue());
+        report_stuck(&self.site, limit);
         Err(NoAnswer::TimedOut)
     }
 }
@@ -104,11 +105,10 @@ impl Watched<i32> {
     }
 }
 
-pub(crate) fn report_stuck(site: &Arc<CallSite>, limit: Duration) -> Overdue {
-    let overdue = site.mark_overdue();
+/// Call this while the site is marked overdue: the end of the mark takes the alert back.
+pub(crate) fn report_stuck(site: &CallSite, limit: Duration) {
     site.plugin().reporter().alert(&format!(
         "is stuck in its {}; after {limit:?} the host goes on without it until it returns",
         site.what()
     ));
-    overdue
 }

@@ -100,12 +100,13 @@ impl Sources {
         });
     }
 
-    pub(crate) fn add_note(&mut self, note: String) {
+    /// Adds a problem for the load report.
+    pub fn add_note(&mut self, note: String) {
         self.notes.push(note);
     }
 
     /// The libraries in load order, each once, and the folders that cannot be read.
-    pub(crate) fn scan(&self) -> (Vec<PathBuf>, Vec<PluginLoadError>) {
+    pub fn scan(&self) -> (Vec<PathBuf>, Vec<PluginLoadError>) {
         let (mut files, mut failures) = (Vec::new(), Vec::new());
         for Source {
             path,

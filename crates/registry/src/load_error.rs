@@ -63,6 +63,9 @@ pub enum LoadCause {
     /// No suitable worker program could be started.
     #[error("it is to be isolated, but {0}")]
     NoWorker(String),
+    /// This system has no isolation.
+    #[error("it is to be isolated, which works only on Unix")]
+    NoIsolation,
     /// Its worker died or hung during registration.
     #[error("during registration it {0}")]
     Crashed(String),
@@ -93,7 +96,9 @@ impl LoadCause {
             Self::Refused { .. } | Self::Panicked | Self::Crashed(_) => {
                 "update it, or report this to its author"
             }
-            Self::OwnsStdio => "load it in process: leave it out of RPI_EXT_ISOLATE",
+            Self::OwnsStdio | Self::NoIsolation => {
+                "load it in process: leave it out of RPI_EXT_ISOLATE, or pass --in-process"
+            }
             Self::NoWorker(_) => {
                 "install the `rpi-ext` of this version, or set RPI_EXT_WORKER to its path"
             }

@@ -44,6 +44,17 @@ impl ExtensionEmitter {
         }))
     }
 
+    /// Resolves once the handlers have had every event emitted so far.
+    pub async fn flush(&self) {
+        let delivered = {
+            let mut queue = self.0.queue.lock();
+            let delivered = queue.push_awaited(None);
+            courier::start_if_needed(&self.0, &mut queue);
+            delivered
+        };
+        let _ = delivered.await;
+    }
+
     /// Serialises `event` only if someone will read it.
     fn for_subscribers(&self, tag: EventTag, event: &AgentEvent) -> Option<Event> {
         let snapshot = &self.0.snapshot;

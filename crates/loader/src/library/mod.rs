@@ -72,12 +72,11 @@ pub(crate) fn open(
 }
 
 fn entry_point(library: &Library) -> Result<EntryPoint, LoadCause> {
-    // SAFETY: every entry point is a function, and the ABI gives `rpi_plugin_register` this type.
-    // The pointer stays valid because the library is never closed.
     let find = |name: &str| {
-        unsafe { library.get::<Option<EntryPoint>>(name) }
-            .ok()
-            .and_then(|f| *f)
+        // SAFETY: every entry point is a function, and the ABI gives `rpi_plugin_register` this
+        // type. The pointer stays valid because the library is never closed.
+        let symbol = unsafe { library.get::<Option<EntryPoint>>(name) };
+        *symbol.ok()?
     };
     find("rpi_plugin_register").ok_or_else(|| {
         let retired = RETIRED_ENTRY_POINTS

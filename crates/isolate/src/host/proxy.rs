@@ -1,0 +1,196 @@
+//! The seam over a socket.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rpi_ext_registry::seam::{
+    ChunkSink, Event, EventHandler, Fault, JsonCallback, PatchSink, Reply, Step, StreamCallback,
+    ToolDriver, ToolRequest, ToolRun, ToolSink,
+};
+use rpi_plugin_sdk::{EVENT_HANDLER_CONTINUE, EventTag};
+use tokio_util::sync::CancellationToken;
+
+use super::lane::Listener;
+use super::link::Link;
+use super::patience::Patience;
+use super::supervisor::Supervisor;
+use crate::wire::{Polled, Request, ToolStart, ToolStep};
+
+/// Stands in for one of the things that the plugin registered.
+pub(super) struct Proxy {
+    supervisor: Arc<Supervisor>,
+    item: usize,
+}
+
+impl Proxy {
+    pub(super) fn new(supervisor: &Arc<Supervisor>, item: usize) -> Self {
+        let supervisor = Arc::clone(supervisor);
+        Self { supervisor, item }
+    }
+
+    fn ask(
+        &self,
+        request: Request<'_>,
+        listener: Listener<'_>,
+        patience: Patience<'_>,
+    ) -> Result<Reply, Fault> {
+        let reply = self.supervisor.link()?.call(request, listener, patience)?;
+        self.supervisor.note_success();
+        reply
+    }
+}
+
+impl JsonCallback for Proxy {
+    fn call(&self, input: &str, abandoned: &CancellationToken) -> Result<Reply, Fault> {
+        let request = Request::Json {
+            item: self.item,
+            input: input.into(),
+        };
+        let patience = Patience::until_unwanted(abandoned, self.supervisor.isolation.cancel_grace);
+        self.ask(request, Listener::Nobody, patience)
+    }
+}
+
+impl StreamCallback for Proxy {
+    fn call(&self, input: &str, sink: Arc<dyn ChunkSink>) -> Result<Reply, Fault> {
+        let request = Request::Stream {
+            item: self.item,
+            input: input.into(),
+        };
+        let grace = self.supervisor.isolation.cancel_grace;
+        self.ask(
+            request,
+            Listener::Chunks(&*sink),
+            Patience::until_cancelled(sink.abandoned(), grace),
+        )
+    }
+}
+
+pub(super) struct HandlerProxy(pub(super) Proxy);
+
+impl EventHandler for HandlerProxy {
+    fn handle(
+        &self,
+        event: &Event,
+        patches: Option<PatchSink>,
+        abandoned: &CancellationToken,
+    ) -> Result<i32, Fault> {
+        let Proxy { supervisor, item } = &self.0;
+        if matches!(
+            event.tag,
+            EventTag::SessionStart | EventTag::SessionShutdown
+        ) {
+            supervisor.in_session.store(false, Ordering::SeqCst);
+        }
+        let link = match (event.tag, supervisor.running()) {
+            (EventTag::SessionShutdown, None) => return Ok(EVENT_HANDLER_CONTINUE),
+            _ => supervisor.link(),
+        };
+        if event.tag == EventTag::SessionStart {
+            supervisor.in_session.store(true, Ordering::SeqCst);
+        }
+        let request = Request::Event {
+            item: *item,
+            payload: Cow::Borrowed(&event.payload),
+            takes_patches: patches.is_some(),
+        };
+        let listener = patches.as_ref().map_or(Listener::Nobody, Listener::Patches);
+        let patience = Patience::until_unwanted(abandoned, supervisor.isolation.cancel_grace);
+        link?.call(request, listener, patience)?
+    }
+}
+
+pub(super) struct ToolProxy {
+    pub(super) proxy: Proxy,
+    pub(super) wakes: bool,
+}
+
+impl ToolDriver for ToolProxy {
+    fn wakes(&self) -> bool {
+        self.wakes
+    }
+
+    fn execute(
+        &self,
+        ToolRequest {
+            id,
+            arguments,
+            sink,
+            abandoned,
+        }: ToolRequest,
+    ) -> Box<dyn ToolRun> {
+        let Proxy { supervisor, item } = &self.proxy;
+        let place = supervisor.link().map(|link| {
+            let run = link.new_id();
+            link.runs.lock().insert(run, Arc::clone(&sink));
+            (link, run)
+        });
+        Box::new(RemoteRun {
+            supervisor: Arc::clone(supervisor),
+            place,
+            start: Some(ToolStart {
+                item: *item,
+                id,
+                arguments,
+            }),
+            last_step: Some(ToolStep::Destroy),
+            sink,
+            abandoned,
+        })
+    }
+}
+
+struct RemoteRun {
+    supervisor: Arc<Supervisor>,
+    /// A call stays with the worker that it began in: none is ever replayed.
+    place: Result<(Arc<Link>, u64), Fault>,
+    start: Option<ToolStart>,
+    /// `None` once the worker has destroyed the call.
+    last_step: Option<ToolStep>,
+    sink: Arc<dyn ToolSink>,
+    abandoned: CancellationToken,
+}
+
+impl RemoteRun {
+    fn take(&mut self, step: ToolStep) -> Result<Polled, Fault> {
+        let (link, run) = self.place.as_ref().map_err(Fault::clone)?;
+        let grace = self.supervisor.isolation.cancel_grace;
+        let patience = match step {
+            ToolStep::CancelAndDestroy => Patience::limit(grace, "end a cancelled call"),
+            _ => Patience::until_cancelled(&self.abandoned, grace),
+        };
+        let request = Request::Tool {
+            run: *run,
+            start: self.start.take(),
+            step,
+        };
+        link.call(request, Listener::Tool(&*self.sink), patience)
+    }
+}
+
+impl ToolRun for RemoteRun {
+    fn poll(&mut self) -> Result<Step, Fault> {
+        let Polled { step, is_destroyed } = self.take(ToolStep::Poll)?;
+        if is_destroyed {
+            self.last_step = None;
+            self.supervisor.note_success();
+        }
+        step
+    }
+
+    fn cancel(&mut self) {
+        self.last_step = self.last_step.map(|_| ToolStep::CancelAndDestroy);
+    }
+}
+
+impl Drop for RemoteRun {
+    fn drop(&mut self) {
+        if let Some(step) = self.last_step {
+            let _ = self.take(step);
+        }
+        if let Ok((link, run)) = &self.place {
+            link.runs.lock().remove(run);
+        }
+    }
+}

@@ -1,0 +1,338 @@
+//! One plugin's workers: the first, those that replace it after a crash, and the end of the last.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::path::{self, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
+
+use parking_lot::{Condvar, Mutex};
+use rpi_ext_loader::{snapshot_library, sweep_copies};
+use rpi_ext_registry::seam::{Fault, Payload, ShutdownHook};
+use rpi_ext_registry::{LoadCause, Plugin, Reporter};
+use rpi_plugin_sdk::EventTag;
+
+use super::lane::Listener;
+use super::link::Link;
+use super::patience::Patience;
+use super::program;
+use crate::Isolation;
+use crate::wire::frame::Broken;
+use crate::wire::{Item, Loaded, Offer, Request};
+
+/// This many crashes in a row stop the plugin.
+const MAX_CRASHES: u32 = 5;
+/// The pause before the second restart in a row. It doubles with each further one.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// A worker that lives this long ends a row of crashes, as one that completes a call does.
+const STABLE_AFTER: Duration = Duration::from_secs(60);
+/// Other calls wait this long for a repeated `SessionStart`, which may be waiting for them.
+const SESSION_START_HEAD_START: Duration = Duration::from_secs(1);
+
+pub(super) struct Supervisor {
+    pub(super) isolation: Isolation,
+    /// Between the plugin's `SessionStart` and its `SessionShutdown`.
+    pub(super) in_session: AtomicBool,
+    this: Weak<Self>,
+    plugin: Weak<Plugin>,
+    reporter: Reporter,
+    path: PathBuf,
+    handle: usize,
+    program: PathBuf,
+    /// The build that was first loaded, whatever becomes of its file.
+    library: File,
+    offer: OnceLock<Offer>,
+    state: Mutex<State>,
+    restarted: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// The live worker, and when it started.
+    worker: Option<(Arc<Link>, Instant)>,
+    /// While one thread restarts it: until when the others wait.
+    restart: Option<Instant>,
+    crashes: u32,
+    has_alert: bool,
+    /// Shutdown has begun, so no worker is started.
+    is_closing: bool,
+    /// The worker has been told to exit, and has not had to be killed. Its end is then for
+    /// `finish` to judge.
+    is_exiting: bool,
+}
+
+impl Supervisor {
+    pub(super) fn new(plugin: &Arc<Plugin>, isolation: &Isolation) -> Result<Arc<Self>, LoadCause> {
+        let library = snapshot_library(plugin.path())?;
+        let program = program::find(isolation.worker.clone())?;
+        Ok(Arc::new_cyclic(|this| Self {
+            isolation: isolation.clone(),
+            in_session: AtomicBool::new(false),
+            this: this.clone(),
+            plugin: Arc::downgrade(plugin),
+            reporter: plugin.reporter().clone(),
+            path: path::absolute(plugin.path()).unwrap_or_else(|_| plugin.path().to_owned()),
+            handle: plugin.actions().map_or(0, |actions| actions.handle()),
+            program,
+            library,
+            offer: OnceLock::new(),
+            state: Mutex::default(),
+            restarted: Condvar::new(),
+        }))
+    }
+
+    /// Starts the first worker. It stays even if its plugin refuses, for the shutdown hooks.
+    pub(super) fn start(&self) -> Result<Offer, LoadCause> {
+        let (link, Loaded { offer, warnings }) = self.launch()?;
+        self.pass_on(&warnings);
+        self.adopt(&link);
+        offer.inspect(|offer| _ = self.offer.set(offer.clone()))
+    }
+
+    /// The live worker, restarted if need be.
+    pub(super) fn link(&self) -> Result<Arc<Link>, Fault> {
+        let mut state = self.state.lock();
+        while let Some(until) = state.restart.filter(|until| Instant::now() < *until) {
+            self.restarted.wait_until(&mut state, until);
+        }
+        if let Some((link, _)) = &state.worker {
+            return Ok(Arc::clone(link));
+        } else if state.is_closing {
+            return Err(Fault::ShutDown);
+        } else if state.crashes >= MAX_CRASHES {
+            return Err(Fault::Unavailable(stopped()));
+        } else if state.restart.is_some() {
+            return Err(Fault::Unavailable(
+                "is restarting after a crash; try again".into(),
+            ));
+        }
+        let pause = FIRST_PAUSE * ((1 << state.crashes) / 4);
+        let limit = self.isolation.registration_limit.min(STABLE_AFTER);
+        state.restart = Some(Instant::now() + pause + limit);
+        drop(state);
+
+        thread::sleep(pause);
+        let restarted = self.restart();
+        self.state.lock().restart = None;
+        self.restarted.notify_all();
+        restarted
+    }
+
+    /// The live worker, if there is one.
+    pub(super) fn running(&self) -> Option<Arc<Link>> {
+        self.state
+            .lock()
+            .worker
+            .as_ref()
+            .map(|(link, _)| Arc::clone(link))
+    }
+
+    /// A tool, command or request has run to its end, so the plugin is in no crash loop.
+    pub(super) fn note_success(&self) {
+        let mut state = self.state.lock();
+        if state.worker.is_some() && std::mem::take(&mut state.has_alert) {
+            state.crashes = 0;
+            self.reporter.clear_alert();
+        }
+    }
+
+    fn launch(&self) -> Result<(Arc<Link>, Loaded), LoadCause> {
+        let this = self.this.clone();
+        let on_end = Box::new(move |link: &Link, obituary: &str, gave_up| {
+            this.upgrade()
+                .inspect(|this| this.mourn(link, obituary, gave_up));
+        });
+        let name = self.reporter.plugin();
+        let link = Link::open(&self.program, name, &self.library, &self.isolation, on_end)
+            .map_err(LoadCause::NoWorker)?;
+        let request = Request::Load {
+            path: self.path.clone().into(),
+            handle: self.handle,
+        };
+        let patience = Patience::limit(self.isolation.registration_limit, "finish");
+        match link.call(request, Listener::Nobody, patience) {
+            Ok(loaded) => Ok((link, loaded)),
+            Err(fault) => {
+                link.end(Broken::Closed);
+                sweep_copies();
+                Err(LoadCause::Crashed(fault.to_string()))
+            }
+        }
+    }
+
+    fn adopt(&self, link: &Arc<Link>) {
+        let mut state = self.state.lock();
+        if state.is_closing {
+            drop(state);
+            link.end(Broken::Closed);
+            return;
+        }
+        state.worker = Some((Arc::clone(link), Instant::now()));
+        state.restart = state
+            .restart
+            .map(|_| Instant::now() + SESSION_START_HEAD_START);
+        drop(state);
+        self.restarted.notify_all();
+        // If it died before it was ours, nobody has mourned it.
+        if link.process.has_exited() {
+            self.mourn(link, link.end(Broken::Closed), false);
+        }
+    }
+
+    fn restart(&self) -> Result<Arc<Link>, Fault> {
+        let failed = |why: String| {
+            let what = format!("could not be restarted: {why}");
+            self.count_crash(&what, true);
+            Fault::Unavailable(what)
+        };
+        let (link, loaded) = self.launch().map_err(|cause| failed(cause.to_string()))?;
+        let first = self.offer.get().expect("only a loaded plugin is called");
+        let difference = match loaded.offer {
+            Ok(offer) if is_alike(&offer.items, &first.items) => None,
+            Ok(_) => Some("it registered other things than before; reload it".into()),
+            Err(cause) => Some(cause.to_string()),
+        };
+        if let Some(difference) = difference {
+            link.end(Broken::Closed);
+            return Err(failed(difference));
+        }
+        self.adopt(&link);
+        if self.in_session.load(Ordering::SeqCst) {
+            self.repeat_session_start(&link, first)?;
+        }
+        Ok(link)
+    }
+
+    fn repeat_session_start(&self, link: &Link, offer: &Offer) -> Result<(), Fault> {
+        let wanted = Item::Handler {
+            tag: EventTag::SessionStart as u32,
+        };
+        let limit = self
+            .plugin
+            .upgrade()
+            .ok_or(Fault::ShutDown)?
+            .handler_limit();
+        for (item, _) in offer
+            .items
+            .iter()
+            .enumerate()
+            .filter(|(_, item)| **item == wanted)
+        {
+            let payload = Cow::Owned(Payload::Empty);
+            let request = Request::Event {
+                item,
+                payload,
+                takes_patches: false,
+            };
+            let patience = Patience::limit(limit, "handle SessionStart");
+            link.call::<Result<i32, Fault>>(request, Listener::Nobody, patience)??;
+        }
+        Ok(())
+    }
+
+    fn mourn(&self, link: &Link, obituary: &str, gave_up: bool) {
+        let mut state = self.state.lock();
+        let Some((_, started)) = state.worker.take_if(|(ours, _)| ptr::eq(&**ours, link)) else {
+            return;
+        };
+        if started.elapsed() >= STABLE_AFTER {
+            state.crashes = 0;
+        }
+        state.is_exiting &= !gave_up;
+        let (is_closing, is_exiting) = (state.is_closing, state.is_exiting);
+        drop(state);
+        if let Some(actions) = self.plugin.upgrade().as_deref().and_then(Plugin::actions) {
+            actions.close_dialogs();
+        }
+        if !is_closing {
+            // A user who cancels five slow calls has not caused a crash loop.
+            self.count_crash(obituary, !gave_up);
+        } else if !is_exiting {
+            self.reporter.warn(obituary);
+        }
+    }
+
+    fn count_crash(&self, what: &str, counts: bool) {
+        let mut state = self.state.lock();
+        state.crashes += u32::from(counts);
+        state.has_alert = true;
+        let is_stopped = state.crashes == MAX_CRASHES;
+        drop(state);
+        self.reporter.alert(what);
+        if is_stopped {
+            self.reporter.alert(&stopped());
+        }
+    }
+
+    fn pass_on(&self, warnings: &[String]) {
+        let subject = format!("plugin `{}` ", self.reporter.plugin());
+        for warning in warnings {
+            self.reporter
+                .warn(warning.strip_prefix(&subject).unwrap_or(warning));
+        }
+    }
+
+    fn shutdown_patience(&self) -> Patience<'static> {
+        Patience::limit(self.isolation.shutdown_grace, "shut down")
+    }
+}
+
+impl ShutdownHook for Supervisor {
+    fn begin(&self) {
+        self.state.lock().is_closing = true;
+        if let Some(link) = self.running() {
+            let _ = link.call::<()>(
+                Request::BeginShutdown,
+                Listener::Nobody,
+                self.shutdown_patience(),
+            );
+        }
+    }
+
+    fn close(&self) {
+        self.state.lock().is_closing = true;
+        if let Some(link) = self.running() {
+            let grace = self.isolation.shutdown_grace;
+            blocking::unblock(move || link.end_within(grace)).detach();
+        }
+    }
+
+    fn finish(&self) -> Result<(), Fault> {
+        let Some(link) = self.running() else {
+            return Ok(());
+        };
+        self.state.lock().is_exiting = true;
+        let exit =
+            link.call::<Vec<String>>(Request::Exit, Listener::Nobody, self.shutdown_patience());
+        link.end_within(self.isolation.shutdown_grace);
+        match exit {
+            Ok(warnings) => self.pass_on(&warnings),
+            Err(_) if !self.state.lock().is_exiting => {}
+            Err(fault) => return Err(fault),
+        }
+        Ok(())
+    }
+}
+
+/// Calls name their target by its place. Descriptions and the like may differ from run to run.
+fn is_alike(one: &[Item], other: &[Item]) -> bool {
+    let is_same = |pair: (&Item, &Item)| match pair {
+        (
+            Item::Tool { name, wakes, .. },
+            Item::Tool {
+                name: other,
+                wakes: other_wakes,
+                ..
+            },
+        ) => (name, wakes) == (other, other_wakes),
+        (Item::Command(one), Item::Command(other)) => one.name == other.name,
+        (one, other) => one == other,
+    };
+    one.len() == other.len() && one.iter().zip(other).all(is_same)
+}
+
+fn stopped() -> String {
+    format!("is stopped after {MAX_CRASHES} crashes in a row; reload to try it again")
+}
