@@ -1,1 +1,50 @@
-//! Probe.
+//! A plugin that does what a test scripts, faults included.
+//!
+//! A script is a JSON array of steps, each `"name"` or `["name", arguments…]`. The test writes the
+//! script for registration into [`SCRIPT`] in a copy of the library. `register.rs` has the steps
+//! that register something, `tool.rs` the arguments of its tools, and `steps.rs` all other steps.
+//!
+//! The probe also watches the host. It notes `violation: …` in the test's journal for a call that
+//! overlaps another or follows `destroy`, and for a string that is freed twice or is not its own.
+
+mod fault;
+mod journal;
+mod memory;
+mod register;
+mod steps;
+mod tool;
+
+use std::sync::{LazyLock, Mutex};
+
+use rpi_plugin_sdk::{PluginApi, export_plugin};
+use serde_json::Value;
+
+use steps::Scene;
+
+const MARK: &[u8] = b"<the probe's script goes here>";
+
+/// `{"journal": socket, "steps": script}`, and zeros.
+static mut SCRIPT: [u8; 1 << 16] = {
+    let mut script = [0; 1 << 16];
+    script.split_at_mut(MARK.len()).0.copy_from_slice(MARK);
+    script[MARK.len()] = b'!';
+    script
+};
+
+static SETUP: LazyLock<Value> = LazyLock::new(|| {
+    // SAFETY: nothing writes it once the library is loaded. Volatile, since the file was changed.
+    let script = unsafe { (&raw const SCRIPT).read_volatile() };
+    let length = script.iter().position(|&byte| byte == 0).unwrap_or(0);
+    serde_json::from_slice(&script[..length]).unwrap_or_default()
+});
+
+static HOST: Mutex<Option<PluginApi>> = Mutex::new(None);
+
+fn host() -> PluginApi {
+    HOST.lock().unwrap().expect("set by registration")
+}
+
+export_plugin!(|api| {
+    *HOST.lock().unwrap() = Some(*api);
+    Scene::default().play(&SETUP["steps"]).status
+});

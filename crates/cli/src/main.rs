@@ -1,0 +1,64 @@
+//! `rpi-ext`: lists, runs, installs, develops and checks rpi plugins.
+//!
+//! Results go to stdout, progress and problems to stderr. It exits with 0, with 1 on failure, and
+//! with 2 on a usage error.
+//!
+//! ```text
+//! rpi-ext call -e libsample_count.so count '{"to":3}'
+//! ```
+#![forbid(unsafe_code)]
+
+mod call;
+mod list;
+mod run;
+mod session;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+const EXAMPLES: &str = "\
+Examples:
+  rpi-ext list
+  rpi-ext call todo '{\"action\":\"list\"}'
+  rpi-ext run --model sample/parrot 'Hello'";
+
+/// Lists, runs, installs, develops and checks rpi plugins
+#[derive(Parser)]
+#[command(name = "rpi-ext", version, after_help = EXAMPLES)]
+enum Command {
+    List(list::List),
+    Call(call::Call),
+    Run(run::Run),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::List(list) => list.run().await,
+            Self::Call(call) => call.run().await,
+            Self::Run(run) => run.run().await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    rpi_extensions::serve_if_worker();
+    let command = Command::parse();
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(command.run());
+            // Dropping it would wait for a plugin that is stuck in this process.
+            runtime.shutdown_background();
+            outcome
+        });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::error(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! An embedder that is its own worker, for tests that need a host process to kill or measure.
+//!
+//! It loads the libraries named by its arguments, and obeys one line at a time from stdin.
+
+use std::io::stdin;
+
+use rpi_extensions::{ExtensionHost, ExtensionHostBuilder, serve_if_worker};
+
+fn main() {
+    serve_if_worker();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let builder = std::env::args()
+        .skip(1)
+        .fold(ExtensionHost::builder(), ExtensionHostBuilder::file);
+    let host = runtime.block_on(builder.load());
+    println!("{:?}", host.report().problems());
+    for line in stdin().lines().map(Result::unwrap) {
+        match line.split_once(' ').unwrap_or((&line, "")) {
+            ("reload", _) => println!("{:?}", runtime.block_on(host.reload()).problems()),
+            ("cd", folder) => println!("{:?}", std::env::set_current_dir(folder)),
+            ("session", id) => {
+                // SAFETY: as in `rpi`; no plugin of these tests reads it between calls.
+                unsafe { std::env::set_var(rpi_plugin_sdk::SESSION_ID_ENV, id) };
+                println!();
+            }
+            (command, args) => {
+                let snapshot = host.session().snapshot_arc().unwrap();
+                match snapshot.command(command).unwrap().call(args) {
+                    Ok(output) => println!("{output}"),
+                    Err(error) => println!("{:?}", error.to_string()),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! `cargo xtask`: the project's development tasks.
+
+use anyhow::Result;
+use clap::Parser;
+use xtask::{SAMPLES, build_plugins, cargo, plugin, run};
+
+const DEMO_PROMPT: &str = "call count {\"to\":3}\ncall timer {\"ms\":200}";
+
+/// Development tasks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run an agent turn on the sample plugins
+    Demo,
+    /// Build the test plugins, and print their folder
+    Plugins,
+    /// Run the tests
+    Test,
+    /// Build published plugins from the Cargo registry, and run their tests
+    Corpus,
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo => demo(),
+        Task::Plugins => build_plugins().map(|folder| println!("{}", folder.display())),
+        Task::Test => {
+            build_plugins()?;
+            run(cargo().args(["test", "--workspace", "--locked"]))
+        }
+        Task::Corpus => run(cargo().args([
+            "test",
+            "--workspace",
+            "--tests",
+            "--",
+            "--ignored",
+            "corpus",
+        ])),
+    }
+}
+
+fn demo() -> Result<()> {
+    eprintln!("building the sample plugins");
+    let mut demo = cargo();
+    demo.args([
+        "run",
+        "--package",
+        "rpi-ext-cli",
+        "--",
+        "run",
+        "--local-only",
+    ]);
+    for sample in SAMPLES {
+        demo.arg("--extension").arg(plugin(sample));
+    }
+    run(demo.arg(DEMO_PROMPT))
+}
