@@ -32,8 +32,8 @@ static mut SCRIPT: [u8; 1 << 16] = {
 };
 
 static SETUP: LazyLock<Value> = LazyLock::new(|| {
-    // SAFETY: nothing writes it once the library is loaded. Volatile, since the file was changed.
-    let script = unsafe { (&raw const SCRIPT).read_volatile() };
+    // SAFETY: nothing writes it once the library is loaded. The compiler must not assume its content.
+    let script = unsafe { &*std::hint::black_box(&raw const SCRIPT) };
     let length = script.iter().position(|&byte| byte == 0).unwrap_or(0);
     serde_json::from_slice(&script[..length]).unwrap_or_default()
 });
