@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail};
-use clap::{Args, CommandFactory};
+use clap::Args;
 use rpi_agent::{AgentError, AgentToolResult, TextContentOrImage};
 use rpi_extensions::{ExtensionHost, dispatch_tool_call_event};
 use serde_json::{Map, Value};
@@ -31,12 +31,8 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) async fn run(self) -> Result<()> {
-        let request = Request::parse(&self.tool, &self.input).unwrap_or_else(|error| {
-            let kind = clap::error::ErrorKind::ValueValidation;
-            crate::Command::command()
-                .error(kind, format!("{error:#}"))
-                .exit()
-        });
+        let request = Request::parse(&self.tool, &self.input)
+            .unwrap_or_else(|error| crate::usage_error("call", &error));
         let session = Session::load(self.plugins.builder()?).await?;
         session
             .run(async |session, signal| request.run(&session.host, signal).await)

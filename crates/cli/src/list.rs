@@ -1,15 +1,24 @@
 use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use rpi_ext_packages::Package;
 use rpi_extensions::{LoadReport, PluginSummary, Registration, Sources};
 use serde_json::{Value, json};
 
 use crate::session::{PluginFlags, Session};
 use crate::terminal;
 
-/// Show each plugin, what it registers, and what failed to load
+const EXAMPLES: &str = "\
+Examples:
+  rpi-ext list
+  rpi-ext list --json --local-only -e target/debug/libgreeter.so";
+
+/// Show each plugin, its version and source, what it registers, and what failed to load
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct List {
     /// Print JSON
     #[arg(long)]
@@ -23,16 +32,21 @@ impl List {
         let builder = self.plugins.builder()?;
         let sources = builder.sources();
         let host = Session::load(builder).await?.host;
-        let report = host.report();
+        let mut report = host.report();
+        let installed = if self.plugins.local_only {
+            Installed::default()
+        } else {
+            Installed::read(&mut report.notes)
+        };
         if self.json {
-            terminal::result(&format!("{:#}", to_json(&report, &sources)));
+            terminal::result(&format!("{:#}", to_json(&report, &sources, &installed)));
         } else if report.loaded.is_empty() {
             terminal::progress("no plugin is loaded; install one, or name a library with -e");
         } else {
             let entries: Vec<_> = report
                 .loaded
                 .iter()
-                .map(|p| describe(p, &sources))
+                .map(|p| describe(p, &sources, &installed))
                 .collect();
             terminal::result(&entries.join("\n\n"));
         }
@@ -47,7 +61,60 @@ impl List {
     }
 }
 
-fn describe(plugin: &PluginSummary, sources: &Sources) -> String {
+/// The store's records.
+#[derive(Default)]
+struct Installed {
+    folder: PathBuf,
+    packages: Vec<Package>,
+}
+
+impl Installed {
+    /// What is wrong with the records is no failure: plugins load without them.
+    fn read(notes: &mut Vec<String>) -> Self {
+        let mut note = |text: String| {
+            terminal::warning(&text);
+            notes.push(text);
+        };
+        let read = || -> Result<_> {
+            let store = crate::install::store()?;
+            Ok((store.libraries(), store.packages()?))
+        };
+        let (folder, packages) = read()
+            .inspect_err(|e| note(e.to_string()))
+            .unwrap_or_default();
+        for Package {
+            name, artifacts, ..
+        } in &packages
+        {
+            if let Some(file) = artifacts.iter().find(|file| !folder.join(file).exists()) {
+                note(format!(
+                    "{name} has lost its {file}; install it again, or uninstall it"
+                ));
+            }
+        }
+        let folder = fs::canonicalize(&folder).unwrap_or(folder);
+        Self { folder, packages }
+    }
+
+    fn owner_of(&self, library: &Path) -> Option<&Package> {
+        let is_in_store = fs::canonicalize(library.parent()?).ok()? == self.folder;
+        let file = library.file_name()?.to_str()?;
+        self.packages
+            .iter()
+            .find(|package| is_in_store && package.owns(file))
+    }
+
+    fn json_of(&self, library: &Path) -> Option<Value> {
+        let package = self.owner_of(library)?;
+        Some(json!({"name": package.name, "version": package.version, "source": source(package)}))
+    }
+}
+
+fn source(package: &Package) -> &str {
+    package.source.as_deref().unwrap_or("registry")
+}
+
+fn describe(plugin: &PluginSummary, sources: &Sources, installed: &Installed) -> String {
     let mut by_kind = BTreeMap::<_, Vec<&str>>::new();
     for Registration { kind, name, .. } in &plugin.registrations {
         by_kind.entry(kind).or_default().push(name);
@@ -61,6 +128,10 @@ fn describe(plugin: &PluginSummary, sources: &Sources) -> String {
         ),
         format!("  file: {}", plugin.path.display()),
     ];
+    if let Some(package) = installed.owner_of(&plugin.path) {
+        lines.push(format!("  package: {} {}", package.name, package.version));
+        lines.push(format!("  source: {}", source(package)));
+    }
     lines.extend(
         by_kind
             .iter()
@@ -76,7 +147,7 @@ fn origin(plugin: &PluginSummary, sources: &Sources) -> String {
         .unwrap_or_default()
 }
 
-fn to_json(report: &LoadReport, sources: &Sources) -> Value {
+fn to_json(report: &LoadReport, sources: &Sources, installed: &Installed) -> Value {
     let named = |all: &[Registration]| -> Value {
         all.iter()
             .map(|r| json!({"kind": r.kind.to_string(), "name": r.name}))
@@ -87,6 +158,7 @@ fn to_json(report: &LoadReport, sources: &Sources) -> Value {
             "name": plugin.name,
             "path": plugin.path.to_string_lossy(),
             "origin": origin(plugin, sources),
+            "package": installed.json_of(&plugin.path),
             "loadMs": plugin.load_time.as_secs_f64() * 1e3,
             "registrations": named(&plugin.registrations),
             "rejections": plugin.rejections,
@@ -95,6 +167,7 @@ fn to_json(report: &LoadReport, sources: &Sources) -> Value {
     let failed = report.failed.iter().map(|failure| {
         json!({
             "path": failure.path.to_string_lossy(),
+            "package": installed.json_of(&failure.path),
             "cause": failure.cause.to_string(),
             "remedy": failure.cause.remedy(),
         })

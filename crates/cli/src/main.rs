@@ -9,20 +9,27 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod completions;
+mod dev;
+mod install;
 mod list;
+mod new;
 mod run;
 mod session;
 mod terminal;
+mod uninstall;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 const EXAMPLES: &str = "\
 Examples:
+  rpi-ext install rpi-todo
   rpi-ext list
   rpi-ext call todo '{\"action\":\"list\"}'
-  rpi-ext run --model sample/parrot 'Hello'";
+  rpi-ext run --model sample/parrot 'Hello'
+  rpi-ext new greeter && cd greeter && rpi-ext dev";
 
 /// Lists, runs, installs, develops and checks rpi plugins
 #[derive(Parser)]
@@ -31,6 +38,11 @@ enum Command {
     List(list::List),
     Call(call::Call),
     Run(run::Run),
+    Install(install::Install),
+    Uninstall(uninstall::Uninstall),
+    New(new::New),
+    Dev(dev::Dev),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -39,8 +51,24 @@ impl Command {
             Self::List(list) => list.run().await,
             Self::Call(call) => call.run().await,
             Self::Run(run) => run.run().await,
+            Self::Install(install) => install.run().await,
+            Self::Uninstall(uninstall) => uninstall.run(),
+            Self::New(new) => new.run(),
+            Self::Dev(dev) => dev.run().await,
+            Self::Completions(completions) => completions.run(),
         }
     }
+}
+
+/// For arguments that only the subcommand can judge. Exits with 2, and shows its usage.
+fn usage_error(subcommand: &str, error: &anyhow::Error) -> ! {
+    let mut all = Command::command();
+    all.build();
+    let mut command = all.find_subcommand(subcommand).unwrap_or(&all).clone();
+    let message = rpi_extensions::printable(&format!("{error:#}")).to_string();
+    command
+        .error(clap::error::ErrorKind::ValueValidation, message)
+        .exit()
 }
 
 fn main() -> ExitCode {

@@ -23,7 +23,7 @@ pub(crate) struct PluginFlags {
     folders: Vec<PathBuf>,
     /// Leave out the project's plugins and the installed ones
     #[arg(long)]
-    local_only: bool,
+    pub(crate) local_only: bool,
     /// Trust this project's plugins
     #[arg(short, long)]
     approve: bool,
@@ -106,7 +106,7 @@ impl Session {
 }
 
 /// A second Ctrl-C does not wait for the plugins.
-async fn on_ctrl_c(interrupted: CancellationToken) {
+pub(crate) async fn on_ctrl_c(interrupted: CancellationToken) {
     while tokio::signal::ctrl_c().await.is_ok() {
         if interrupted.is_cancelled() {
             std::process::exit(1);

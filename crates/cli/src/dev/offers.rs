@@ -1,0 +1,66 @@
+//! What a reload changed in the registrations.
+
+use std::collections::BTreeMap;
+
+use rpi_extensions::{ExtensionSession, Registration, RegistrationKind, RegistrySnapshot};
+
+/// Each registration, with what it tells the model or the user.
+#[derive(Default)]
+pub(super) struct Offers(BTreeMap<String, String>);
+
+impl Offers {
+    pub(super) fn of(session: &ExtensionSession) -> Self {
+        let plugins = session.report().loaded.iter();
+        let registrations = plugins.flat_map(|plugin| &plugin.registrations);
+        let describe = |registration: &Registration| {
+            let details = session
+                .snapshot()
+                .and_then(|all| details(all, registration));
+            (registration.to_string(), details.unwrap_or_default())
+        };
+        Self(registrations.map(describe).collect())
+    }
+
+    /// One line for each that was added, changed or removed.
+    pub(super) fn changes_since(&self, before: &Self) -> Vec<String> {
+        let present = self
+            .0
+            .iter()
+            .filter_map(|(name, now)| match before.0.get(name) {
+                None => Some(format!("+ {name}")),
+                Some(then) => (then != now).then(|| format!("~ {name}")),
+            });
+        let removed = before.0.keys().filter(|name| !self.0.contains_key(*name));
+        present
+            .chain(removed.map(|name| format!("- {name}")))
+            .collect()
+    }
+}
+
+fn details(
+    all: &RegistrySnapshot,
+    Registration { kind, name, .. }: &Registration,
+) -> Option<String> {
+    Some(match kind {
+        RegistrationKind::Tool => all
+            .tool(name)
+            .map(|t| format!("{:?}", (&t.tool, &t.prompt)))?,
+        RegistrationKind::Command => all.command(name)?.description.clone(),
+        RegistrationKind::Flag => all
+            .flags()
+            .iter()
+            .find(|f| f.name == *name)?
+            .description
+            .clone(),
+        RegistrationKind::Shortcut => all
+            .shortcuts()
+            .iter()
+            .find(|s| s.key == *name)?
+            .description
+            .clone(),
+        RegistrationKind::Provider => all
+            .provider(name)
+            .map(|p| format!("{:?}", (&p.base_url, &p.api_style, p.manifest())))?,
+        _ => return None,
+    })
+}
