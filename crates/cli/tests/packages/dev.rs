@@ -1,0 +1,199 @@
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+use std::{fs, thread};
+
+use super::user::User;
+
+/// Long enough for Cargo to build the SDK, behind other tests' builds.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// A running `rpi-ext dev`, with both its outputs as one.
+struct Dev {
+    child: Child,
+    lines: Receiver<String>,
+}
+
+impl Dev {
+    fn start(user: &User, folder: &str, flags: &[&str]) -> Self {
+        let (reader, writer) = io::pipe().unwrap();
+        let mut command = user.command(&["dev"]);
+        command
+            .args(flags)
+            .current_dir(user.path(folder))
+            .stdin(Stdio::piped());
+        let child = command
+            .stdout(writer.try_clone().unwrap())
+            .stderr(writer)
+            .spawn()
+            .unwrap();
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            BufReader::new(reader)
+                .lines()
+                .try_for_each(|line| sender.send(line.unwrap()))
+        });
+        Self { child, lines }
+    }
+
+    /// Reads up to a line that holds `text`.
+    #[track_caller]
+    fn expect(&self, text: &str) {
+        let mut seen = String::new();
+        while !seen.contains(text) {
+            let Ok(line) = self.lines.recv_timeout(PATIENCE) else {
+                panic!("no {text:?} in:\n{seen}");
+            };
+            seen += &(line + "\n");
+        }
+    }
+
+    fn type_in(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
+    }
+
+    #[track_caller]
+    fn ask(&mut self, line: &str, answer: &str) {
+        self.type_in(line);
+        self.expect(answer);
+    }
+
+    /// Ends the input, and gives the exit code.
+    fn finish(mut self) -> Option<i32> {
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Dev {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[test]
+fn reloads_each_save_and_keeps_the_last_good_build() {
+    let user = User::new();
+    user.ok(&["new", "live"]);
+    let edit = |old, new| user.edit("live/src/lib.rs", old, new);
+    let mut dev = Dev::start(&user, "live", &["--call", "hello", r#"{"name":"again"}"#]);
+    dev.expect("+ tool `hello`");
+    dev.expect("Hello, again!");
+
+    edit("Hello, ", "Hi, ");
+    edit("Hi, ", "Welcome, ");
+    dev.expect("Welcome, again!");
+
+    edit("Ok(format!", "Ok(misspelt!");
+    dev.expect("cannot find macro `misspelt`");
+    dev.expect("the previous build keeps running");
+    dev.ask("hello", "Welcome, world!");
+
+    edit(
+        "Ok(misspelt!(\"Welcome",
+        "if name == \"crash\" { std::process::abort() } Ok(format!(\"Bye",
+    );
+    dev.expect("Bye, again!");
+    dev.ask(r#"hello {"name":"crash"}"#, "SIGABRT");
+    edit("|api| {", "|api| { if api.abi_version > 0 { return 9; }");
+    dev.expect("returned status 9");
+    dev.ask("hello", "Bye, world!");
+    edit("return 9;", "std::process::abort();");
+    dev.expect("during registration");
+    dev.ask("hello", "Bye, world!");
+
+    edit("if api.abi_version > 0 { std::process::abort(); }", "");
+    edit("Greets someone", "Dismisses someone");
+    dev.expect("~ tool `hello`");
+    edit("text(\"hello\")", "text(\"bye\")");
+    dev.expect("  + tool `bye`\n  - tool `hello`");
+    dev.ask("bye", "Bye, world!");
+
+    assert_eq!(dev.finish(), Some(0));
+    assert_eq!(
+        user.names_in("live"),
+        [".gitignore", "Cargo.lock", "Cargo.toml", "README.md", "src"]
+    );
+    assert!(user.names_in("tmp").is_empty() && user.names_in("cache/rpi-ext").is_empty());
+}
+
+#[test]
+fn waits_for_a_first_good_build_and_survives_a_new_name() {
+    let user = User::new();
+    user.ok(&["new", "late"]);
+    user.edit("late/src/lib.rs", "Ok(format!", "Ok(misspelt!");
+    assert_eq!(Dev::start(&user, "late", &[]).finish(), Some(1));
+
+    let mut dev = Dev::start(&user, "late", &["--release"]);
+    dev.ask("hello", "no build has loaded yet");
+    user.edit("late/src/lib.rs", "Ok(misspelt!", "Ok(format!");
+    dev.expect("+ tool `hello`");
+    user.edit("late/Cargo.toml", "\"late\"", "\"later\"");
+    dev.expect("reloaded in");
+    dev.ask("hello", "Hello, world!");
+}
+
+/// A new crate with the guide's examples pasted in, as it says.
+fn follow_the_guide(user: &User, name: &str) {
+    let guide = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../docs/writing-a-plugin.md"
+    );
+    let guide = fs::read_to_string(guide).unwrap();
+    let blocks = guide.split("```rust").skip(1);
+    let examples: String = blocks.flat_map(|rest| rest.split("```").next()).collect();
+    let calls = "register_nap(api); register_wave(api); register_approval(api);";
+    user.ok(&["new", name]);
+    let pasted = format!("{examples} export_plugin!(|api| {{ {calls}");
+    user.edit(
+        &format!("{name}/src/lib.rs"),
+        "export_plugin!(|api| {",
+        &pasted,
+    );
+}
+
+#[test]
+fn the_guides_examples_answer_lines_as_people_type_them() {
+    let user = User::new();
+    follow_the_guide(&user, "guide");
+    let mut dev = Dev::start(&user, "guide", &[]);
+    dev.ask("\u{feff}nap\r", "Rested.");
+    dev.ask("  /wave   Ada L", "Waving at Ada L\n");
+    dev.ask("\nhello\t'{\"name\": \"Zoë\"}'", "Hello, Zoë!");
+    dev.ask(r#"hello {"name":".env"}"#, "blocked tool `hello`");
+    dev.ask("hello name=Ada", "must be a JSON object");
+    dev.type_in("nap");
+    drop(dev.child.stdin.take());
+    dev.expect("Rested.");
+    assert_eq!(dev.finish(), Some(0));
+}
+
+#[test]
+fn ctrl_c_cancels_a_call_and_then_ends_the_session() {
+    let user = User::new();
+    follow_the_guide(&user, "endless");
+    user.edit(
+        "endless/src/lib.rs",
+        "for _ in (0..20)",
+        "eprintln!(\"dozing\"); for _ in (0..)",
+    );
+    let mut dev = Dev::start(&user, "endless", &[]);
+    let interrupt = format!("kill -INT {}", dev.child.id());
+    let interrupt = || {
+        std::process::Command::new("sh")
+            .args(["-c", &interrupt])
+            .status()
+            .unwrap()
+    };
+
+    dev.ask("nap", "dozing");
+    interrupt();
+    dev.expect("cancelled");
+    dev.ask("hello", "Hello, world!");
+    // Answered only once the call before it is over.
+    dev.ask("hello {", "must be a JSON object");
+    let _open = dev.child.stdin.take();
+    interrupt();
+    assert_eq!(dev.finish(), Some(0));
+}

@@ -1,0 +1,6 @@
+//! `new`, `dev`, `install` and `uninstall`, through the binary and real Cargo.
+#![cfg(target_os = "linux")]
+
+mod dev;
+mod install;
+mod user;
