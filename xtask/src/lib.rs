@@ -1,5 +1,8 @@
 //! The builds that tests and development tasks need.
 
+pub mod corpus;
+pub mod rpi;
+
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 use std::process::Command;

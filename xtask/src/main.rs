@@ -18,6 +18,8 @@ enum Task {
     Test,
     /// Build published plugins from the Cargo registry, and run their tests
     Corpus,
+    /// Build the published `rpi` against this checkout, and print where it is
+    Rpi,
 }
 
 fn main() -> Result<()> {
@@ -28,14 +30,8 @@ fn main() -> Result<()> {
             build_plugins()?;
             run(cargo().args(["test", "--workspace", "--locked"]))
         }
-        Task::Corpus => run(cargo().args([
-            "test",
-            "--workspace",
-            "--tests",
-            "--",
-            "--ignored",
-            "corpus",
-        ])),
+        Task::Corpus => xtask::corpus::test(),
+        Task::Rpi => xtask::rpi::build().map(|program| println!("{}", program.display())),
     }
 }
 

@@ -25,10 +25,27 @@ impl Cargo {
     /// # Errors
     /// If the registry has no such plugin or cannot be reached, or `folder` cannot be written.
     pub fn fetch(&self, spec: &CrateSpec, folder: impl AsRef<Path>) -> Result<PathBuf> {
-        let folder = folder.as_ref();
+        self.fetch_if(is_plugin, spec, folder.as_ref())
+    }
+
+    /// [`fetch`](Self::fetch) for a library crate that need not be a plugin, such as a host.
+    ///
+    /// # Errors
+    /// If the registry has no such crate or cannot be reached, or `folder` cannot be written.
+    pub fn fetch_any(&self, spec: &CrateSpec, folder: impl AsRef<Path>) -> Result<PathBuf> {
+        self.fetch_if(|_| true, spec, folder.as_ref())
+    }
+
+    fn fetch_if(
+        &self,
+        is_wanted: fn(&Package) -> bool,
+        spec: &CrateSpec,
+        folder: &Path,
+    ) -> Result<PathBuf> {
         fs::create_dir_all(folder).at("create", folder)?;
         let scratch = tempfile::tempdir_in(folder).at("write in", folder)?;
-        let package = self.download(spec, scratch.path())?;
+        let package = self.download(spec, scratch.path())?.filter(is_wanted);
+        let package = package.ok_or_else(|| Error::NotAPlugin(spec.name.clone()))?;
         let destination = folder.join(format!("{}-{}", package.name, package.version));
         if destination.exists() {
             return Ok(destination);
@@ -44,7 +61,7 @@ impl Cargo {
     }
 
     /// Depends on the crate from a throwaway one, so that Cargo says where it has put the source.
-    fn download(&self, spec: &CrateSpec, scratch: &Path) -> Result<Package> {
+    fn download(&self, spec: &CrateSpec, scratch: &Path) -> Result<Option<Package>> {
         let CrateSpec { name, versions } = spec;
         let manifest = format!(
             "[workspace]\n\
@@ -55,12 +72,10 @@ impl Cargo {
         fs::write(scratch.join("Cargo.toml"), manifest).at("write in", scratch)?;
         let graph = self.graph(scratch, &format!("fetch {spec}"))?;
         let packages = graph.packages.into_iter();
-        packages
+        Ok(packages
             .filter(|package| package.name == name && package.source.is_some())
             .filter(|package| versions.matches(&package.version))
-            .max_by(|a, b| a.version.cmp(&b.version))
-            .filter(is_plugin)
-            .ok_or_else(|| Error::NotAPlugin(name.clone()))
+            .max_by(|a, b| a.version.cmp(&b.version)))
     }
 }
 

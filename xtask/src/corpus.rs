@@ -1,0 +1,109 @@
+//! Published plugins, unmodified, each built with the lock file that it ships.
+
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use rpi_ext_packages::{Cargo, CrateSpec};
+
+use crate::{build_plugins, cargo, rpi, run, target_dir};
+
+/// A plugin in the Cargo registry.
+#[derive(Debug, Clone, Copy)]
+pub struct Published {
+    name: &'static str,
+    version: &'static str,
+}
+
+/// Keeps its list in session entries.
+pub const TODO: Published = Published::new("rpi-todo", "0.3.1");
+/// Built for a retired ABI.
+pub const OUTDATED_TODO: Published = Published::new("rpi-todo", "0.1.5");
+/// Keeps its rules in the project.
+pub const PERMISSIONS: Published = Published::new("rpi-permissions", "0.1.7");
+/// Blocks inside `poll`, and leaves a `SIGCHLD` handler behind.
+pub const LENS: Published = Published::new("rpi-lens", "0.1.12");
+/// Changes the active tools.
+pub const PLAN_MODE: Published = Published::new("rpi-plan-mode", "0.2.1");
+/// Watches events, and shows a component.
+pub const RUN_STATS: Published = Published::new("rpi-run-stats", "0.1.4");
+/// Streams over HTTP.
+pub const PROVIDERS: Published = Published::new("rpi-providers", "0.1.7");
+
+const ALL: [Published; 7] = [
+    TODO,
+    OUTDATED_TODO,
+    PERMISSIONS,
+    LENS,
+    PLAN_MODE,
+    RUN_STATS,
+    PROVIDERS,
+];
+
+impl Published {
+    const fn new(name: &'static str, version: &'static str) -> Self {
+        Self { name, version }
+    }
+
+    /// Its library. A published version never changes, so it is built once.
+    ///
+    /// # Errors
+    /// If it cannot be fetched or built.
+    pub fn library(self) -> Result<PathBuf> {
+        // All share one target folder, where two versions of a crate have the same file name.
+        static BUILDING: Mutex<()> = Mutex::new(());
+        let _turn = BUILDING.lock().unwrap_or_else(PoisonError::into_inner);
+
+        let (Self { name, version }, corpus) = (self, target_dir("corpus"));
+        let folder = corpus.join(format!("libraries/{name}-{version}"));
+        let library = folder.join(format!(
+            "{DLL_PREFIX}{}{DLL_SUFFIX}",
+            name.replace('-', "_")
+        ));
+        if library.exists() {
+            return Ok(library);
+        }
+        fs::create_dir_all(&folder)?;
+        fs::create_dir_all(corpus.join(".cargo"))?;
+        fs::write(
+            corpus.join(".cargo/config.toml"),
+            "profile.dev.debug = false\n",
+        )?;
+        let cargo = Cargo::new()
+            .show_output(true)
+            .target_dir(corpus.join("build"));
+        let source = cargo.fetch(
+            &CrateSpec::new(name, Some(version))?,
+            corpus.join("sources"),
+        )?;
+        let built = cargo.build(&cargo.locate(source, None)?)?;
+        // An interrupted copy must not pass for the library.
+        let copy = library.with_extension("part");
+        fs::copy(&built, &copy).with_context(|| format!("cannot copy {}", built.display()))?;
+        fs::rename(copy, &library)?;
+        Ok(library)
+    }
+}
+
+/// Builds the plugins and `rpi`, then runs every test that needs the registry.
+///
+/// # Errors
+/// If a build or a test fails.
+pub fn test() -> Result<()> {
+    build_plugins()?;
+    for plugin in ALL {
+        plugin.library()?;
+    }
+    rpi::build()?;
+    run(cargo()
+        .args([
+            "test",
+            "--workspace",
+            "--tests",
+            "--locked",
+            "--no-fail-fast",
+        ])
+        .args(["--", "--ignored", "corpus"]))
+}
