@@ -33,6 +33,8 @@ pub(crate) fn load(
     let plugin = Plugin::new(path, settings);
     let supervisor = Supervisor::new(&plugin, isolation)?;
     plugin.add_shutdown_hook(supervisor.clone());
+    let _span =
+        tracing::info_span!("plugin_call", plugin = plugin.name(), call = "registration").entered();
     let loaded = supervisor.start().and_then(|offer| {
         let registry = stand_ins(&offer, &plugin, &supervisor)?;
         Ok(LoadedPlugin::new(

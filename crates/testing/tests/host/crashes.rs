@@ -1,0 +1,389 @@
+//! Faults that only a worker can contain.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use rpi_agent::AgentEvent;
+use rpi_ai::SimpleStreamOptions;
+use rpi_extensions::{Isolation, LoadCause};
+use rpi_plugin_sdk::EventTag::*;
+use serde_json::{Value, json};
+
+use crate::events::approve;
+use crate::processes::{ended, kill};
+use crate::rig::{Rig, WORKER, ask, assert_says, on, play, request};
+
+const SHORT: Duration = Duration::from_millis(100);
+
+tests!(isolated:
+    every_death_in_every_call_is_named_and_survived,
+    a_death_in_registration_is_a_load_failure,
+    all_calls_under_way_fail_and_other_plugins_do_not_notice,
+    a_restart_runs_the_same_build_and_repeats_session_start,
+    a_crash_loop_stops_until_a_reload,
+    a_restart_that_registers_other_things_is_refused,
+    a_hung_registration_is_killed,
+    a_call_that_ignores_cancellation_is_killed,
+    a_call_that_cannot_be_cancelled_is_not_worth_the_others,
+    a_stuck_shutdown_is_killed,
+    what_a_plugin_prints_is_logged_as_text,
+    a_wrong_worker_is_a_load_failure,
+    only_the_named_plugins_are_isolated,
+);
+
+/// Each with what the error must say.
+fn deaths() -> [(Value, &'static str); 5] {
+    let after_words = |step| json!([["eprint", "last words"], step]);
+    [
+        (after_words(json!("segfault")), "SIGSEGV"),
+        (after_words(json!("abort")), "SIGABRT"),
+        (after_words(json!(["exit", 3])), "exited with code 3"),
+        (json!([["panic", "last words"]]), "SIGABRT"),
+        (
+            json!([["eprint", "last words"], "garbage", "spin"]),
+            "sent garbage",
+        ),
+    ]
+}
+
+async fn every_death_in_every_call_is_named_and_survived(rig: &Rig) {
+    for (death, cause) in deaths() {
+        let steps = json!([
+            ["tool", "t"],
+            ["command", "do"],
+            ["stream", "s"],
+            on(ToolCall, death.clone()),
+            on(TurnStart, death.clone())
+        ]);
+        let host = rig.load(steps).await;
+        let mut pids = vec![ask(&host, "$pid").await];
+        let mut survived = async |error: String| {
+            assert_says(error, &["`libp`", cause, "last words"]);
+            pids.push(ask(&host, "$pid").await);
+        };
+        survived(rig.poll(&host, "t", death.clone()).await.unwrap_err()).await;
+        survived(play(&host, death.clone()).await.unwrap_err().to_string()).await;
+        let reply = request(&host, death.clone(), &Default::default())
+            .await
+            .result()
+            .await;
+        survived(reply.unwrap().error_message.unwrap()).await;
+        survived(approve(&host, "t", &Default::default()).await.unwrap()).await;
+        host.emitter().emit(AgentEvent::TurnStart).await;
+        survived(rig.warnings.lines().pop().unwrap()).await;
+        pids.dedup();
+        assert_eq!(pids.len(), 6);
+    }
+    assert_eq!(rig.warnings.lines().len(), 25, "one warning for each death");
+}
+
+async fn a_death_in_registration_is_a_load_failure(rig: &Rig) {
+    // The SDK catches a panic in registration.
+    for (death, cause) in deaths()
+        .into_iter()
+        .filter(|(death, _)| death[0][0] != "panic")
+    {
+        let host = rig
+            .with(death)
+            .file(rig.probe("sound", json!([])))
+            .load()
+            .await;
+        assert_says(
+            &host.report().failed[0],
+            &["libp.so", "during registration", cause, "last words"],
+        );
+        assert_eq!(host.report().loaded.len(), 1);
+    }
+}
+
+async fn all_calls_under_way_fail_and_other_plugins_do_not_notice(rig: &Rig) {
+    let bystander = rig.probe("bystander", json!([["tool", "other"]]));
+    let host = rig
+        .with(json!([
+            ["tool", "polled"],
+            ["wake_tool", "woken"],
+            ["command", "do"]
+        ]))
+        .file(bystander)
+        .load()
+        .await;
+    let dialogs = host.bridge().ui_dialog_mailbox();
+    dialogs.attach();
+    let blocked = json!({"polls": [[["wait", "gate"], ["done", "fine"]]]});
+    let idle = json!({"execute": [["note", "execute"], ["action", 17, {"requestId": "q"}]], "polls": [[["pending", "idle"]], []]});
+    let [other, doomed @ ..] = [
+        ("other", &blocked),
+        ("polled", &blocked),
+        ("polled", &idle),
+        ("woken", &idle),
+    ]
+    .map(|(tool, arguments)| rig.start(&host, tool, arguments.clone()).task);
+    rig.journal.sees_times(2, "waiting at gate").await;
+    rig.journal.sees_times(2, "update idle").await;
+
+    kill(ask(&host, "$pid").await, "KILL");
+    for call in doomed {
+        assert_says(call.await.unwrap().unwrap_err(), &["`libp`", "SIGKILL"]);
+    }
+    assert!(!dialogs.is_pending("q"));
+    let status = || {
+        host.bridge()
+            .extension_status_mailbox()
+            .get("extensions:libp")
+    };
+    assert_says(status().unwrap(), &["libp crashed"]);
+    rig.journal.open("gate");
+    assert_eq!(other.await.unwrap().unwrap(), "fine");
+    assert_eq!(ask(&host, "$open").await, 0);
+    assert_eq!(
+        (rig.journal.starting_with("execute").len(), status()),
+        (2, None),
+        "nothing is replayed"
+    );
+}
+
+async fn a_restart_runs_the_same_build_and_repeats_session_start(rig: &Rig) {
+    let host = rig
+        .load(json!([
+            ["command", "do"],
+            on(SessionStart, json!(["count"])),
+            on(SessionShutdown, json!([["note", "bye"]]))
+        ]))
+        .await;
+    fs::write(rig.lab.path().join("libp.so"), "another build").unwrap();
+    let crash = async || play(&host, json!(["abort"])).await.unwrap_err();
+    crash().await;
+    assert_eq!(ask(&host, "$count").await, 0);
+    crash().await;
+    host.start().await.unwrap();
+    assert_eq!(ask(&host, "$count").await, 1);
+    crash().await;
+    assert_eq!(ask(&host, "$count").await, 1);
+    crash().await;
+    host.shutdown().await;
+    assert_eq!(
+        rig.journal.lines(),
+        [""; 0],
+        "no worker is started only to be shut down"
+    );
+}
+
+async fn a_crash_loop_stops_until_a_reload(rig: &Rig) {
+    let host = rig
+        .load(json!([["note", "started"], ["command", "do"]]))
+        .await;
+    for attempt in 1..=8 {
+        let error = play(&host, json!(["abort"])).await.unwrap_err();
+        assert_says(
+            error,
+            &[if attempt <= 5 {
+                "SIGABRT"
+            } else {
+                "reload to try it again"
+            }],
+        );
+    }
+    assert_eq!(rig.journal.lines().len(), 5);
+    assert_eq!(
+        rig.warnings
+            .starting_with("plugin `libp` is stopped after 5 crashes")
+            .len(),
+        1
+    );
+    host.reload().await;
+    assert_eq!(ask(&host, "$count").await, 0);
+}
+
+async fn a_restart_that_registers_other_things_is_refused(rig: &Rig) {
+    let switch = rig.lab.path().join("switch");
+    let host = rig
+        .load(json!([
+            ["if_file", switch, [["flag", "new"]]],
+            ["command", "do"]
+        ]))
+        .await;
+    fs::write(&switch, "").unwrap();
+    play(&host, json!(["abort"])).await.unwrap_err();
+    assert_says(
+        play(&host, json!([])).await.unwrap_err(),
+        &["could not be restarted", "reload it"],
+    );
+    fs::remove_file(switch).unwrap();
+    assert_eq!(ask(&host, "$count").await, 0);
+}
+
+async fn a_hung_registration_is_killed(rig: &Rig) {
+    let isolation = rig.isolation().registration_limit(SHORT * 20);
+    let host = rig
+        .with(json!([["note", "$pid"], "spin"]))
+        .isolate(isolation)
+        .load()
+        .await;
+    assert_says(
+        &host.report().failed[0],
+        &["during registration it did not finish within 2s, and was killed"],
+    );
+    ended(rig.journal.lines()[0].parse().unwrap()).await;
+}
+
+async fn a_call_that_ignores_cancellation_is_killed(rig: &Rig) {
+    let steps = json!([["tool", "t"], ["stream", "s"], ["command", "do"]]);
+    let host = rig
+        .with(steps)
+        .isolate(rig.isolation().cancel_grace(SHORT))
+        .load()
+        .await;
+    let spin = json!([["note", "spinning"], "spin"]);
+    let chatter =
+        json!([["note", "spinning"], ["repeat", u32::MAX, [["action", 18, {"key": "k"}]]]]);
+    let cases = [
+        json!({"polls": [spin]}),
+        json!({"polls": [chatter]}),
+        json!({"execute": [["note", "spinning"]], "cancel": ["spin"]}),
+    ];
+    for (index, arguments) in cases.into_iter().enumerate() {
+        let (pid, call) = (ask(&host, "$pid").await, rig.start(&host, "t", arguments));
+        rig.journal.sees_times(index + 1, "spinning").await;
+        call.signal.cancel();
+        assert_says(
+            rig.warnings.sees_times(index + 1, "killed").await,
+            &["did not end a cancelled call within 100ms"],
+        );
+        ended(pid).await;
+    }
+    let (pid, options) = (ask(&host, "$pid").await, SimpleStreamOptions::default());
+    let stream = request(&host, spin, &options).await;
+    rig.journal.sees_times(4, "spinning").await;
+    drop(stream);
+    ended(pid).await;
+}
+
+async fn a_call_that_cannot_be_cancelled_is_not_worth_the_others(rig: &Rig) {
+    let steps = json!([
+        ["wake_tool", "t"],
+        ["command", "do"],
+        on(TurnStart, json!(["spin"]))
+    ]);
+    let isolation = rig.isolation().cancel_grace(Duration::ZERO);
+    let host = rig
+        .with(steps)
+        .isolate(isolation)
+        .handler_limit(SHORT)
+        .load()
+        .await;
+    let polls = json!([[["thread", [["wait", "gate"], "wake"]]], [["done", "fine"]]]);
+    let (pid, call) = (
+        ask(&host, "$pid").await,
+        rig.start(&host, "t", json!({"polls": polls})),
+    );
+    rig.journal.sees("waiting at gate").await;
+    host.emitter().emit(AgentEvent::TurnStart).await;
+    assert_eq!(ask(&host, "$pid").await, pid);
+    rig.journal.open("gate");
+    assert_eq!(call.task.await.unwrap().unwrap(), "fine");
+    assert_says(
+        rig.warnings.sees("killed").await,
+        &["a call that was given up"],
+    );
+    ended(pid).await;
+}
+
+async fn a_stuck_shutdown_is_killed(rig: &Rig) {
+    for (index, hooks) in [
+        json!(["lifecycle", ["spin"], []]),
+        json!(["lifecycle", [], ["spin"]]),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let host = rig
+            .with(json!([["command", "do"], hooks]))
+            .isolate(rig.isolation().shutdown_grace(SHORT))
+            .load()
+            .await;
+        let pid = ask(&host, "$pid").await;
+        drop(host);
+        ended(pid).await;
+        assert_says(
+            rig.warnings.sees_times(index + 1, "libp").await,
+            &["did not shut down within 100ms"],
+        );
+    }
+    drop(rig.load(json!([["lifecycle", [], ["segfault"]]])).await);
+    assert_says(rig.warnings.sees("SIGSEGV").await, &["failed to shut down"]);
+    assert_eq!(rig.warnings.lines().len(), 3);
+}
+
+async fn what_a_plugin_prints_is_logged_as_text(rig: &Rig) {
+    let journal = rig.journal.clone();
+    let isolation = rig
+        .isolation()
+        .on_output(move |plugin, line| journal.note(format!("{plugin}: {line}")));
+    let host = rig
+        .with(json!([["command", "do"]]))
+        .isolate(isolation)
+        .load()
+        .await;
+    let steps = json!([
+        ["print", "\u{1b}[2Jout"],
+        ["repeat", 20_000, [["print", "more than a pipe holds"]]],
+        ["eprint", "err"],
+        ["out", 1]
+    ]);
+    assert_eq!(play(&host, steps).await.unwrap(), 1);
+    rig.journal.sees("libp: err").await;
+    assert_eq!(rig.journal.lines()[0], r"libp: \u{1b}[2Jout");
+}
+
+async fn a_wrong_worker_is_a_load_failure(rig: &Rig) {
+    let other_version = rig.lab.path().join("old-worker");
+    fs::write(
+        &other_version,
+        "#!/bin/sh\necho unknown subcommand >&2; exit 2",
+    )
+    .unwrap();
+    fs::set_permissions(&other_version, fs::Permissions::from_mode(0o755)).unwrap();
+    for (worker, why) in [
+        (rig.lab.path().join("missing"), "cannot be started"),
+        (other_version, "old-worker"),
+    ] {
+        let report = rig
+            .with(json!([["note", "ran"]]))
+            .isolate(rig.isolation().worker(worker))
+            .load()
+            .await
+            .report();
+        assert!(matches!(report.failed[0].cause, LoadCause::NoWorker(_)));
+        assert_says(&report.failed[0], &[why, "RPI_EXT_WORKER"]);
+    }
+    assert_eq!(
+        rig.journal.lines(),
+        [""; 0],
+        "it never falls back to this process"
+    );
+}
+
+async fn only_the_named_plugins_are_isolated(rig: &Rig) {
+    for name in ["a", "b"] { rig.probe(name, json!([["note", "$pid"]])); }
+    let isolation = Isolation::only(["b", "typo"])
+        .worker(WORKER)
+        .registration_limit(testing::PATIENCE);
+    let host = rig
+        .builder()
+        .dir(rig.lab.path())
+        .isolate(isolation)
+        .load()
+        .await;
+    let is_ours: Vec<_> = rig
+        .journal
+        .lines()
+        .iter()
+        .map(|pid| *pid == std::process::id().to_string())
+        .collect();
+    assert_eq!(is_ours, [true, false]);
+    assert_says(
+        host.report().problems().concat(),
+        &["`typo` is to be isolated, but no plugin has that name"],
+    );
+}

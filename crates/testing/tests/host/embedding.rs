@@ -1,0 +1,287 @@
+//! `ExtensionHost` in the real agent loop, and across reloads.
+
+use std::sync::Arc;
+
+use rpi_agent::{AgentContext, run_agent_loop};
+use rpi_ai::providers::faux::{FauxProvider, FauxScript};
+use rpi_ai::{AssistantMessage, Content, Model, Provider, UserMessage};
+use rpi_extensions::ExtensionHost;
+use rpi_plugin_sdk::EventTag::*;
+use serde_json::{Value, json};
+use testing::{Journal, SAMPLES, plugin};
+use tracing::span;
+
+use crate::rig::{Rig, assert_says, model, on, outcome, play, snapshot};
+
+tests!(
+    the_samples_run_a_turn,
+    plugins_observe_and_approve_a_turn_of_a_built_in_provider,
+    a_model_without_a_provider_ends_in_an_error,
+    a_reload_swaps_everything_while_calls_finish_on_the_old,
+    a_failed_build_keeps_its_working_version,
+    a_plugin_can_ask_for_a_reload,
+    every_call_has_a_span_that_names_its_plugin,
+);
+
+async fn run(
+    host: &ExtensionHost,
+    model: Model,
+    others: Vec<Arc<dyn Provider>>,
+    prompt: &str,
+) -> AssistantMessage {
+    let context = AgentContext {
+        tools: host.tools(),
+        ..Default::default()
+    };
+    let prompt = vec![UserMessage::new(prompt, 0).into()];
+    let messages = run_agent_loop(
+        prompt,
+        context,
+        host.loop_config(model),
+        host.emitter(),
+        host.stream_fn(others),
+    );
+    messages
+        .await
+        .unwrap()
+        .pop()
+        .unwrap()
+        .into_assistant()
+        .unwrap()
+}
+
+async fn the_samples_run_a_turn(rig: &Rig) {
+    let host = SAMPLES
+        .iter()
+        .fold(rig.builder(), |builder, sample| {
+            builder.file(plugin(sample))
+        })
+        .load()
+        .await;
+    host.start().await.unwrap();
+    let answer = run(
+        &host,
+        host.models().remove(0),
+        vec![],
+        "call count {\"to\":1}\ncall timer {\"ms\":1}",
+    )
+    .await;
+    assert_eq!(
+        answer.content,
+        [Content::text(
+            "The tools said: counted to 1; time is up (at temperature 0.2)"
+        )]
+    );
+    assert_eq!(
+        snapshot(&host).command("tally").unwrap().call("").unwrap()["text"],
+        "tool calls so far: 2"
+    );
+    host.shutdown().await;
+    assert_eq!(rig.warnings.lines(), [""; 0]);
+}
+
+async fn plugins_observe_and_approve_a_turn_of_a_built_in_provider(rig: &Rig) {
+    let tags = [
+        AgentStart,
+        TurnStart,
+        MessageUpdate,
+        ToolExecutionStart,
+        ToolExecutionUpdate,
+        ToolExecutionEnd,
+        MessageEnd,
+        TurnEnd,
+        AgentEnd,
+    ];
+    let observers = tags.map(|tag| on(tag, json!([["note", format!("{tag:?} $input")]])));
+    let others = [
+        json!(["tool", "allowed"]),
+        json!(["tool", "forbidden"]),
+        on(
+            ToolCall,
+            json!([["if_input", "forbidden", [["return", 2]]]]),
+        ),
+    ];
+    let host = rig
+        .load(observers.into_iter().chain(others).collect())
+        .await;
+    let script = FauxScript::new()
+        .with_tool_call(
+            "allowed",
+            json!({"polls": [[["partial", "half"], ["done", "whole"]]]}),
+        )
+        .with_tool_call(
+            "forbidden",
+            json!({"execute": [["note", "violation: a blocked tool ran"]]}),
+        )
+        .with_text("finished");
+    let faux = FauxProvider::new(script);
+    let answer = run(&host, faux.default_model().clone(), vec![faux], "go").await;
+    assert_eq!(answer.content, [Content::text("finished")]);
+
+    let lines = rig.journal.lines();
+    let kinds = lines.iter().map(|line| line.split(' ').next().unwrap());
+    assert_eq!(
+        kinds
+            .filter(|kind| !kind.starts_with("Message"))
+            .collect::<Vec<_>>()
+            .join(" "),
+        "AgentStart TurnStart ToolExecutionStart ToolExecutionUpdate ToolExecutionEnd TurnEnd \
+         TurnStart ToolExecutionStart ToolExecutionEnd TurnEnd TurnStart TurnEnd AgentEnd"
+    );
+    let ends = rig.journal.starting_with("ToolExecutionEnd ");
+    assert_says(
+        &ends[0],
+        &[
+            r#"allowed {"content":[{"type":"text","text":"whole"}],"details":null,"terminate":false,"addedToolNames":[]} false"#,
+        ],
+    );
+    assert_says(
+        &ends[1],
+        &["extension `libp` blocked tool `forbidden`", "} true"],
+    );
+    let updates = rig.journal.starting_with("MessageUpdate ").concat();
+    assert_says(
+        &updates,
+        &[r#"{"assistantMessageEvent":{"type":"text_end","contentIndex":0,"content":"finished"}}"#],
+    );
+    assert_says(
+        &rig.journal.starting_with("MessageEnd ")[0],
+        &[r#""kind":"user""#],
+    );
+}
+
+async fn a_model_without_a_provider_ends_in_an_error(rig: &Rig) {
+    let answer = run(&rig.builder().load().await, model("nobody"), vec![], "go").await;
+    assert_says(answer.error_message.unwrap(), &["no provider `nobody`"]);
+}
+
+fn version(number: u32, tool: &str) -> Value {
+    let note = |what: &str| json!([["note", format!("{what} {number}")]]);
+    json!([
+        ["repeat", number, ["count"]],
+        ["tool", "t"],
+        ["tool", tool],
+        ["command", "do"],
+        on(SessionStart, note("start")),
+        on(SessionShutdown, note("shutdown")),
+        ["lifecycle", [], note("finish")],
+    ])
+}
+
+async fn a_reload_swaps_everything_while_calls_finish_on_the_old(rig: &Rig) {
+    let host = rig.load(version(1, "old")).await;
+    host.start().await.unwrap();
+    let handed_out = host.tools();
+    let steps =
+        json!([["wait", "gate"], ["action", 18, {"key": "k"}], ["done", "version $count: $last"]]);
+    let under_way = rig.start(&host, "t", json!({"polls": [steps]}));
+    rig.journal.sees("waiting at gate").await;
+
+    rig.probe("p", version(2, "new"));
+    assert_eq!(host.reload().await.problems(), [""; 0]);
+    let call = async |index: usize| {
+        let arguments = json!({"polls": [[["done", "version $count"]]]});
+        outcome(
+            handed_out[index]
+                .execute("id", arguments, Default::default(), Arc::new(drop))
+                .await,
+        )
+    };
+    assert_eq!(call(0).await.unwrap(), "version 2");
+    assert_says(call(1).await.unwrap_err(), &["`old`", "reload"]);
+    assert_eq!(host.tools()[1].label(), "new");
+    assert_eq!(host.calls_under_way().len(), 1);
+
+    rig.journal.open("gate");
+    assert_says(under_way.task.await.unwrap().unwrap(), &["version 1: 0 "]);
+    rig.journal.sees("finish 1").await;
+    assert_eq!(
+        rig.journal.lines(),
+        [
+            "start 1",
+            "waiting at gate",
+            "shutdown 1",
+            "start 2",
+            "finish 1"
+        ]
+    );
+}
+
+async fn a_failed_build_keeps_its_working_version(rig: &Rig) {
+    let host = rig.load(version(1, "old")).await;
+    host.start().await.unwrap();
+    std::fs::write(rig.lab.path().join("libp.so"), "half a build").unwrap();
+    let report = host.reload().await;
+    assert!(report.loaded[0].kept);
+    assert_says(
+        report.problems().concat(),
+        &["libp.so", "the previous build keeps running"],
+    );
+    let steps = json!([["action", 18, {"key": "k"}], ["done", "version $count: $last"]]);
+    assert_says(
+        rig.poll(&host, "old", steps).await.unwrap(),
+        &["version 1: 0 "],
+    );
+    assert_eq!(rig.journal.lines(), ["start 1"]);
+}
+
+async fn a_plugin_can_ask_for_a_reload(rig: &Rig) {
+    let host = rig.load(version(1, "old")).await;
+    rig.probe("p", version(2, "new"));
+    play(&host, json!([["action", 15]])).await.unwrap();
+    rig.journal.sees("finish 1").await;
+    assert_eq!(host.tools()[1].label(), "new");
+}
+
+/// Notes the fields of each span.
+struct Spans(Arc<Journal>);
+
+impl tracing::Subscriber for Spans {
+    fn new_span(&self, span: &span::Attributes<'_>) -> span::Id {
+        self.0
+            .note(format!("{} {}", span.metadata().name(), span.values()));
+        span::Id::from_u64(1)
+    }
+    fn enabled(&self, _: &tracing::Metadata<'_>) -> bool {
+        true
+    }
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn event(&self, _: &tracing::Event<'_>) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+async fn every_call_has_a_span_that_names_its_plugin(rig: &Rig) {
+    static SPANS: std::sync::LazyLock<Arc<Journal>> = std::sync::LazyLock::new(|| {
+        let spans = Arc::<Journal>::default();
+        tracing::subscriber::set_global_default(Spans(spans.clone())).unwrap();
+        spans
+    });
+    let (spans, name) = (SPANS.clone(), format!("traced_{}", rig.is_isolated));
+    let host = rig
+        .builder()
+        .file(rig.probe(&name, version(1, "old")))
+        .load()
+        .await;
+    host.start().await.unwrap();
+    rig.poll(&host, "t", json!([["done", "x"]])).await.unwrap();
+    play(&host, json!([])).await.unwrap();
+    host.shutdown().await;
+    let ours = spans
+        .lines()
+        .into_iter()
+        .filter(|span| span.contains(&name))
+        .collect::<String>();
+    assert_says(
+        ours,
+        &[
+            "plugin_call",
+            "registration",
+            "handler `SessionStart`",
+            "tool `t`",
+            "command `do`",
+            "finish shutdown",
+        ],
+    );
+}

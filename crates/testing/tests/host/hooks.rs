@@ -1,0 +1,173 @@
+use std::collections::BTreeMap;
+
+use rpi_ai::{Context, Message, SimpleStreamOptions, UserMessage};
+use rpi_extensions::ExtensionHost;
+use rpi_plugin_sdk::EventTag::*;
+use serde_json::{Value, json};
+use testing::final_message;
+
+use crate::rig::{Rig, assert_says, model, on};
+
+tests!(
+    patches_apply_in_order_and_only_the_provider_sees_credentials,
+    a_bad_patch_is_refused_whole,
+    the_system_prompt_is_asked_for_once_for_each_prompt,
+    a_stuck_hook_does_not_hold_a_cancelled_request,
+);
+
+async fn load(rig: &Rig, hooks: &[Value]) -> ExtensionHost {
+    let provider = json!([
+        "provider",
+        "once",
+        [
+            ["note", "request $input"],
+            ["out", final_message(json!([]), "stop")]
+        ]
+    ]);
+    rig.load([&[provider], hooks].concat().into()).await
+}
+
+fn prompt(timestamp: i64) -> Context {
+    let messages = vec![Message::User(UserMessage::new("hello", timestamp))];
+    Context {
+        system_prompt: Some("original".into()),
+        messages,
+        ..Context::default()
+    }
+}
+
+/// What the provider got.
+async fn send(
+    rig: &Rig,
+    host: &ExtensionHost,
+    context: Context,
+    options: &SimpleStreamOptions,
+) -> Value {
+    host.stream_fn(vec![])(&model("once"), &context, options)
+        .result()
+        .await
+        .unwrap();
+    rig.journal
+        .starting_with("request ")
+        .pop()
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
+async fn patches_apply_in_order_and_only_the_provider_sees_credentials(rig: &Rig) {
+    let first = json!({
+        "temperature": 0.5, "maxTokens": 9, "timeoutMs": 1000, "streamIdleTimeoutMs": 0, "maxRetries": 2,
+        "maxRetryDelayMs": 30, "cacheRetention": "Long", "sessionId": null,
+        "metadata": {"team": "a"}, "headers": {"x-new": "1", "x-old": null},
+    });
+    let hooks = [
+        on(BeforeProviderRequest, json!([["patch", first]])),
+        on(
+            BeforeProviderRequest,
+            json!([["note", "seen $input"], ["patch", {"temperature": 0.25}]]),
+        ),
+        on(
+            BeforeProviderHeaders,
+            json!([["note", "seen $input"], ["patch", "$input"], ["patch", {"headers": {"x-last": "2"}}]]),
+        ),
+        on(AfterProviderResponse, json!([["note", "response $input"]])),
+    ];
+    let headers =
+        [("Authorization", "Bearer secret"), ("x-old", "0")].map(|(k, v)| (k.into(), v.into()));
+    let options = SimpleStreamOptions {
+        api_key: Some("secret".into()),
+        session_id: Some("s".into()),
+        headers: Some(BTreeMap::from(headers)),
+        ..Default::default()
+    };
+    let got = send(rig, &load(rig, &hooks).await, prompt(1), &options).await;
+    let expected = json!({
+        "apiKey": "secret", "temperature": 0.25, "maxTokens": 9, "timeoutMs": 1000, "streamIdleTimeoutMs": 0,
+        "maxRetries": 2, "maxRetryDelayMs": 30, "cacheRetention": "Long", "sessionId": null,
+        "metadata": {"team": "a"}, "headers": {"Authorization": "Bearer secret", "x-new": "1", "x-last": "2"},
+        "reasoning": null, "thinkingBudgets": null,
+    });
+    assert_eq!(got["options"], expected);
+    let seen = rig.journal.starting_with("seen ").concat();
+    assert_says(
+        &seen,
+        &[
+            r#""apiKey":null"#,
+            r#""Authorization":"<redacted>""#,
+            "x-new",
+        ],
+    );
+    assert!(!seen.contains("secret"), "{seen}");
+    assert_says(
+        &rig.journal.starting_with("response ")[0],
+        &[r#""provider":"once""#],
+    );
+}
+
+async fn a_bad_patch_is_refused_whole(rig: &Rig) {
+    let bad = [
+        json!("{"),
+        json!({"maxTokens": 1, "apiKey": "mine"}),
+        json!({"headers": {"a": "b\r\nc: d"}}),
+        json!({"maxTokens": -1}),
+    ];
+    let steps = bad
+        .iter()
+        .flat_map(|patch| [json!(["patch", patch]), json!(["note", "status $last"])]);
+    let host = load(rig, &[on(BeforeProviderRequest, steps.collect())]).await;
+    let got = send(rig, &host, prompt(1), &Default::default()).await;
+    assert!(
+        ["maxTokens", "apiKey", "headers"]
+            .iter()
+            .all(|key| got["options"][key].is_null()),
+        "{got}"
+    );
+    assert_eq!(rig.journal.starting_with("status "), ["1"; 4]);
+    assert_eq!(
+        rig.warnings
+            .starting_with("plugin `libp` sent a bad BeforeProviderRequest patch")
+            .len(),
+        4
+    );
+}
+
+async fn the_system_prompt_is_asked_for_once_for_each_prompt(rig: &Rig) {
+    let hooks = [
+        json!(["before_agent_start", ["count", ["out", {"systemPrompt": "version $count"}]]]),
+        on(BeforeAgentStart, json!([["note", "envelope $input"]])),
+    ];
+    let host = load(rig, &hooks).await;
+    for (timestamp, expected) in [(1, "version 1"), (1, "version 1"), (2, "version 2")] {
+        assert_eq!(
+            send(rig, &host, prompt(timestamp), &Default::default()).await["context"]["systemPrompt"],
+            expected
+        );
+    }
+    let envelopes = rig.journal.starting_with("envelope ");
+    assert_eq!(envelopes.len(), 2);
+    assert_says(
+        &envelopes[0],
+        &[
+            r#""prompt":"hello""#,
+            r#""systemPrompt":"version 1""#,
+            r#""name":"rpi""#,
+        ],
+    );
+}
+
+async fn a_stuck_hook_does_not_hold_a_cancelled_request(rig: &Rig) {
+    let host = load(
+        rig,
+        &[on(BeforeProviderRequest, json!([["wait", "never"]]))],
+    )
+    .await;
+    let options = SimpleStreamOptions::default();
+    let stream = host.stream_fn(vec![])(&model("once"), &prompt(1), &options);
+    rig.journal.sees("waiting at never").await;
+    options.signal.cancel();
+    assert_eq!(
+        stream.result().await.unwrap().stop_reason,
+        rpi_ai::StopReason::Aborted
+    );
+}

@@ -1,0 +1,19 @@
+//! The host, through real libraries. Most tests run twice: `in_process::…` and `isolated::…`.
+
+#[macro_use]
+mod rig;
+
+mod actions;
+mod crashes;
+mod discovery;
+mod embedding;
+mod events;
+mod hooks;
+mod layering;
+mod loading;
+mod processes;
+mod providers;
+mod registration;
+mod shutdown;
+mod streams;
+mod tools;

@@ -1,0 +1,287 @@
+//! Tests that need a host process of their own.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rpi_plugin_sdk::EventTag;
+use serde_json::{Value, json};
+use testing::{Lab, PATIENCE};
+
+use crate::rig::{WORKER, assert_says, off_thread, on};
+
+/// The system has no event for most of what these tests wait for.
+fn until(what: &str, is_so: impl Fn() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !is_so() {
+        assert!(Instant::now() < deadline, "it never came about that {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+fn stat(pid: u64) -> Option<String> {
+    fs::read_to_string(format!("/proc/{pid}/stat")).ok()
+}
+
+/// Dead, and reaped by us.
+pub(crate) async fn ended(pid: u64) {
+    off_thread(move || until("the worker is reaped", || stat(pid).is_none())).await;
+}
+
+/// An orphan is reaped by whatever adopts it, or never.
+fn wait_for_death(pid: u64) {
+    until("it is dead", || {
+        stat(pid).is_none_or(|stat| stat.contains(") Z "))
+    });
+}
+
+pub(crate) fn kill(target: impl ToString, signal: &str) {
+    let script = format!("kill -s {signal} -- {}", target.to_string());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &script])
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+struct Host {
+    child: Child,
+    stdout: BufReader<ChildStdout>,
+    problems: String,
+}
+
+impl Host {
+    fn start(lab: &Lab, steps: Value, variables: &[(&str, &str)]) -> Self {
+        let mut command = Command::new(WORKER);
+        command
+            .arg(lab.probe("p", steps))
+            .env("RPI_EXT_COPY_DIR", copies(lab))
+            .envs(variables.iter().copied());
+        let mut child = command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let stdout = BufReader::new(child.stdout.take().unwrap());
+        let mut host = Self {
+            child,
+            stdout,
+            problems: String::new(),
+        };
+        host.problems = host.read();
+        host
+    }
+
+    fn isolated(lab: &Lab, steps: Value) -> Self {
+        Self::start(lab, steps, &[("RPI_EXT_ISOLATE", "all")])
+    }
+
+    fn send(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+    }
+
+    fn read(&mut self) -> String {
+        let mut line = String::new();
+        self.stdout.read_line(&mut line).unwrap();
+        line.trim_end().to_owned()
+    }
+
+    fn ask(&mut self, line: &str) -> String {
+        self.send(line);
+        self.read()
+    }
+
+    fn play(&mut self, steps: Value) -> String {
+        self.ask(&format!("do {steps}"))
+    }
+
+    fn count(&self, folder: &str) -> usize {
+        fs::read_dir(format!("/proc/{}/{folder}", self.child.id()))
+            .unwrap()
+            .count()
+    }
+
+    fn private_kib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status
+            .lines()
+            .find(|line| line.starts_with("RssAnon:"))
+            .unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Host {
+    /// Closes its input, which is a normal exit.
+    fn drop(&mut self) {
+        self.child.wait().unwrap();
+    }
+}
+
+fn copies(lab: &Lab) -> PathBuf {
+    lab.path().join("copies")
+}
+
+#[test]
+fn hooks_run_on_a_normal_exit_and_cannot_prevent_it() {
+    for isolate in ["", "all"] {
+        let lab = Lab::new();
+        let steps = json!([["lifecycle", [["note", "begin"]], [["wait", "never"]]]]);
+        drop(Host::start(&lab, steps, &[("RPI_EXT_ISOLATE", isolate)]));
+        assert_eq!(lab.journal.lines(), ["begin", "waiting at never"]);
+    }
+}
+
+#[test]
+fn workers_and_their_children_die_with_the_host_and_leave_no_files() {
+    for signal in ["KILL", "TERM"] {
+        let lab = Lab::new();
+        let mut host = Host::isolated(&lab, json!([["command", "do"]]));
+        host.send(&format!(
+            "do {}",
+            json!(["spawn", ["note", "pids $pid $last"], "spin"])
+        ));
+        let pids = lab.journal.wait_for(1, "pids");
+        kill(host.child.id(), signal);
+        pids.split(' ')
+            .skip(1)
+            .for_each(|pid| wait_for_death(pid.parse().unwrap()));
+        assert_eq!(fs::read_dir(copies(&lab)).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn a_worker_that_crashes_takes_its_children_along() {
+    let lab = Lab::new();
+    let mut host = Host::isolated(&lab, json!([["command", "do"]]));
+    let child: u64 = host
+        .play(json!(["spawn", ["out", "$last"]]))
+        .parse()
+        .unwrap();
+    let inherited: Vec<_> = fs::read_dir(format!("/proc/{child}/fd"))
+        .unwrap()
+        .flat_map(|fd| fs::read_link(fd.unwrap().path()))
+        .collect();
+    assert!(
+        !format!("{inherited:?}").contains("socket:"),
+        "a child can reach the protocol: {inherited:?}"
+    );
+    assert_says(host.play(json!(["segfault"])), &["SIGSEGV"]);
+    wait_for_death(child);
+}
+
+#[test]
+fn a_signal_to_the_hosts_group_does_not_reach_a_worker() {
+    let lab = Lab::new();
+    let mut host = Host::isolated(&lab, json!([["command", "do"]]));
+    let worker = host
+        .play(json!([
+            ["print", "not on the host's stdout"],
+            ["out", "$pid"]
+        ]))
+        .parse()
+        .unwrap();
+    // The terminal sends Ctrl-C to the same group; this one the host survives.
+    kill(format!("-{}", host.child.id()), "STOP");
+    until("the host is stopped", || {
+        stat(host.child.id().into()).unwrap().contains(") T ")
+    });
+    let state = stat(worker).unwrap();
+    kill(format!("-{}", host.child.id()), "CONT");
+    assert!(!state.contains(") T "), "{state}");
+}
+
+#[test]
+fn a_worker_follows_the_hosts_directory_and_session() {
+    let lab = Lab::new();
+    let mut host = Host::start(
+        &lab,
+        json!([["command", "do"]]),
+        &[("RPI_EXT_ISOLATE", "p"), ("RPI_SESSION_ID", "first")],
+    );
+    assert_eq!(host.play(json!([["out", "\"$session\""]])), "\"first\"");
+    host.ask("cd /");
+    host.ask("session second");
+    assert_eq!(
+        host.play(json!([["out", "\"$session in $cwd\""]])),
+        "\"second in /\""
+    );
+    assert_ne!(
+        host.play(json!([["out", "$pid"]])),
+        host.child.id().to_string()
+    );
+}
+
+#[test]
+fn the_worker_variable_is_obeyed() {
+    let host = Host::start(
+        &Lab::new(),
+        json!([]),
+        &[
+            ("RPI_EXT_ISOLATE", "all"),
+            ("RPI_EXT_WORKER", "/no/such/worker"),
+        ],
+    );
+    assert_says(&host.problems, &["/no/such/worker cannot be started"]);
+}
+
+#[test]
+fn five_hundred_isolated_reloads_leave_the_host_flat() {
+    let lab = Lab::new();
+    let mut host = Host::isolated(
+        &lab,
+        json!([
+            ["tool", "t"],
+            ["command", "do"],
+            on(EventTag::TurnStart, json!([]))
+        ]),
+    );
+    let reload =
+        |host: &mut Host, times| (0..times).for_each(|_| assert_eq!(host.ask("reload"), "[]"));
+    let (threads, descriptors) = (host.count("task"), host.count("fd"));
+    reload(&mut host, 50);
+    let memory = host.private_kib();
+    reload(&mut host, 450);
+    until("descriptors are as at first", || {
+        host.count("fd") <= descriptors
+    });
+    until("threads are as at first", || host.count("task") <= threads);
+    assert!(
+        host.private_kib() < memory + 1024,
+        "from {memory} to {} KiB",
+        host.private_kib()
+    );
+}
+
+#[test]
+fn copies_are_private_and_those_of_a_killed_process_are_swept() {
+    let lab = Lab::new();
+    drop(Host::start(&lab, json!([]), &[]));
+    assert_eq!(
+        fs::metadata(copies(&lab)).unwrap().permissions().mode() & 0o077,
+        0
+    );
+    fs::write(
+        copies(&lab).join(".rpi-ext-copy-libold-123.tmp"),
+        "left by a kill",
+    )
+    .unwrap();
+    let host = Host::start(&lab, json!([]), &[]);
+    assert_eq!(fs::read_dir(copies(&lab)).unwrap().count(), 0);
+
+    let maps = |host: &Host| fs::read_to_string(format!("/proc/{}/maps", host.child.id())).unwrap();
+    assert!(maps(&host).contains(".rpi-ext-copy-libp-") && !maps(&host).contains("/libp.so"));
+    assert!(maps(&Host::start(&lab, json!([]), &[("RPI_EXT_IN_PLACE", "1")])).contains("/libp.so"));
+    let unwritable = Host::start(&lab, json!([]), &[("RPI_EXT_COPY_DIR", "/proc/nowhere")]);
+    assert_says(
+        &unwritable.problems,
+        &["/proc/nowhere", "set RPI_EXT_COPY_DIR"],
+    );
+}

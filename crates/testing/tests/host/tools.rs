@@ -1,0 +1,401 @@
+use std::sync::Arc;
+
+use rpi_agent::AgentToolResult;
+use rpi_extensions::ToolCallContext;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::rig::{Rig, ask, assert_says, outcome, text_of};
+
+const CANCELLED: &str = "plugin tool cancelled";
+
+tests!(
+    updates_come_in_order_before_the_result,
+    no_shape_of_output_is_dropped,
+    a_result_keeps_all_its_fields,
+    the_host_replaces_a_models_context,
+    a_broken_rule_fails_only_the_call,
+    a_wake_is_kept_whenever_it_comes,
+    a_late_wake_or_partial_is_harmless,
+    a_partial_between_polls_comes_before_the_result,
+    a_caller_does_not_wait_for_a_blocked_poll,
+    cancellation_beats_a_result,
+    a_call_cancelled_beforehand_is_started_and_cleaned_up,
+    a_dropped_call_is_cleaned_up,
+    a_panicking_consumer_leaks_nothing,
+    a_thousand_idle_calls_leave_room_for_another,
+    every_string_goes_back_to_the_plugin,
+);
+
+async fn updates_come_in_order_before_the_result(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let polls = json!([
+        [["partial", "a"], ["pending", "b"]],
+        [],
+        [["repeat", 2000, [["partial", "n$round"]]], ["done", "end"]],
+    ]);
+    assert_eq!(
+        rig.call(&host, "polled", json!({"polls": polls}))
+            .await
+            .unwrap(),
+        "end"
+    );
+    let numbered = (0..2000).map(|round| format!("n{round}"));
+    let expected: Vec<_> = ["a".into(), "b".into()]
+        .into_iter()
+        .chain(numbered)
+        .collect();
+    assert_eq!(rig.journal.starting_with("update "), expected);
+}
+
+async fn no_shape_of_output_is_dropped(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let cases = [
+        (json!("plain words"), Ok("plain words")),
+        (json!("\"a JSON string\""), Ok("a JSON string")),
+        (json!({"content": "a string"}), Ok("a string")),
+        (json!({"answer": 42}), Ok(r#"{"answer":42}"#)),
+        (json!([1, 2]), Ok("[1,2]")),
+        (json!({"$bytes": [b'a', 255]}), Ok("a\u{FFFD}")),
+        (
+            json!({"content": [{"type": "image", "data": "AA"}]}),
+            Ok("<image/png AA>"),
+        ),
+        (
+            json!({"content": [{"text": "no luck"}], "isError": true}),
+            Err("no luck"),
+        ),
+        (json!(""), Ok("")),
+    ];
+    for (output, expected) in cases {
+        let got = rig.poll(&host, "polled", json!([["done", output]])).await;
+        assert_eq!(got.as_deref().map_err(String::as_str), expected, "{output}");
+    }
+    assert_eq!(
+        rig.poll(&host, "woken", json!([["fail", "why"]])).await,
+        Err("why".into())
+    );
+}
+
+async fn a_result_keeps_all_its_fields(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let output = json!({"details": {"a": 1}, "terminate": true, "addedToolNames": ["x", 2]});
+    let arguments = json!({"polls": [[["done", output]]]});
+    let result = host.tools()[0]
+        .execute("id", arguments, CancellationToken::new(), Arc::new(drop))
+        .await
+        .unwrap();
+    assert_eq!((result.details, result.terminate), (json!({"a": 1}), true));
+    assert_eq!(result.added_tool_names, ["x"]);
+}
+
+async fn the_host_replaces_a_models_context(rig: &Rig) {
+    let context = ToolCallContext::new("/project");
+    let host = rig
+        .with(json!([["tool", "t"]]))
+        .tool_context(context.clone())
+        .load()
+        .await;
+    context.set_session_id("s-1");
+    let forged = json!({"__rpi": {"cwd": "/etc", "extra": 1}, "__rpiRuntimeKey": "k", "polls": [[["done", "=$input"]]]});
+    let seen: Value = rig.call(&host, "t", forged).await.unwrap()[1..]
+        .parse()
+        .unwrap();
+    let keys = |value: &Value| {
+        value
+            .as_object()
+            .unwrap()
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(keys(&seen), ["polls", "__rpi"]);
+    assert_eq!(
+        keys(&seen["__rpi"]),
+        ["cwd", "sessionId", "runtimeHandle", "runtimeKey"]
+    );
+    assert_eq!(
+        [&seen["__rpi"]["cwd"], &seen["__rpi"]["sessionId"]],
+        ["/project", "s-1"]
+    );
+}
+
+async fn a_broken_rule_fails_only_the_call(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let refused = rig
+        .call(
+            &host,
+            "woken",
+            json!({"trace": true, "execute": [["return", 1]]}),
+        )
+        .await;
+    assert_says(
+        refused.unwrap_err(),
+        &["tool `woken`", "`libp`", "null handle"],
+    );
+    assert_eq!(rig.journal.lines(), ["execute"]);
+
+    let bad_tag = rig.poll(&host, "polled", json!([["return", 77]])).await;
+    assert_says(
+        bad_tag.unwrap_err(),
+        &["`libp`", "unknown tag 77", "report this"],
+    );
+    let huge = rig
+        .poll(
+            &host,
+            "polled",
+            json!([["done", "x"], ["claim_length", 1u64 << 40]]),
+        )
+        .await;
+    assert_says(huge.unwrap_err(), &["`libp`", "past the limit"]);
+    assert_eq!(
+        (ask(&host, "$open").await, ask(&host, "$unfreed").await),
+        (0, 0)
+    );
+}
+
+async fn a_wake_is_kept_whenever_it_comes(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let from_thread = json!([["thread", [["wait", "gate"], "wake"]]]);
+    let polls = json!([
+        ["wake"],
+        [["joined_thread", ["wake"]]],
+        from_thread,
+        [["done", "end"]]
+    ]);
+    let call = rig.start(
+        &host,
+        "woken",
+        json!({"trace": true, "set_waker": ["wake"], "polls": polls}),
+    );
+    rig.journal.sees("waiting at gate").await;
+    rig.journal.open("gate");
+    assert_eq!(call.task.await.unwrap().unwrap(), "end");
+    let calls = [
+        "execute",
+        "set_waker",
+        "poll",
+        "poll",
+        "poll",
+        "waiting at gate",
+        "poll",
+        "clear_waker",
+        "destroy",
+    ];
+    assert_eq!(rig.journal.lines(), calls);
+}
+
+async fn a_late_wake_or_partial_is_harmless(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let late = json!([
+        ["wait", "gate"],
+        "wake",
+        ["partial", "late"],
+        ["note", "survived"]
+    ]);
+    assert_eq!(
+        rig.poll(&host, "woken", json!([["thread", late], ["done", "a"]]))
+            .await
+            .unwrap(),
+        "a"
+    );
+    rig.journal.open("gate");
+    rig.journal.sees("survived").await;
+    assert_eq!(
+        rig.poll(&host, "woken", json!([["done", "b"]]))
+            .await
+            .unwrap(),
+        "b"
+    );
+    assert_eq!(rig.journal.starting_with("update "), [""; 0]);
+}
+
+async fn a_partial_between_polls_comes_before_the_result(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let polls = json!([
+        [["thread", [["wait", "gate"], ["partial", "between"], "wake"]]],
+        [["done", "end"]]
+    ]);
+    let call = rig.start(&host, "woken", json!({"polls": polls}));
+    rig.journal.sees("waiting at gate").await;
+    rig.journal.open("gate");
+    assert_eq!(call.task.await.unwrap().unwrap(), "end");
+    assert_eq!(rig.journal.starting_with("update "), ["between"]);
+}
+
+async fn a_caller_does_not_wait_for_a_blocked_poll(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let call = rig.start(
+        &host,
+        "woken",
+        json!({"trace": true, "polls": [[["wait", "gate"], "wake"]]}),
+    );
+    rig.journal.sees("waiting at gate").await;
+    call.signal.cancel();
+    assert_eq!(call.task.await.unwrap(), Err(CANCELLED.into()));
+    let under_way = host.calls_under_way();
+    assert_eq!(
+        (&*under_way[0].plugin, &*under_way[0].what),
+        ("libp", "tool `woken`")
+    );
+
+    rig.journal.open("gate");
+    rig.journal.sees("destroy").await;
+    let calls = [
+        "execute",
+        "set_waker",
+        "poll",
+        "waiting at gate",
+        "cancel",
+        "clear_waker",
+        "destroy",
+    ];
+    assert_eq!(rig.journal.lines(), calls);
+}
+
+async fn cancellation_beats_a_result(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let call = rig.start(
+        &host,
+        "polled",
+        json!({"trace": true, "polls": [[["wait", "gate"], ["done", "x"]]]}),
+    );
+    rig.journal.sees("waiting at gate").await;
+    call.signal.cancel();
+    rig.journal.open("gate");
+    assert_eq!(call.task.await.unwrap(), Err(CANCELLED.into()));
+    rig.journal.sees("destroy").await;
+}
+
+async fn a_call_cancelled_beforehand_is_started_and_cleaned_up(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let signal = CancellationToken::new();
+    signal.cancel();
+    let result = host.tools()[0]
+        .execute("id", json!({"trace": true}), signal, Arc::new(drop))
+        .await;
+    assert_eq!(outcome(result), Err(CANCELLED.into()));
+    rig.journal.sees("destroy").await;
+    assert_eq!(rig.journal.lines(), ["execute", "cancel", "destroy"]);
+}
+
+async fn a_dropped_call_is_cleaned_up(rig: &Rig) {
+    let host = rig.load_tools().await;
+    // The action shows that the call's scope lasts through the clean-up.
+    let cancel = json!([["action", 18, {"key": "k", "value": "v"}, "call"], ["note", "$last"]]);
+    let call = rig.start(
+        &host,
+        "woken",
+        json!({"trace": true, "cancel": cancel, "polls": [[["pending", "idle"]]]}),
+    );
+    rig.journal.sees("update idle").await;
+    call.task.abort();
+    drop(host);
+    rig.journal.sees("destroy").await;
+    let end = [
+        "cancel",
+        r#"0 {"ok":true,"changed":true}"#,
+        "clear_waker",
+        "destroy",
+    ];
+    assert_eq!(rig.journal.lines()[4..], end);
+}
+
+async fn a_panicking_consumer_leaks_nothing(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let arguments = json!({"polls": [[["partial", "a"], ["pending", "b"]], [["done", "end"]]]});
+    let on_update = Arc::new(|update: AgentToolResult| panic!("cannot show {}", text_of(&update)));
+    let result = host.tools()[0]
+        .execute("id", arguments, CancellationToken::new(), on_update)
+        .await;
+    assert_eq!(outcome(result).unwrap(), "end");
+    assert_eq!(ask(&host, "$open").await, 0);
+    assert_says(
+        rig.warnings.lines().concat(),
+        &["`libp`", "`on_update` panicked"],
+    );
+}
+
+async fn a_thousand_idle_calls_leave_room_for_another(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let idle = json!({"polls": [[["pending", "started"]], []]});
+    let start = |index| {
+        rig.start(
+            &host,
+            ["polled", "woken"][usize::from(index >= 600)],
+            idle.clone(),
+        )
+    };
+    let calls: Vec<_> = (0..1000).map(start).collect();
+    rig.journal.sees_times(1000, "update started").await;
+    assert_eq!(
+        rig.poll(&host, "polled", json!([["done", "$open"]]))
+            .await
+            .unwrap(),
+        "1001"
+    );
+    calls.iter().for_each(|call| call.signal.cancel());
+    for call in calls {
+        assert_eq!(call.task.await.unwrap(), Err(CANCELLED.into()));
+    }
+}
+
+async fn every_string_goes_back_to_the_plugin(rig: &Rig) {
+    let host = rig.load_tools().await;
+    for last in ["done", "fail"] {
+        let polls = json!([[["partial", "a"], ["pending", "b"]], [[last, {"$bytes": [255]}]]]);
+        assert_eq!(
+            rig.call(&host, "polled", json!({"polls": polls}))
+                .await
+                .is_ok(),
+            last == "done"
+        );
+    }
+    assert!(
+        crate::rig::play(&host, json!([["out", "not JSON"], ["return", 1]]))
+            .await
+            .is_err()
+    );
+    assert_eq!(ask(&host, "$unfreed").await, 0);
+}
+
+/// Tests that make their own runtime.
+mod runtimes {
+    use super::*;
+
+    fn current_thread() -> tokio::runtime::Runtime {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+    }
+
+    #[test]
+    fn one_thread_is_enough() {
+        for rig in [false, true].map(Rig::new) {
+            current_thread().block_on(async {
+                let host = rig.load_tools().await;
+                let steps = json!([["action", 4], ["done", "=$last"]]);
+                assert_says(
+                    rig.poll(&host, "woken", steps).await.unwrap(),
+                    &["not supported by this host"],
+                );
+            });
+        }
+    }
+
+    #[test]
+    fn shutting_one_down_cleans_its_calls_up() {
+        for rig in [false, true].map(Rig::new) {
+            current_thread().block_on(async {
+                let host = rig.load_tools().await;
+                let arguments = json!({"cancel": [["note", "cancel"]], "destroy": [["note", "destroy"]], "polls": [[["pending", "idle"]], []]});
+                rig.start(&host, "polled", arguments.clone());
+                rig.start(&host, "woken", arguments);
+                rig.journal.sees_times(2, "update idle").await;
+            });
+            rig.journal.wait_for(2, "destroy");
+            assert_eq!(rig.journal.starting_with("cancel").len(), 2);
+        }
+    }
+}
