@@ -20,6 +20,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod background;
 mod bridge;
 mod clock;
 mod forward;
@@ -32,6 +33,7 @@ mod owner;
 mod scope;
 pub mod wait;
 
+pub use background::in_background;
 pub use bridge::{ActionBridge, ReloadFn};
 pub use clock::ActionClock;
 pub use handles::HandleTable;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
 use rpi_agent::tool_execution_scope::track_background_tool;
-use rpi_ext_actions::{ActionClock, wait};
+use rpi_ext_actions::{ActionClock, in_background, wait};
 use rpi_ext_registry::seam::{Event, PatchSink};
 use rpi_ext_registry::{CallError, CallSite, Overdue, RegisteredHandler};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -49,12 +49,11 @@ impl<T: Send + 'static> Watched<T> {
         };
         let clock = Arc::clone(&watched.clock);
         let until_it_returns = (Arc::clone(&watched.overdue), track_background_tool());
-        blocking::unblock(move || {
+        in_background(move || {
             let answer = clock.measure(|| call(&abandoned));
             drop(until_it_returns);
             let _ = send.send(answer);
-        })
-        .detach();
+        });
         watched
     }
 

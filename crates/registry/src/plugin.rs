@@ -6,7 +6,7 @@ use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use rpi_ext_actions::{ActionBridge, PluginActions};
+use rpi_ext_actions::{ActionBridge, PluginActions, in_background};
 use slab::Slab;
 
 use crate::seam::{Fault, ShutdownHook};
@@ -200,7 +200,7 @@ impl Life {
         state.hooks.iter().for_each(|hook| hook.close());
         if !state.calls.is_empty() {
             // The begin hooks may be what those calls wait for.
-            self.in_background(Self::begin);
+            self.detach(Self::begin);
         }
         self.finish_if_drained(state);
     }
@@ -209,13 +209,13 @@ impl Life {
         if state.phase == Phase::Draining && state.calls.is_empty() {
             state.phase = Phase::Finishing;
             drop(state);
-            self.in_background(Self::finish);
+            self.detach(Self::finish);
         }
     }
 
-    fn in_background(self: &Arc<Self>, work: fn(&Self)) {
+    fn detach(self: &Arc<Self>, work: fn(&Self)) {
         let life = Arc::clone(self);
-        blocking::unblock(move || work(&life)).detach();
+        in_background(move || work(&life));
     }
 
     fn finish(&self) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rpi_agent::AgentToolResult;
 use rpi_agent::tool_execution_scope::{BackgroundToolGuard, track_background_tool};
-use rpi_ext_actions::CallScope;
+use rpi_ext_actions::{CallScope, in_background};
 use rpi_ext_registry::seam::{Step, ToolRequest, ToolSink};
 use rpi_ext_registry::{PluginToolHandle, ToolCall};
 use serde_json::Value;
@@ -169,8 +169,9 @@ impl Drop for Job {
     /// holds its pool's lock, and runs no new ones.
     fn drop(&mut self) {
         if let Some(mut state) = self.0.take().filter(|state| state.call.is_some()) {
-            let clean_up = move || state.in_scope(|state| state.call.take().map(ToolCall::cancel));
-            blocking::unblock(clean_up).detach();
+            let clean_up =
+                move || _ = state.in_scope(|state| state.call.take().map(ToolCall::cancel));
+            in_background(clean_up);
         }
     }
 }

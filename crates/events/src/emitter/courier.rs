@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use rpi_ext_actions::ActionClock;
+use rpi_ext_actions::{ActionClock, in_background};
 use rpi_ext_registry::seam::Event;
 use rpi_ext_registry::{Overdue, RegisteredHandler};
 use tokio_util::sync::CancellationToken;
@@ -29,7 +29,7 @@ pub(super) fn start_if_needed(shared: &Arc<Shared>, queue: &mut Queue) {
     // Weak, or one stuck handler would keep every plugin of its session from shutting down. The
     // watchdog keeps the queue alive for as long as there is work.
     let weak = Arc::downgrade(shared);
-    blocking::unblock(move || courier.clock.measure(|| courier.work(&weak))).detach();
+    in_background(move || courier.clock.measure(|| courier.work(&weak)));
     watchdog::start_if_needed(shared, queue);
 }
 

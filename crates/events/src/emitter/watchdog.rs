@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rpi_ext_actions::in_background;
+
 use super::queue::{Call, Queue};
 use super::{Shared, courier, is_update};
 use crate::log::Entry;
@@ -21,7 +23,7 @@ pub(super) fn start_if_needed(shared: &Arc<Shared>, queue: &mut Queue) {
     if !queue.has_watchdog {
         queue.has_watchdog = true;
         let shared = Arc::clone(shared);
-        blocking::unblock(move || watch(&shared)).detach();
+        in_background(move || watch(&shared));
     }
 }
 

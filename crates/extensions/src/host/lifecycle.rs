@@ -74,8 +74,10 @@ impl Shared {
         let plugins = self.all_plugins();
         plugins.iter().for_each(|plugin| plugin.shut_down());
         let deadline = Instant::now() + SHUTDOWN_LIMIT;
-        blocking::unblock(move || plugins.iter().for_each(|plugin| see_off(plugin, deadline)))
-            .await;
+        super::finished(tokio::task::spawn_blocking(move || {
+            plugins.iter().for_each(|plugin| see_off(plugin, deadline))
+        }))
+        .await;
         current.bridge.invalidate();
     }
 }

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use rpi_agent::tool_execution_scope::track_background_tool;
 use rpi_ai::event_stream::{
     create_assistant_message_event_stream, create_assistant_message_event_stream_with_cancellation,
 };
@@ -47,7 +48,9 @@ pub(super) fn request(
         },
     };
     let model = model.clone();
+    let tracked = track_background_tool();
     host.runtime.spawn(async move {
+        let _tracked = tracked;
         let relayed =
             signal.run_until_cancelled(relay(generation, provider, request, &mut producer));
         // On a cancelled stream, the producer turns any terminal event into `Aborted`.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use parking_lot::Mutex;
+use rpi_ext_actions::in_background;
 
 use super::lane::{serve, too_big};
 use super::link::Link;
@@ -93,7 +94,7 @@ fn heed(link: &Arc<Link>, report: Report<'_>) {
                     link.end(broken);
                 }
             };
-            blocking::unblock(answer).detach();
+            in_background(answer);
         }
     }
 }

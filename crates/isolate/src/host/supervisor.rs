@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use parking_lot::{Condvar, Mutex};
+use rpi_ext_actions::in_background;
 use rpi_ext_loader::{snapshot_library, sweep_copies};
 use rpi_ext_registry::seam::{Fault, Payload, ShutdownHook};
 use rpi_ext_registry::{LoadCause, Plugin, Reporter};
@@ -295,7 +296,7 @@ impl ShutdownHook for Supervisor {
         self.state.lock().is_closing = true;
         if let Some(link) = self.running() {
             let grace = self.isolation.shutdown_grace;
-            blocking::unblock(move || link.end_within(grace)).detach();
+            in_background(move || link.end_within(grace));
         }
     }
 

@@ -365,7 +365,9 @@ async fn a_wrong_worker_is_a_load_failure(rig: &Rig) {
 }
 
 async fn only_the_named_plugins_are_isolated(rig: &Rig) {
-    for name in ["a", "b"] { rig.probe(name, json!([["note", "$pid"]])); }
+    for name in ["a", "b"] {
+        rig.probe(name, json!([["note", "$pid"]]));
+    }
     let isolation = Isolation::only(["b", "typo"])
         .worker(WORKER)
         .registration_limit(testing::PATIENCE);
