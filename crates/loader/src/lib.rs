@@ -21,6 +21,8 @@ mod loader;
 mod sources;
 
 pub use abi::Relay;
+#[cfg(unix)]
+pub use abi::{Specimen, Trial};
 pub use discovery::{Discovery, DiscoveryError};
 pub use exit::shut_down_at_exit;
 pub use in_process::InProcess;

@@ -18,7 +18,11 @@ macro_rules! lenient {
 
 /// Never freed: plugins keep the pointer. `handle` is 0 without a bridge.
 pub(super) fn table(handle: usize) -> &'static PluginApi {
-    Box::leak(Box::new(PluginApi {
+    Box::leak(Box::new(slots(handle)))
+}
+
+pub(super) fn slots(handle: usize) -> PluginApi {
+    PluginApi {
         abi_version: RPI_PLUGIN_ABI_VERSION_UNIFIED,
         struct_size: size_of::<PluginApi>() as u32,
         free_string: host_free_string,
@@ -45,7 +49,7 @@ pub(super) fn table(handle: usize) -> &'static PluginApi {
         register_resources_discover: lenient!(registrars::resources_discover),
         register_before_agent_start: lenient!(registrars::before_agent_start),
         register_plugin_lifecycle: lenient!(registrars::lifecycle),
-    }))
+    }
 }
 
 #[cfg(test)]

@@ -11,6 +11,8 @@ mod callback;
 mod event;
 mod registrars;
 mod registration;
+#[cfg(unix)]
+mod specimen;
 mod stream;
 mod strings;
 mod tool;
@@ -22,6 +24,8 @@ use rpi_plugin_sdk::PluginApi;
 
 pub use action::Relay;
 pub(crate) use registration::register;
+#[cfg(unix)]
+pub use specimen::{Specimen, Trial};
 
 /// `rpi_plugin_register`.
 ///

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use rpi_ext_registry::{ExtensionRegistry, LoadCause, LoadedPlugin, Plugin, Rejection};
 use rpi_plugin_sdk::{
-    FreeStringFn, REGISTER_PANIC_STATUS, RPI_PLUGIN_ABI_VERSION_UNIFIED, guard_or,
+    FreeStringFn, PluginApi, REGISTER_PANIC_STATUS, RPI_PLUGIN_ABI_VERSION_UNIFIED, guard_or,
 };
 
 use super::{EntryPoint, Relay, api};
@@ -33,6 +33,16 @@ pub(crate) fn register(
     plugin: Arc<Plugin>,
     relay: Option<Relay>,
 ) -> Result<LoadedPlugin, LoadCause> {
+    register_with(entry, plugin, relay, |handle| api::table(handle))
+}
+
+/// `table` makes the table for a handle, which must live for ever.
+pub(super) fn register_with(
+    entry: EntryPoint,
+    plugin: Arc<Plugin>,
+    relay: Option<Relay>,
+    table: impl FnOnce(usize) -> *const PluginApi,
+) -> Result<LoadedPlugin, LoadCause> {
     let own_handle = || plugin.actions().map_or(0, |actions| actions.handle());
     let handle = relay.map_or_else(own_handle, Relay::install);
     let span = tracing::info_span!("plugin_call", plugin = plugin.name(), call = "registration");
@@ -45,8 +55,7 @@ pub(crate) fn register(
         rejections: Vec::new(),
     }));
     // SAFETY: `entry` is the plugin's entry point, and the table lives for ever.
-    let status =
-        span.in_scope(|| unsafe { entry(api::table(handle), RPI_PLUGIN_ABI_VERSION_UNIFIED) });
+    let status = span.in_scope(|| unsafe { entry(table(handle), RPI_PLUGIN_ABI_VERSION_UNIFIED) });
     let Registration {
         plugin,
         registry,
