@@ -16,6 +16,13 @@ pub(crate) fn segfault() {
     unsafe { memset(hint::black_box(ptr::dangling_mut()), 0, hint::black_box(1)) };
 }
 
+/// Copies the host's table without a look at its `struct_size`.
+pub(crate) fn read_whole_table() {
+    let table = crate::TABLE.load(std::sync::atomic::Ordering::SeqCst);
+    // SAFETY: none on an older host; this is the fault.
+    hint::black_box(unsafe { table.read() });
+}
+
 pub(crate) fn spin() {
     loop {
         hint::spin_loop();

@@ -14,9 +14,11 @@ mod register;
 mod steps;
 mod tool;
 
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{LazyLock, Mutex};
 
-use rpi_plugin_sdk::{PluginApi, export_plugin};
+use rpi_plugin_sdk::{PluginApi, register_entrypoint};
 use serde_json::Value;
 
 use steps::Scene;
@@ -44,7 +46,26 @@ fn host() -> PluginApi {
     HOST.lock().unwrap().expect("set by registration")
 }
 
-export_plugin!(|api| {
-    *HOST.lock().unwrap() = Some(*api);
-    Scene::default().play(&SETUP["steps"]).status
-});
+/// Set by the step `keep_host`: later registrations leave [`HOST`] as it is.
+static KEEPS_HOST: AtomicBool = AtomicBool::new(false);
+/// The host's own table during a registration, of which the SDK shows only a copy.
+static TABLE: AtomicPtr<PluginApi> = AtomicPtr::new(ptr::null_mut());
+
+/// What `export_plugin!` writes, but for [`TABLE`].
+///
+/// # Safety
+/// `table` is the host's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rpi_plugin_register(table: *const PluginApi) -> i32 {
+    let body = |api: &PluginApi| {
+        if !KEEPS_HOST.load(Ordering::SeqCst) {
+            *HOST.lock().unwrap() = Some(*api);
+        }
+        Scene::default().play(&SETUP["steps"]).status
+    };
+    TABLE.store(table.cast_mut(), Ordering::SeqCst);
+    // SAFETY: the caller's promise.
+    let status = unsafe { register_entrypoint(table, body) };
+    TABLE.store(ptr::null_mut(), Ordering::SeqCst);
+    status
+}
