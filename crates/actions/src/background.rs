@@ -34,7 +34,11 @@ pub fn in_background(job: impl FnOnce() + Send + 'static) {
 /// If the system has no thread to give, the jobs wait for a busy one, or for the next try.
 fn fetch_thread(pool: &mut Pool) {
     if !pool.jobs.is_empty() && !pool.is_thread_coming {
-        let start = || thread::Builder::new().name("rpi-ext".into()).spawn(serve);
+        let start = || {
+            thread::Builder::new()
+                .name("rpi-ext-pool".into())
+                .spawn(serve)
+        };
         pool.is_thread_coming = ARRIVAL.notify_one() || start().is_ok();
     }
 }

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod check;
 mod completions;
 mod dev;
 mod install;
@@ -42,6 +43,7 @@ enum Command {
     Uninstall(uninstall::Uninstall),
     New(new::New),
     Dev(dev::Dev),
+    Check(check::Check),
     Completions(completions::Completions),
 }
 
@@ -55,6 +57,7 @@ impl Command {
             Self::Uninstall(uninstall) => uninstall.run(),
             Self::New(new) => new.run(),
             Self::Dev(dev) => dev.run().await,
+            Self::Check(check) => check.run(),
             Self::Completions(completions) => completions.run(),
         }
     }
@@ -73,6 +76,7 @@ fn usage_error(subcommand: &str, error: &anyhow::Error) -> ! {
 
 fn main() -> ExitCode {
     rpi_extensions::serve_if_worker();
+    rpi_ext_check::serve_if_checker();
     let command = Command::parse();
     let outcome = tokio::runtime::Runtime::new()
         .map_err(Into::into)

@@ -26,6 +26,9 @@ mod wire;
 mod worker;
 
 pub use isolation::Isolation;
+#[cfg(unix)]
+#[doc(hidden)]
+pub use session::{kill as kill_session, members as session_members};
 
 /// Makes this program the worker for the plugins that it isolates. Call it first in `main`.
 ///

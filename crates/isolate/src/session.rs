@@ -9,18 +9,21 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 /// Kills the session that `leader` leads, the leader's own group last.
 ///
 /// `leader` must be this process or an unreaped child, so that the number is still its own.
-pub(crate) fn kill(leader: Pid) {
+pub fn kill(leader: Pid) {
     // Without `/proc`, only the group is found.
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let number = entry.file_name().to_str().and_then(|n| n.parse().ok());
-        if let Some(pid) = number.and_then(Pid::from_raw)
-            && pid != leader
-            && session_of(&entry.path()) == Some(leader)
-        {
-            let _ = kill_process(pid, Signal::KILL);
-        }
+    for pid in members(leader) {
+        let _ = kill_process(pid, Signal::KILL);
     }
     let _ = kill_process_group(leader, Signal::KILL);
+}
+
+/// The other processes in the session that `leader` leads.
+pub fn members(leader: Pid) -> impl Iterator<Item = Pid> {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    processes.filter_map(move |entry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        (pid != leader && session_of(&entry.path()) == Some(leader)).then_some(pid)
+    })
 }
 
 /// Not `rustix`'s `getsid`, which takes for granted that the answer is never 0. It is for kernel

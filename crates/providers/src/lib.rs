@@ -31,6 +31,8 @@ pub use oauth::{
     OAuthResponseKind, list_oauth_providers, request_oauth,
 };
 pub use provider::PluggableProvider;
+#[doc(hidden)]
+pub use request::request as request_json;
 
 fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("these types have only string keys")

@@ -14,7 +14,8 @@ struct Request<'a> {
     capabilities: Value,
 }
 
-pub(crate) fn request(model: &Model, context: &Context, options: &SimpleStreamOptions) -> String {
+/// The text of a request.
+pub fn request(model: &Model, context: &Context, options: &SimpleStreamOptions) -> String {
     crate::to_json(&Request {
         model,
         context,

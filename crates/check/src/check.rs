@@ -1,0 +1,160 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Exercise};
+
+/// One thing that is checked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Check {
+    /// The file is a whole library for this system, and all that it imports is there.
+    Imports,
+    /// It exports the current entry point.
+    Exports,
+    /// Its registration succeeds.
+    Registration,
+    /// The host took all that it tried to register.
+    Rejections,
+    /// It registers, or refuses cleanly, on every shorter `PluginApi`.
+    OlderHost,
+    /// Model APIs accept the names of its tools.
+    ToolNames,
+    /// Its tools' parameters are JSON Schemas that model APIs accept.
+    Schemas,
+    /// What a tool, command, handler or provider answers has the right shape.
+    Result,
+    /// A tool's `execute` and `poll` return at once.
+    Blocking,
+    /// A wake tool finishes when it is polled only after a wake.
+    Wakes,
+    /// A streaming provider's chunks keep the protocol.
+    Chunks,
+    /// A cancelled tool or streaming provider stops.
+    Cancellation,
+    /// It registers twice in one process, and then uses its new handle.
+    Reload,
+    /// Its shutdown hooks succeed in time.
+    Shutdown,
+    /// No thread or process of it outlives its shutdown.
+    Threads,
+}
+
+impl Check {
+    /// All checks, in the order in which they run.
+    pub(crate) const ALL: [Self; 15] = [
+        Self::Imports,
+        Self::Exports,
+        Self::Registration,
+        Self::Rejections,
+        Self::OlderHost,
+        Self::ToolNames,
+        Self::Schemas,
+        Self::Result,
+        Self::Blocking,
+        Self::Wakes,
+        Self::Chunks,
+        Self::Cancellation,
+        Self::Reload,
+        Self::Shutdown,
+        Self::Threads,
+    ];
+
+    /// Its name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Imports => "imports",
+            Self::Exports => "exports",
+            Self::Registration => "registration",
+            Self::Rejections => "rejections",
+            Self::OlderHost => "older-host",
+            Self::ToolNames => "tool-names",
+            Self::Schemas => "schemas",
+            Self::Result => "result",
+            Self::Blocking => "blocking",
+            Self::Wakes => "wakes",
+            Self::Chunks => "chunks",
+            Self::Cancellation => "cancellation",
+            Self::Reload => "reload",
+            Self::Shutdown => "shutdown",
+            Self::Threads => "threads",
+        }
+    }
+
+    /// Whether every later check depends on it.
+    pub(crate) fn is_gate(self) -> bool {
+        matches!(self, Self::Imports | Self::Exports | Self::Registration)
+    }
+
+    /// If it runs once for each exercise: what has to be asked for.
+    pub(crate) fn needs(self) -> Option<&'static str> {
+        match self {
+            Self::Result => Some("--call, --event or --prompt"),
+            Self::Blocking | Self::Wakes => Some("--call"),
+            Self::Chunks => Some("--prompt"),
+            Self::Cancellation => Some("--call or --prompt"),
+            _ => None,
+        }
+    }
+
+    /// Whether it looks at what all the exercises leave behind.
+    pub(crate) fn follows_exercises(self) -> bool {
+        matches!(self, Self::Reload | Self::Shutdown | Self::Threads)
+    }
+
+    pub(crate) fn judges(self, exercise: &Exercise) -> bool {
+        matches!(
+            (self, exercise),
+            (Self::Result, _)
+                | (
+                    Self::Blocking | Self::Wakes | Self::Cancellation,
+                    Exercise::Tool { .. }
+                )
+                | (Self::Chunks | Self::Cancellation, Exercise::Prompt { .. })
+        )
+    }
+
+    pub(crate) fn remedy_for_crash(self) -> &'static str {
+        match self {
+            Self::Imports | Self::Exports => {
+                "move the work out of the library's initialisers, into its registration"
+            }
+            Self::OlderHost => {
+                "read no slot past `struct_size`: use `export_plugin!` of the current SDK"
+            }
+            _ => {
+                "let no panic leave an `extern \"C\"` function (wrap its body in `guard_or`) and \
+                 never exit; `rpi-ext call --in-process` runs the plugin under a debugger"
+            }
+        }
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Check {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let found = Self::ALL.into_iter().find(|check| check.name() == name);
+        found.ok_or_else(|| Error::UnknownCheck(name.to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_and_text_use_one_name() {
+        for check in Check::ALL {
+            assert_eq!(serde_json::to_value(check).unwrap(), check.name());
+        }
+    }
+}

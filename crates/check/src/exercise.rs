@@ -1,0 +1,137 @@
+use std::fmt;
+
+use rpi_ext_registry::seam::{EVENT_TAGS, Event, Payload};
+use rpi_plugin_sdk::EventTag;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::Error;
+
+/// Plugin code that checks may run, side effects and all. Several checks run it, each afresh.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Exercise {
+    /// A call of a tool.
+    #[non_exhaustive]
+    Tool {
+        /// The tool.
+        name: String,
+        /// Its arguments.
+        arguments: Map<String, Value>,
+    },
+    /// A slash command.
+    #[non_exhaustive]
+    Command {
+        /// Without its slash.
+        name: String,
+        /// The text after it.
+        args: String,
+    },
+    /// An event for its handlers.
+    #[non_exhaustive]
+    Event {
+        /// The name of its tag.
+        name: String,
+        /// What it carries; by default, as little as it can.
+        content: Option<Map<String, Value>>,
+    },
+    /// A request to a provider.
+    #[non_exhaustive]
+    Prompt {
+        /// `provider` or `provider/model`.
+        model: String,
+        /// The user's message.
+        text: String,
+    },
+}
+
+impl Exercise {
+    /// A call of the tool `name` with a JSON object, or of the command `/name` with text.
+    ///
+    /// # Errors
+    /// If a tool's `input` is no JSON object.
+    pub fn call(name: &str, input: &str) -> Result<Self, Error> {
+        if let Some(name) = name.strip_prefix('/') {
+            let (name, args) = (name.to_owned(), input.to_owned());
+            return Ok(Self::Command { name, args });
+        }
+        let input = if input.trim().is_empty() { "{}" } else { input };
+        let arguments = serde_json::from_str(input)
+            .map_err(|error| Error::Arguments(name.to_owned(), error.to_string()))?;
+        let name = name.to_owned();
+        Ok(Self::Tool { name, arguments })
+    }
+
+    /// The event `name`, such as `SessionStart`, with a JSON object as its `content`.
+    ///
+    /// # Errors
+    /// If there is no such event, or it cannot carry `content`.
+    pub fn event(name: &str, content: Option<&str>) -> Result<Self, Error> {
+        let bad = |why| Error::EventContent(name.to_owned(), why);
+        let content = content.map(serde_json::from_str).transpose();
+        let content = content.map_err(|_| bad("needs a JSON object as its content"))?;
+        let event = event(name, content.as_ref());
+        let event = event.ok_or_else(|| Error::UnknownEvent(name.to_owned()))?;
+        if content.is_some() && event.payload == Payload::Empty {
+            return Err(bad("carries no content; leave it out"));
+        }
+        let name = format!("{:?}", event.tag);
+        Ok(Self::Event { name, content })
+    }
+
+    /// A request with one user message to `model`, which is `provider` or `provider/model`.
+    pub fn prompt(model: &str, text: &str) -> Self {
+        let (model, text) = (model.to_owned(), text.to_owned());
+        Self::Prompt { model, text }
+    }
+
+    /// Whether a host sends it before anything else.
+    pub(crate) fn starts_session(&self) -> bool {
+        matches!(self, Self::Event { name, .. } if name == "SessionStart")
+    }
+}
+
+impl fmt::Display for Exercise {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tool { name, .. } => write!(f, "tool `{name}`"),
+            Self::Command { name, .. } => write!(f, "command `/{name}`"),
+            Self::Event { name, .. } => write!(f, "event `{name}`"),
+            Self::Prompt { model, .. } => write!(f, "provider `{model}`"),
+        }
+    }
+}
+
+/// `None` if no tag has that name.
+pub(crate) fn event(name: &str, content: Option<&Map<String, Value>>) -> Option<Event> {
+    use EventTag::*;
+    let is_named = |tag: &EventTag| format!("{tag:?}").eq_ignore_ascii_case(name);
+    let tag = EVENT_TAGS.into_iter().find(is_named)?;
+    let given = content.cloned().map(Value::Object);
+    let field =
+        |key: &str, default: Value| content.and_then(|c| c.get(key)).cloned().unwrap_or(default);
+    let id = || "check-1".to_owned();
+    let name = || {
+        field("toolName", Value::Null)
+            .as_str()
+            .unwrap_or("read")
+            .to_owned()
+    };
+    let payload = match tag {
+        AgentStart | AgentEnd | TurnStart | TurnEnd | UiPromptStart | UiPromptEnd
+        | BeforeTuiStart | SessionStart | SessionShutdown => Payload::Empty,
+        ToolCall | ToolExecutionStart | ToolExecutionUpdate => Payload::ToolCall {
+            id: id(),
+            name: name(),
+            params: field("params", json!({})).to_string(),
+        },
+        ToolResult | ToolExecutionEnd => Payload::ToolResult {
+            id: id(),
+            name: name(),
+            result: field("result", json!({"content": []})).to_string(),
+            is_error: field("isError", Value::Null) == true,
+        },
+        _ => Payload::Json(given.unwrap_or(json!({})).to_string()),
+    };
+    Some(Event { tag, payload })
+}

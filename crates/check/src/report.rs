@@ -1,0 +1,192 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Check;
+
+/// A plugin that gets everything wrong should not bury its first faults.
+const MAX_FINDINGS: usize = 20;
+
+/// How a check ended, from best to worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Status {
+    /// It did not run, or had nothing to judge.
+    Skipped,
+    /// It found nothing.
+    Passed,
+    /// The plugin works, but not everywhere or not well.
+    Warning,
+    /// The plugin broke a rule, or ran past the time limit.
+    Failed,
+    /// The plugin ended the process.
+    Crashed,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Skipped => "skipped",
+            Self::Passed => "passed",
+            Self::Warning => "warning",
+            Self::Failed => "failed",
+            Self::Crashed => "crashed",
+        })
+    }
+}
+
+/// One thing that is wrong. Its texts may quote the plugin, so they are not safe for a terminal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// How bad it is.
+    pub status: Status,
+    /// What was seen.
+    pub problem: String,
+    /// What the author can do.
+    pub remedy: String,
+}
+
+/// What one check found.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// The check.
+    pub check: Check,
+    /// The exercise that it judged, such as ``tool `hello` ``.
+    pub subject: Option<String>,
+    /// That of its worst finding.
+    pub status: Status,
+    /// What it saw if it passed, or why it was skipped.
+    pub note: String,
+    /// At most 20, the worst first.
+    pub findings: Vec<Finding>,
+    /// The end of what the plugin printed.
+    pub output: String,
+}
+
+/// The verdicts on one plugin.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// In the order in which they were reached.
+    pub verdicts: Vec<Verdict>,
+}
+
+impl Report {
+    /// Whether no check failed or crashed.
+    pub fn is_ok(&self) -> bool {
+        self.verdicts.iter().all(|v| v.status < Status::Failed)
+    }
+
+    /// How many checks ended with `status`.
+    pub fn count(&self, status: Status) -> usize {
+        self.verdicts.iter().filter(|v| v.status == status).count()
+    }
+}
+
+/// A verdict in the making.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    is_skipped: bool,
+    note: String,
+    findings: Vec<Finding>,
+}
+
+impl Outcome {
+    /// Passed, until something is found.
+    pub(crate) fn passed(note: impl Into<String>) -> Self {
+        Self::default().noting(note)
+    }
+
+    pub(crate) fn skipped(why: impl Into<String>) -> Self {
+        Self {
+            is_skipped: true,
+            ..Self::passed(why)
+        }
+    }
+
+    pub(crate) fn failed(problem: impl Into<String>, remedy: &str) -> Self {
+        let mut outcome = Self::default();
+        outcome.fail(problem, remedy);
+        outcome
+    }
+
+    pub(crate) fn noting(mut self, note: impl Into<String>) -> Self {
+        self.note = note.into();
+        self
+    }
+
+    pub(crate) fn warn(&mut self, problem: impl Into<String>, remedy: &str) {
+        self.add(Status::Warning, problem.into(), remedy);
+    }
+
+    pub(crate) fn fail(&mut self, problem: impl Into<String>, remedy: &str) {
+        self.add(Status::Failed, problem.into(), remedy);
+    }
+
+    pub(crate) fn add(&mut self, status: Status, problem: String, remedy: &str) {
+        if self.findings.iter().all(|known| known.problem != problem) {
+            let remedy = remedy.to_owned();
+            let place = self
+                .findings
+                .partition_point(|known| known.status >= status);
+            self.findings.insert(
+                place,
+                Finding {
+                    status,
+                    problem,
+                    remedy,
+                },
+            );
+            self.findings.truncate(MAX_FINDINGS);
+        }
+    }
+
+    pub(crate) fn verdict(self, check: Check, subject: Option<String>, output: String) -> Verdict {
+        let (status, note) = match self.findings.first() {
+            Some(worst) => (worst.status, String::new()),
+            None if self.is_skipped => (Status::Skipped, self.note),
+            None => (Status::Passed, self.note),
+        };
+        let findings = self.findings;
+        Verdict {
+            check,
+            subject,
+            status,
+            note,
+            findings,
+            output,
+        }
+    }
+}
+
+/// The start of a plugin's `text`, in quotes.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(200) {
+        Some((end, _)) => format!("`{}…`", &text[..end]),
+        None => format!("`{text}`"),
+    }
+}
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_warnings_hides_no_failure() {
+        let mut outcome = Outcome::passed("fine");
+        (0..100).for_each(|n| outcome.warn(format!("warning {n}"), ""));
+        outcome.fail("failure", "");
+        let verdict = outcome.verdict(Check::Schemas, None, String::new());
+        assert_eq!(
+            (verdict.status, verdict.findings.len()),
+            (Status::Failed, MAX_FINDINGS)
+        );
+    }
+}

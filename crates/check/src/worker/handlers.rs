@@ -1,0 +1,87 @@
+//! Slash commands and event handlers.
+
+use std::sync::Arc;
+
+use rpi_ext_registry::seam::PatchSink;
+use rpi_plugin_sdk::{
+    EVENT_HANDLER_ABORT, EVENT_HANDLER_CLAIMED, EVENT_HANDLER_CONTINUE, EVENT_HANDLER_ERROR,
+    EventTag,
+};
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+use super::host::Instance;
+use super::{Checked, missing, results, stage};
+use crate::exercise;
+use crate::report::{Outcome, counted, excerpt};
+
+const COMMAND_KINDS: [&str; 4] = ["message", "selector", "editor", "input"];
+
+pub(super) fn command(instance: &Instance<'_>, name: &str, args: &str) -> Checked {
+    let known = instance.snapshot.commands().iter().map(|c| c.name.as_str());
+    let command = instance.snapshot.command(name);
+    let command = command.ok_or_else(|| missing("command", name, known))?;
+    let remedy =
+        r#"return 0 and write JSON, such as {"kind": "message", "text": "…"}, also for an error"#;
+    stage(format!("in the command `/{name}`"));
+    let output = command.call(args);
+    let output = output.map_err(|error| Outcome::failed(results::fault(&error), remedy))?;
+    match output["kind"].as_str() {
+        Some(kind) if !COMMAND_KINDS.contains(&kind) => Err(Outcome::failed(
+            format!(
+                "its answer has the `kind` {}, which rpi cannot show",
+                excerpt(kind)
+            ),
+            &format!("use one of {}", COMMAND_KINDS.join(", ")),
+        )),
+        _ => Ok(Outcome::passed("its answer is well formed")),
+    }
+}
+
+pub(super) fn event(
+    instance: &Instance<'_>,
+    name: &str,
+    content: Option<&Map<String, Value>>,
+) -> Checked {
+    let event = exercise::event(name, content);
+    let handlers = event
+        .as_ref()
+        .map_or(&[][..], |e| instance.snapshot.handlers_for(e.tag));
+    let Some(event) = event.filter(|_| !handlers.is_empty()) else {
+        let problem = format!("it has no handler for {name}");
+        return Err(Outcome::failed(
+            problem,
+            "subscribe with `register_event_handler`, or ask for another event",
+        ));
+    };
+    let handlers: Vec<_> = handlers
+        .iter()
+        .filter(|handler| handler.runs_here())
+        .collect();
+    if handlers.is_empty() {
+        return Err(Outcome::skipped("it declares other platforms only"));
+    }
+    let takes_patches = matches!(
+        event.tag,
+        EventTag::BeforeProviderRequest | EventTag::BeforeProviderHeaders
+    );
+    let patches: PatchSink =
+        Arc::new(|json| serde_json::from_str::<Map<_, _>>(json).is_err().into());
+
+    let mut outcome = Outcome::passed(format!("{} answered", counted(handlers.len(), "handler")));
+    let remedy = "return one of the SDK's `EVENT_HANDLER_*` codes";
+    stage(format!("in its handler for {name}"));
+    for handler in handlers {
+        let patches = takes_patches.then(|| Arc::clone(&patches));
+        match handler.handle(&event, patches, &CancellationToken::new()) {
+            Ok(EVENT_HANDLER_CONTINUE | EVENT_HANDLER_ABORT | EVENT_HANDLER_CLAIMED) => {}
+            Ok(EVENT_HANDLER_ERROR) => outcome.warn(
+                "a handler returned `EVENT_HANDLER_ERROR`",
+                "see the output for a panic, and give the event the content that the handler expects",
+            ),
+            Ok(code) => outcome.fail(format!("a handler returned the unknown code {code}"), remedy),
+            Err(error) => outcome.fail(results::fault(&error), remedy),
+        }
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,62 @@
+//! Published plugins with known faults.
+
+use std::fs;
+
+use testing::Lab;
+use xtask::corpus::{LENS, OUTDATED_TODO, PERMISSIONS, PLAN_MODE, PROVIDERS, RUN_STATS, TODO};
+
+use crate::check;
+
+#[test]
+#[ignore = "builds third-party crates"]
+fn todo_keeps_its_first_handle_and_once_had_a_retired_abi() {
+    let lab = Lab::new();
+    let current = TODO.library().unwrap();
+    check(&lab, &current, &[]).finds("reload", "warning", "only its first handle");
+    check(
+        &lab,
+        &current,
+        &["--call", "/todos", "", "--call", "todo", "{}"],
+    )
+    .is("result", "passed")
+    .is("blocking", "passed")
+    .finds("reload", "warning", "called the host with its first handle");
+    check(&lab, &OUTDATED_TODO.library().unwrap(), &[]).finds("exports", "failed", "retired");
+}
+
+#[test]
+#[ignore = "builds third-party crates"]
+fn lens_blocks_in_poll() {
+    let lab = Lab::new();
+    // It runs `cargo check`, which this build script keeps busy.
+    let slow = "fn main() { std::thread::sleep(std::time::Duration::from_millis(1100)) }";
+    let manifest =
+        "[package]\nname = 'slow'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n[workspace]";
+    let project = lab.path().join("slow");
+    fs::create_dir(&project).unwrap();
+    for (name, content) in [("Cargo.toml", manifest), ("build.rs", slow), ("lib.rs", "")] {
+        fs::write(project.join(name), content).unwrap();
+    }
+    let call = serde_json::json!({"check": "cargo", "cwd": project}).to_string();
+    let flags = [
+        "--only",
+        "blocking,reload",
+        "--timeout",
+        "120",
+        "--call",
+        "code_lens",
+        &call,
+    ];
+    check(&lab, &LENS.library().unwrap(), &flags)
+        .finds("blocking", "failed", "a `poll` blocked")
+        .is("reload", "passed");
+}
+
+#[test]
+#[ignore = "builds third-party crates"]
+fn working_plugins_fail_no_check() {
+    for published in [TODO, LENS, PERMISSIONS, PLAN_MODE, RUN_STATS, PROVIDERS] {
+        let report = check(&Lab::new(), &published.library().unwrap(), &[]);
+        assert_eq!(report.0["ok"], true, "{:#}", report.0);
+    }
+}

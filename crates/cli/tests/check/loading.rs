@@ -1,0 +1,281 @@
+//! The checks of the whole plugin.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::json;
+use testing::{Lab, plugin};
+
+use crate::{Report, check, probe};
+
+/// For faults that the probe cannot have, being one library on the current SDK.
+fn compile(lab: &Lab, source: &str) -> PathBuf {
+    fs::write(lab.path().join("plugin.c"), source).unwrap();
+    let mut cc = Command::new("cc");
+    cc.current_dir(lab.path())
+        .args(["-shared", "-fPIC", "-o", "libc-plugin.so", "plugin.c"]);
+    assert!(cc.status().unwrap().success());
+    lab.path().join("libc-plugin.so")
+}
+
+fn in_c(source: &str, only: &str) -> Report {
+    let lab = Lab::new();
+    check(&lab, &compile(&lab, source), &["--only", only])
+}
+
+#[test]
+fn imports_must_resolve() {
+    in_c(
+        "int absent(void); int rpi_plugin_register(void) { return absent(); }",
+        "threads",
+    )
+    .finds("imports", "failed", "absent")
+    .is("exports", "skipped")
+    .is("threads", "skipped");
+    in_c(
+        "__attribute__((constructor)) void start(void) { __builtin_trap(); }",
+        "imports",
+    )
+    .finds("imports", "crashed", "in the library's initialisers");
+}
+
+#[test]
+fn a_file_must_be_a_whole_library() {
+    let lab = Lab::new();
+    let path = lab.path().join("libbad.so");
+    check(&lab, &path, &[]).finds("imports", "failed", "cannot be read");
+    fs::write(&path, "some text").unwrap();
+    check(&lab, &path, &[]).finds("imports", "failed", "no shared library");
+    fs::write(&path, &fs::read(plugin("sample-count")).unwrap()[..9000]).unwrap();
+    check(&lab, &path, &[]).finds("imports", "failed", "cut short");
+}
+
+#[test]
+fn the_entry_point_must_be_current() {
+    in_c("int other(void) { return 0; }", "exports")
+        .is("imports", "passed")
+        .finds("exports", "failed", "does not export");
+    in_c("int rpi_plugin_register_v2(void) { return 0; }", "exports").finds(
+        "exports",
+        "failed",
+        "retired entry point `rpi_plugin_register_v2`",
+    );
+}
+
+#[test]
+fn registration_must_succeed() {
+    for (step, status, text) in [
+        (json!(["return", 7]), "failed", "status 7"),
+        (json!(["panic", "oh"]), "failed", "panicked"),
+        (json!("segfault"), "crashed", "SIGSEGV"),
+        (
+            json!(["exit", 0]),
+            "crashed",
+            "exited with code 0 in its registration",
+        ),
+    ] {
+        probe(json!([step]), "schemas", &[])
+            .finds("registration", status, text)
+            .is("schemas", "skipped");
+    }
+}
+
+#[test]
+fn rejected_registrations_fail() {
+    let steps = json!([
+        ["tool", "a"],
+        ["tool", "a"],
+        ["tool", "b", "{"],
+        ["flag", "--x"]
+    ]);
+    probe(steps, "rejections", &[])
+        .finds("rejections", "failed", "registered twice")
+        .finds("rejections", "failed", "`b` are not JSON")
+        .finds("rejections", "failed", "--x");
+}
+
+#[test]
+fn older_hosts_show_overreads_and_unwrapped_slots() {
+    probe(json!(["read_whole_table"]), "older-host", &[])
+        .is("registration", "passed")
+        .finds(
+            "older-host",
+            "crashed",
+            "ends before `register_tool_prompt`",
+        );
+    for (step, slot) in [
+        (json!(["wake_tool", "t"]), "register_tool_with_wake"),
+        (json!(["declare", {}]), "declare"),
+    ] {
+        let text = format!("panicked on a host whose `PluginApi` ends before `{slot}`");
+        probe(json!([step]), "older-host", &[]).finds("older-host", "failed", &text);
+    }
+}
+
+#[test]
+fn tool_names_must_suit_model_apis() {
+    let (longest, too_long) = ("a".repeat(64), "b".repeat(65));
+    let names = [
+        "say hello",
+        "a.b",
+        "größe",
+        &too_long,
+        "2fa",
+        "bash",
+        &longest,
+        "_Fine-1",
+    ];
+    let report = probe(
+        names.map(|name| json!(["tool", name])).into(),
+        "tool-names",
+        &[],
+    );
+    for name in &names[..4] {
+        report.finds("tool-names", "failed", name);
+    }
+    report
+        .finds("tool-names", "warning", "2fa")
+        .finds("tool-names", "warning", "bash");
+    assert_eq!(
+        report.verdict("tool-names")["findings"]
+            .as_array()
+            .unwrap()
+            .len(),
+        6
+    );
+}
+
+#[test]
+fn schemas_must_be_valid() {
+    let with = |property| json!({"type": "object", "properties": {"p": property}});
+    let faults = [
+        (
+            with(json!({"type": "str"})),
+            "failed",
+            "`#/properties/p/type`",
+        ),
+        (
+            json!({"type": "string"}),
+            "failed",
+            "not of the type `object`",
+        ),
+        (
+            with(json!({"$ref": "#/$defs/gone"})),
+            "failed",
+            "`#/$defs/gone`",
+        ),
+        (
+            with(json!({"$ref": "other.json"})),
+            "failed",
+            "`other.json`",
+        ),
+        (
+            with(json!({"type": "array"})),
+            "warning",
+            "without `items` at `#/properties/p`",
+        ),
+        (
+            json!({"type": "object", "anyOf": [{}]}),
+            "warning",
+            "`anyOf` at its top",
+        ),
+        (
+            json!({"type": "object", "required": ["q"]}),
+            "warning",
+            "requires `q`",
+        ),
+    ];
+    let tools = faults
+        .iter()
+        .enumerate()
+        .map(|(n, fault)| json!(["tool", format!("t{n}"), fault.0]));
+    let report = probe(tools.collect(), "schemas", &[]);
+    for (_, status, text) in faults {
+        report.finds("schemas", status, text);
+    }
+
+    let mut fine = with(json!({"$ref": "#/$defs/p", "default": {"type": "array", "$ref": "data"}}));
+    fine["$defs"] = json!({"p": {"type": "array", "items": {"$ref": "#"}}});
+    probe(json!([["tool", "fine", fine]]), "schemas", &[]).is("schemas", "passed");
+}
+
+#[test]
+fn a_second_registration_must_repeat_the_first() {
+    let at = |time: &str, step| json!(["count", ["recall", "$count"], ["if_last", time, [step]]]);
+    probe(at("2", json!(["return", 5])), "reload", &[]).finds("reload", "failed", "status 5");
+    probe(at("2", json!("abort")), "reload", &[]).finds("reload", "crashed", "second registration");
+    probe(at("1", json!(["tool", "once"])), "reload", &[]).finds("reload", "failed", "tool `once`");
+}
+
+#[test]
+fn a_kept_first_handle_is_found_without_a_call() {
+    let only_first = "hold only its first handle";
+    probe(json!(["keep_host"]), "reload", &[]).finds("reload", "warning", only_first);
+
+    let copy = "memcpy(malloc(api[1]), api, api[1])";
+    for kept in ["api", copy] {
+        let source = |condition| {
+            format!(
+                "#include <stdlib.h>\n#include <string.h>\nvoid *kept;\n\
+                 int rpi_plugin_register(unsigned *api) {{ if ({condition}) kept = {kept}; return 0; }}"
+            )
+        };
+        in_c(&source("!kept"), "reload").finds("reload", "warning", only_first);
+        in_c(&source("1"), "reload").is("reload", "passed");
+    }
+}
+
+#[test]
+fn a_kept_first_handle_is_seen_in_use() {
+    let set_status = u32::from(rpi_plugin_sdk::RuntimeActionId::SetStatus);
+    let start = rpi_plugin_sdk::EventTag::SessionStart as u32;
+    let handler = json!(["handler", start, [["action", set_status, {"key": "k", "value": "v"}]]]);
+    let flags = ["--event", "SessionStart"];
+    probe(json!([handler]), "reload", &flags).is("reload", "passed");
+    probe(json!(["keep_host", handler]), "reload", &flags).finds(
+        "reload",
+        "warning",
+        "called the host with its first handle",
+    );
+}
+
+#[test]
+fn shutdown_hooks_must_succeed() {
+    for (begin, finish, status, text) in [
+        (json!([]), json!([["return", 4]]), "failed", "status 4"),
+        (json!(["abort"]), json!([]), "crashed", "begin-shutdown"),
+        (json!([]), json!(["segfault"]), "crashed", "finish-shutdown"),
+        (
+            json!([]),
+            json!([["block_ms", 2100]]),
+            "warning",
+            "hooks took",
+        ),
+    ] {
+        probe(
+            json!([["lifecycle", begin, finish]]),
+            "shutdown,rejections",
+            &[],
+        )
+        .is("rejections", "passed")
+        .finds("shutdown", status, text);
+    }
+}
+
+#[test]
+fn threads_and_processes_must_end() {
+    probe(
+        json!([["thread", [["wait", "never"]]], "spawn"]),
+        "threads",
+        &[],
+    )
+    .finds("threads", "failed", "1 thread (unnamed)")
+    .finds("threads", "warning", "1 program (sleep)");
+    probe(
+        json!([["joined_thread", []], ["lifecycle", [], []]]),
+        "threads",
+        &[],
+    )
+    .is("threads", "passed");
+}
