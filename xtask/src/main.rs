@@ -20,6 +20,12 @@ enum Task {
     Corpus,
     /// Build the published `rpi` against this checkout, and print where it is
     Rpi,
+    /// Run mixed calls, streams and events on both backends, with cancels, reloads and kills
+    Soak {
+        /// How many in all
+        #[arg(default_value_t = 1_000_000)]
+        operations: u64,
+    },
 }
 
 fn main() -> Result<()> {
@@ -30,6 +36,9 @@ fn main() -> Result<()> {
             build_plugins()?;
             run(cargo().args(["test", "--workspace", "--locked"]))
         }
+        Task::Soak { operations } => run(cargo()
+            .args(["run", "--package", "testing", "--example", "soak"])
+            .arg(operations.to_string())),
         Task::Corpus => xtask::corpus::test(),
         Task::Rpi => xtask::rpi::build().map(|program| println!("{}", program.display())),
     }

@@ -87,7 +87,14 @@ pub fn invoke(handle: usize, id: u32, args: &[u8]) -> ActionReply {
     let Ok(args) = str::from_utf8(args) else {
         return ActionReply::failure("runtime action arguments are not valid UTF-8");
     };
-    let mut args = serde_json::from_str(args).unwrap_or_else(|_| json!({}));
+    let mut args = match serde_json::from_str(args) {
+        Ok(args) => args,
+        // It is good JSON, so reading it as `{}` would lose it in silence.
+        Err(error) if error.to_string().starts_with("recursion limit") => {
+            return ActionReply::failure("runtime action arguments are nested more than 127 deep");
+        }
+        Err(_) => json!({}),
+    };
     let key = args
         .as_object_mut()
         .and_then(|args| args.shift_remove("__rpiRuntimeKey"));

@@ -18,6 +18,7 @@ mod exit;
 mod in_process;
 mod library;
 mod loader;
+mod room;
 mod sources;
 
 pub use abi::Relay;

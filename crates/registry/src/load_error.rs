@@ -40,6 +40,9 @@ pub enum LoadCause {
     /// The system's loader refused it, mostly for a missing symbol or library.
     #[error("the system cannot link it ({0})")]
     Unlinkable(String),
+    /// Earlier loads have used up what the system gives one process.
+    #[error("this process has had too many loads")]
+    TooManyLoads,
     /// It has no entry point.
     #[error("it does not export `rpi_plugin_register`")]
     NotAPlugin,
@@ -82,6 +85,7 @@ impl LoadCause {
                 "set RPI_EXT_COPY_DIR to a writable folder that is not mounted noexec"
             }
             Self::Unlinkable(_) => "install what it needs, or rebuild it on this system",
+            Self::TooManyLoads => "restart the program, or isolate plugins that you reload often",
             Self::NotAPlugin => {
                 "build it with the SDK's `export_plugin!`, or move it out of the plugin folder"
             }

@@ -1,5 +1,6 @@
 //! What the integration tests share: scripted plugins, and a journal of what they did.
 
+mod footprint;
 mod journal;
 
 use std::fs;
@@ -9,6 +10,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use footprint::Footprint;
 pub use journal::{Journal, PATIENCE};
 pub use xtask::{SAMPLES, plugin};
 

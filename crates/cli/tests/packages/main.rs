@@ -3,4 +3,5 @@
 
 mod dev;
 mod install;
+mod running;
 mod user;

@@ -17,7 +17,7 @@ tests!(
 );
 
 /// The faults of C libraries that Rust will not build.
-fn compile(folder: &Path, name: &str, source: &str, flags: &[&str]) -> PathBuf {
+pub(crate) fn compile(folder: &Path, name: &str, source: &str, flags: &[&str]) -> PathBuf {
     let (source_file, library) = (
         folder.join(format!("{name}.c")),
         folder.join(format!("lib{name}.so")),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
-use testing::{Lab, PATIENCE};
+use testing::{Footprint, Lab, PATIENCE};
 
 use crate::rig::{WORKER, assert_says, off_thread, on};
 
@@ -102,19 +102,8 @@ impl Host {
         self.ask(&format!("do {steps}"))
     }
 
-    fn count(&self, folder: &str) -> usize {
-        fs::read_dir(format!("/proc/{}/{folder}", self.child.id()))
-            .unwrap()
-            .count()
-    }
-
-    fn private_kib(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let line = status
-            .lines()
-            .find(|line| line.starts_with("RssAnon:"))
-            .unwrap();
-        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    fn footprint(&self) -> Footprint {
+        Footprint::of(self.child.id())
     }
 }
 
@@ -245,18 +234,24 @@ fn five_hundred_isolated_reloads_leave_the_host_flat() {
     );
     let reload =
         |host: &mut Host, times| (0..times).for_each(|_| assert_eq!(host.ask("reload"), "[]"));
-    let (threads, descriptors) = (host.count("task"), host.count("fd"));
+    let Footprint {
+        threads,
+        descriptors,
+        ..
+    } = host.footprint();
     reload(&mut host, 50);
-    let memory = host.private_kib();
+    let memory = host.footprint().private_kib;
     reload(&mut host, 450);
     until("descriptors are as at first", || {
-        host.count("fd") <= descriptors
+        host.footprint().descriptors <= descriptors
     });
-    until("threads are as at first", || host.count("task") <= threads);
+    until("threads are as at first", || {
+        host.footprint().threads <= threads
+    });
     assert!(
-        host.private_kib() < memory + 1024,
+        host.footprint().private_kib < memory + 1024,
         "from {memory} to {} KiB",
-        host.private_kib()
+        host.footprint().private_kib
     );
 }
 
@@ -283,5 +278,22 @@ fn copies_are_private_and_those_of_a_killed_process_are_swept() {
     assert_says(
         &unwritable.problems,
         &["/proc/nowhere", "set RPI_EXT_COPY_DIR"],
+    );
+}
+
+#[test]
+fn a_host_out_of_thread_keys_refuses_to_reload_and_lives() {
+    let lab = Lab::new();
+    // Like Rust's standard library in each plugin, only greedier.
+    let source = "#include <pthread.h>\n#include <stdlib.h>\nint rpi_plugin_register(void) {
+        pthread_key_t key; for (int i = 0; i < 50; i++) if (pthread_key_create(&key, 0)) abort(); return 0; }";
+    let greedy = crate::loading::compile(lab.path(), "greedy", source, &[]);
+    let mut host = Host::start(&lab, json!([]), &[]);
+    fs::rename(greedy, lab.path().join("libp.so")).unwrap();
+    let problems: Vec<_> = (0..30).map(|_| host.ask("reload")).collect();
+    assert_eq!(problems[10], "[]");
+    assert_says(
+        &problems[29],
+        &["too many loads", "restart", "previous build keeps running"],
     );
 }

@@ -1,0 +1,270 @@
+//! Each stated limit, from both sides.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures::FutureExt;
+use rpi_agent::AgentEvent;
+use rpi_ai::{Context, StopReason};
+use rpi_extensions::{Discovery, ExtensionHost};
+use rpi_plugin_sdk::EventTag;
+use serde_json::{Value, json};
+use testing::final_message;
+
+use crate::events::update;
+use crate::rig::{Rig, assert_says, collect, model, on, outcome, play, request};
+
+const MIB: usize = 1 << 20;
+
+tests!(
+    big_images_and_contexts_are_ordinary,
+    deep_json_is_kept_as_text_or_refused,
+    registrations_are_limited,
+    mailboxes_are_limited,
+);
+mod queues_and_files {
+    use super::*;
+    tests!(in_process: polling_pauses_for_a_slow_consumer, the_event_queue_is_bounded, a_settings_file_is_limited);
+}
+
+async fn big_images_and_contexts_are_ordinary(rig: &Rig) {
+    let reply = json!([
+        ["note", "$length"],
+        ["out", final_message(json!([]), "stop")]
+    ]);
+    let host = rig
+        .load(json!([["tool", "t"], ["provider", "once", reply]]))
+        .await;
+    let image = json!({"content": [{"type": "image", "data": "A".repeat(20 * MIB)}]});
+    let shown = rig
+        .poll(&host, "t", json!([["done", image]]))
+        .await
+        .unwrap();
+    assert_eq!(shown.len(), "<image/png >".len() + 20 * MIB);
+
+    let context = Context {
+        system_prompt: Some("x".repeat(50 * MIB)),
+        ..Context::default()
+    };
+    let stream = host.providers()[0]
+        .stream_simple(&model("once"), &context, &Default::default())
+        .await;
+    assert_eq!(stream.result().await.unwrap().stop_reason, StopReason::Stop);
+    assert!(rig.journal.lines()[0].parse::<usize>().unwrap() > 50 * MIB);
+
+    let past = rig
+        .poll(
+            &host,
+            "t",
+            json!([["done", "x"], ["claim_length", 256 * MIB + 1]]),
+        )
+        .await;
+    assert_says(past.unwrap_err(), &["past the limit of 268435456"]);
+}
+
+fn nested(depth: usize) -> String {
+    format!("{}0{}", r#"{"a":"#.repeat(depth), "}".repeat(depth))
+}
+
+async fn deep_json_is_kept_as_text_or_refused(rig: &Rig) {
+    let host = rig
+        .load(json!([["tool", "t"], ["command", "do"], ["stream", "s"]]))
+        .await;
+    for (depth, is_within) in [(100, true), (100_000, false)] {
+        let result = format!(r#"{{"content":"parsed","details":{}}}"#, nested(depth));
+        let shown = rig
+            .poll(&host, "t", json!([["done", result]]))
+            .await
+            .unwrap();
+        assert_eq!(shown, if is_within { "parsed" } else { &result });
+
+        assert_eq!(
+            play(&host, json!([["out", nested(depth)]])).await.is_ok(),
+            is_within
+        );
+        let status = act(
+            &host,
+            rig,
+            18,
+            format!(r#"{{"key":"k","more":{}}}"#, nested(depth)).into(),
+            1,
+        )
+        .await;
+        assert_says(
+            status,
+            &[if is_within {
+                "0 "
+            } else {
+                "nested more than 127 deep"
+            }],
+        );
+
+        let whole = format!(
+            r#"{{"type":"toolcall_start","arguments":{}}}"#,
+            nested(depth)
+        );
+        let in_pieces = json!({"type": "toolcall_delta", "contentIndex": 1, "delta": r#"{"a":["#.repeat(depth / 2)});
+        let steps = json!([
+            ["emit", whole],
+            ["emit", in_pieces],
+            ["out", final_message(json!([]), "stop")]
+        ]);
+        let events = collect(request(&host, steps, &Default::default()).await).await;
+        assert_eq!(events.len(), if is_within { 4 } else { 3 });
+        assert_eq!(events.last().unwrap().type_tag(), "done");
+    }
+    assert_says(
+        rig.warnings.lines().concat(),
+        &["streamed a bad chunk", "recursion limit"],
+    );
+}
+
+async fn registrations_are_limited(rig: &Rig) {
+    let steps = json!([
+        ["repeat", 10_000, [["tool", "t$round"]]],
+        ["note", "$last"],
+        ["flag", "more"],
+        ["note", "$last"]
+    ]);
+    let host = rig.load(steps).await;
+    assert_eq!(
+        (host.tools().len(), rig.journal.lines()),
+        (10_000, vec!["0".into(), "2".into()])
+    );
+    assert_says(rig.warnings.lines().concat(), &["at most 10000"]);
+}
+
+/// The last reply to an action that is called `times` times.
+async fn act(host: &ExtensionHost, rig: &Rig, id: u32, arguments: Value, times: usize) -> String {
+    play(
+        host,
+        json!([
+            ["repeat", times, ["count", ["action", id, arguments]]],
+            ["note", "$last"]
+        ]),
+    )
+    .await
+    .unwrap();
+    rig.journal.lines().pop().unwrap()
+}
+
+async fn mailboxes_are_limited(rig: &Rig) {
+    let host = rig.load_tools().await;
+    host.bridge().ui_dialog_mailbox().attach();
+    let sized = |bytes| "x".repeat(bytes);
+    let sizes = [
+        (
+            18,
+            json!({"key": "k", "value": sized(65_535)}),
+            json!({"key": "k", "value": sized(65_536)}),
+        ),
+        (
+            19,
+            json!({"text": sized(MIB)}),
+            json!({"text": sized(MIB + 1)}),
+        ),
+    ];
+    for (id, within, past) in sizes {
+        assert_says(act(&host, rig, id, within, 1).await, &["0 {"]);
+        assert_says(act(&host, rig, id, past, 1).await, &["1 {", "limited to"]);
+    }
+    let counts = [
+        (
+            17,
+            json!({"requestId": "q$count"}),
+            256,
+            "256 dialogs are already open",
+        ),
+        (
+            18,
+            json!({"key": "k$count", "value": "v"}),
+            1023,
+            "1024 statuses are already set",
+        ),
+        (
+            19,
+            json!({"text": ""}),
+            1023,
+            "1024 edits are already waiting",
+        ),
+        (
+            22,
+            json!({"op": "register", "id": "c$count"}),
+            32,
+            "too many components",
+        ),
+    ];
+    for (id, arguments, room, refusal) in counts {
+        assert_says(act(&host, rig, id, arguments.clone(), room).await, &["0 {"]);
+        assert_says(act(&host, rig, id, arguments, 1).await, &["1 {", refusal]);
+    }
+}
+
+async fn polling_pauses_for_a_slow_consumer(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let (journal, delivered) = (rig.journal.clone(), AtomicUsize::new(0));
+    let on_update = Arc::new(move |_| {
+        let ahead = journal.starting_with("poll").len() - delivered.fetch_add(1, Ordering::Relaxed);
+        assert!(ahead <= 6, "{ahead} MiB wait for the consumer");
+        // Slower than the plugin, without a sleep.
+        std::hint::black_box(json!("x".repeat(MIB)).to_string());
+    });
+    let mut polls = vec![json!([["pending", {"$fill": MIB}]]); 30];
+    polls.push(json!([["done", "end"]]));
+    let result = host.tools()[0]
+        .execute(
+            "id",
+            json!({"trace": true, "polls": polls}),
+            Default::default(),
+            on_update,
+        )
+        .await;
+    assert_eq!(
+        (outcome(result), rig.warnings.lines()),
+        (Ok("end".into()), vec![])
+    );
+}
+
+async fn the_event_queue_is_bounded(rig: &Rig) {
+    let counts = json!([["if_input", "first", [["wait", "gate"]]], "count"]);
+    let host = rig
+        .load(json!([
+            ["command", "do"],
+            on(EventTag::ToolExecutionUpdate, counts)
+        ]))
+        .await;
+    let emitter = host.emitter();
+    emitter.try_emit(update("first"));
+    rig.journal.sees("waiting at gate").await;
+    assert!((0..4096).all(|id| emitter.emit(update(id)).now_or_never().is_some()));
+    assert!(emitter.emit(update("waits")).now_or_never().is_none());
+    (4097..65_536).for_each(|id| emitter.try_emit(update(id)));
+    assert_eq!(rig.warnings.lines(), [""; 0]);
+    (0..10).for_each(|id| emitter.try_emit(update(id)));
+    assert_eq!(
+        rig.warnings
+            .starting_with("plugin `libp` is too slow")
+            .len(),
+        1
+    );
+
+    rig.journal.open("gate");
+    emitter.emit(AgentEvent::TurnStart).await;
+    assert_eq!(crate::rig::ask(&host, "$count").await, 1 + 65_536);
+}
+
+async fn a_settings_file_is_limited(rig: &Rig) {
+    let notes = |bytes: usize| {
+        std::fs::write(
+            rig.lab.path().join("settings.json"),
+            format!("{{}}{}", " ".repeat(bytes - 2)),
+        )
+        .unwrap();
+        Discovery::new(rig.lab.path(), rig.lab.path())
+            .sources()
+            .notes()
+            .concat()
+    };
+    assert_eq!(notes(16 * MIB), "");
+    assert_says(notes(16 * MIB + 1), &["settings.json", "16"]);
+}
