@@ -31,7 +31,8 @@ impl Checker {
         }
     }
 
-    /// Lets checks run `exercise`. A `SessionStart` event also precedes the other exercises.
+    /// Lets checks run `exercise`. A `SessionStart` event also precedes the other exercises,
+    /// and a `SessionShutdown` event follows them.
     #[must_use]
     pub fn exercise(mut self, exercise: Exercise) -> Self {
         self.exercises.push(exercise);
@@ -72,7 +73,7 @@ impl Checker {
         let mut loads = true;
         // One that crashes or hangs is reported once, and not again by every later check.
         let mut sound: Vec<_> = self.exercises.iter().collect();
-        sound.sort_by_key(|exercise| !exercise.starts_session());
+        sound.sort_by_key(|exercise| (exercise.ends_session(), !exercise.starts_session()));
 
         for check in Check::ALL.into_iter().filter(|check| self.wants(*check)) {
             let skipped = |subject: Option<&Exercise>, why: &str| {

@@ -89,6 +89,11 @@ impl Exercise {
     pub(crate) fn starts_session(&self) -> bool {
         matches!(self, Self::Event { name, .. } if name == "SessionStart")
     }
+
+    /// Whether a host sends it after everything else.
+    pub(crate) fn ends_session(&self) -> bool {
+        matches!(self, Self::Event { name, .. } if name == "SessionShutdown")
+    }
 }
 
 impl fmt::Display for Exercise {

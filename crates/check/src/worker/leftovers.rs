@@ -1,11 +1,15 @@
 //! Shutdown, and what outlives it.
 
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
+use rpi_plugin_sdk::EventTag;
+
 use super::Checked;
 use super::host::Instance;
+use crate::Exercise;
 use crate::job::SETTLING;
 use crate::report::{Outcome, counted};
 
@@ -33,16 +37,28 @@ pub(super) fn shutdown(instance: &Instance<'_>) -> Checked {
     Ok(outcome)
 }
 
-pub(super) fn threads(instance: &Instance<'_>) -> Checked {
+pub(super) fn threads(instance: &Instance<'_>, exercises: &[Exercise]) -> Checked {
     instance.shut_down();
-    let left = Leftovers::settled().ok_or_else(|| Outcome::skipped("this system has no /proc"))?;
+    let left = Leftovers::settled(&Leftovers::default());
+    let left = left.ok_or_else(|| Outcome::skipped("this system has no /proc"))?;
     let mut outcome = Outcome::passed("no thread or process is left");
-    if let Some(threads) = left.threads() {
-        outcome.fail(
+    let has_unsent_farewell = !exercises.iter().any(Exercise::ends_session)
+        && !instance
+            .snapshot
+            .handlers_for(EventTag::SessionShutdown)
+            .is_empty();
+    match left.threads() {
+        Some(threads) if has_unsent_farewell => outcome.warn(
+            format!("{threads} outlived a shutdown without a `SessionShutdown` event"),
+            "stop and join them in the hooks of `register_plugin_lifecycle`, since `rpi --print` \
+             sends no such event; `--event SessionShutdown` tries its handler",
+        ),
+        Some(threads) => outcome.fail(
             format!("{threads} outlived its shutdown"),
             "stop and join them in the hooks of `register_plugin_lifecycle`: a host that unloads \
              the library crashes on them, and one that does not gains more at each reload",
-        );
+        ),
+        None => {}
     }
     if let Some(processes) = left.processes() {
         outcome.warn(
@@ -53,18 +69,25 @@ pub(super) fn threads(instance: &Instance<'_>) -> Checked {
     Ok(outcome)
 }
 
-/// The names of the plugin's threads and processes.
+/// The plugin's threads and processes: each one's folder in `/proc`, and its name.
+#[derive(Default)]
 pub(super) struct Leftovers {
-    threads: Vec<String>,
-    processes: Vec<String>,
+    threads: Tasks,
+    processes: Tasks,
 }
 
+type Tasks = BTreeMap<PathBuf, String>;
+
 impl Leftovers {
-    /// Those that do not end soon. `None` if they cannot be listed.
-    pub(super) fn settled() -> Option<Self> {
+    /// Those that were not there `before`, and do not end soon. `None` if they cannot be listed.
+    pub(super) fn settled(before: &Self) -> Option<Self> {
         let deadline = Instant::now() + SETTLING;
         loop {
-            let left = Self::now()?;
+            let mut left = Self::now()?;
+            left.threads
+                .retain(|task, _| !before.threads.contains_key(task));
+            left.processes
+                .retain(|task, _| !before.processes.contains_key(task));
             if (left.threads.is_empty() && left.processes.is_empty()) || Instant::now() > deadline {
                 return Some(left);
             }
@@ -72,24 +95,27 @@ impl Leftovers {
         }
     }
 
-    fn now() -> Option<Self> {
+    pub(super) fn now() -> Option<Self> {
         let main = process::id().to_string();
-        let unnamed = name_if_running(Path::new("/proc/self"))?;
+        let (_, unnamed) = if_running("/proc/self".into())?;
         let threads = fs::read_dir("/proc/self/task").ok()?.flatten();
         let threads = threads
             .filter(|task| task.file_name() != *main)
-            .filter_map(|task| name_if_running(&task.path()))
-            .filter(|name| *name == unnamed || !name.starts_with(HOST_THREADS))
+            .filter_map(|task| if_running(task.path()))
             // A thread without a name has its parent's.
-            .map(|name| {
-                if name == unnamed {
-                    "unnamed".into()
-                } else {
-                    name
-                }
-            });
+            .map(|(task, name)| {
+                (
+                    task,
+                    if name == unnamed {
+                        "unnamed".into()
+                    } else {
+                        name
+                    },
+                )
+            })
+            .filter(|(_, name)| !name.starts_with(HOST_THREADS));
         let processes = rpi_ext_isolate::session_members(rustix::process::getpid())
-            .filter_map(|pid| name_if_running(format!("/proc/{}", pid.as_raw_nonzero()).as_ref()));
+            .filter_map(|pid| if_running(format!("/proc/{}", pid.as_raw_nonzero()).into()));
         Some(Self {
             threads: threads.collect(),
             processes: processes.collect(),
@@ -105,18 +131,16 @@ impl Leftovers {
     }
 }
 
-fn describe(names: &[String], noun: &str) -> Option<String> {
-    let mut distinct = names.to_vec();
-    distinct.sort();
-    distinct.dedup();
-    distinct.truncate(5);
-    (!names.is_empty()).then(|| format!("{} ({})", counted(names.len(), noun), distinct.join(", ")))
+fn describe(tasks: &Tasks, noun: &str) -> Option<String> {
+    let names: BTreeSet<_> = tasks.values().map(String::as_str).collect();
+    let names = names.into_iter().take(5).collect::<Vec<_>>().join(", ");
+    (!tasks.is_empty()).then(|| format!("{} ({names})", counted(tasks.len(), noun)))
 }
 
-fn name_if_running(task: &Path) -> Option<String> {
+fn if_running(task: PathBuf) -> Option<(PathBuf, String)> {
     // `pid (name) state …`, where the name may hold anything.
     let stat = fs::read(task.join("stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
-    (!rest.starts_with(['Z', 'X'])).then(|| name.to_owned())
+    (!rest.starts_with(['Z', 'X'])).then(|| (task, name.to_owned()))
 }

@@ -104,7 +104,7 @@ fn run(job: &Job, host: &Host) -> Checked {
             match &job.subject {
                 Some(subject) => judge(check, instance, subject),
                 None if check == Check::Shutdown => leftovers::shutdown(instance),
-                None => leftovers::threads(instance),
+                None => leftovers::threads(instance, &job.prelude),
             }
         }
     }

@@ -51,6 +51,11 @@ pub(super) fn check(host: &Host, exercises: &[Exercise]) -> Checked {
     stage("in its first registration");
     let (first, first_mark) = register(old, HANDLES[0])?;
     let first = host.adopt(first.map_err(not_loaded)?);
+    // A host ends the old session before it loads the plugin again.
+    let session = exercises
+        .iter()
+        .filter(|e| e.starts_session() || e.ends_session());
+    first.warm_up(&session.cloned().collect::<Vec<_>>());
     stage("in its second registration");
     let (second, second_mark) = register(new, HANDLES[1])?;
     let every_time =

@@ -29,8 +29,15 @@ const HOLD_SCHEMAS: [&str; 13] = [
 /// Keywords whose value maps names to schemas.
 const NAME_SCHEMAS: [&str; 4] = ["properties", "patternProperties", "definitions", "$defs"];
 
+fn passed(tools: &[ExtensionTool], noun: &str) -> Outcome {
+    Outcome::passed(match tools.len() {
+        0 => "it has no tool".into(),
+        count => counted(count, noun),
+    })
+}
+
 pub(super) fn tool_names(tools: &[ExtensionTool]) -> Checked {
-    let mut outcome = Outcome::passed(counted(tools.len(), "name"));
+    let mut outcome = passed(tools, "name");
     for name in tools.iter().map(|tool| tool.tool.name.as_str()) {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         let quoted = excerpt(name);
@@ -55,7 +62,7 @@ pub(super) fn tool_names(tools: &[ExtensionTool]) -> Checked {
 }
 
 pub(super) fn schemas(tools: &[ExtensionTool]) -> Checked {
-    let mut outcome = Outcome::passed(counted(tools.len(), "schema"));
+    let mut outcome = passed(tools, "schema");
     for ExtensionTool { tool, .. } in tools {
         let name = format!("tool {}", excerpt(&tool.name));
         if tool.description.trim().is_empty() {

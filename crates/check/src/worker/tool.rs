@@ -103,6 +103,7 @@ impl<'a> Tool<'a> {
     }
 
     pub(super) fn cancellation(&self) -> Checked {
+        let before = Leftovers::now().unwrap_or_default();
         let mut run = self.start()?;
         let mut outcome = Outcome::passed("it stops when cancelled while pending");
         if run.poll().map_err(gave_no_answer)?.is_some() {
@@ -117,7 +118,7 @@ impl<'a> Tool<'a> {
         judge_time(&mut outcome, "`cancel` with `destroy`", run.close(), remedy);
 
         self.instance.shut_down();
-        if let Some(left) = Leftovers::settled() {
+        if let Some(left) = Leftovers::settled(&before) {
             for what in [left.threads(), left.processes()].into_iter().flatten() {
                 outcome.warn(
                     format!("{what} ran on after the cancellation and the shutdown"),

@@ -60,3 +60,11 @@ fn working_plugins_fail_no_check() {
         assert_eq!(report.0["ok"], true, "{:#}", report.0);
     }
 }
+
+#[test]
+#[ignore = "builds third-party crates"]
+fn run_stats_stops_its_timer_only_when_the_session_ends() {
+    let (lab, library) = (Lab::new(), RUN_STATS.library().unwrap());
+    check(&lab, &library, &[]).is("threads", "warning");
+    check(&lab, &library, &["--event", "SessionShutdown"]).is("threads", "passed");
+}

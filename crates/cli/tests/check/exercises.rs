@@ -173,6 +173,12 @@ fn a_cancelled_tool_must_stop() {
 }
 
 #[test]
+fn a_call_is_not_blamed_for_older_threads() {
+    let steps = json!([["thread", [["wait", "never"]]], ["tool", "t"]]);
+    probe(steps, "cancellation", &["--call", "t", "{}"]).is_clean_but_for(&[]);
+}
+
+#[test]
 fn commands_and_handlers_must_answer_by_the_rules() {
     let steps = json!([
         ["command", "c"],
@@ -205,24 +211,44 @@ fn commands_and_handlers_must_answer_by_the_rules() {
 }
 
 #[test]
-fn a_session_start_precedes_a_call() {
+fn a_session_starts_before_a_call_and_ends_after_it() {
     let lab = Lab::new();
+    let notes = |tag: EventTag| json!(["handler", tag as u32, [["note", format!("{tag:?}")]]]);
     let steps = json!([
-        ["handler", EventTag::SessionStart as u32, ["count"]],
+        notes(EventTag::SessionStart),
+        notes(EventTag::SessionShutdown),
         ["command", "c"]
     ]);
-    let call = json!([["note", "starts: $count"]]).to_string();
+    let (library, call) = (
+        lab.probe("probe", steps),
+        json!([["note", "call"]]).to_string(),
+    );
     let flags = [
-        "--only",
-        "result",
+        "--event",
+        "SessionShutdown",
         "--call",
         "/c",
         &call,
         "--event",
         "SessionStart",
     ];
-    check(&lab, &lab.probe("probe", steps), &flags).is_clean_but_for(&[]);
-    assert_eq!(lab.journal.lines(), ["starts: 1"]);
+    check(
+        &lab,
+        &library,
+        &[&flags[..], &["--only", "shutdown"]].concat(),
+    )
+    .is_clean_but_for(&[]);
+    check(
+        &lab,
+        &library,
+        &[&flags[2..], &["--only", "result"]].concat(),
+    )
+    .is_clean_but_for(&[]);
+    let [start, end] = ["SessionStart", "SessionShutdown"];
+    assert_eq!(
+        lab.journal.lines(),
+        [start, "call", end, start, start, "call"]
+    );
 }
 
 #[test]

@@ -279,3 +279,15 @@ fn threads_and_processes_must_end() {
     )
     .is("threads", "passed");
 }
+
+#[test]
+fn a_thread_may_be_waiting_for_the_session_to_end() {
+    let farewell = json!([
+        "handler",
+        rpi_plugin_sdk::EventTag::SessionShutdown as u32,
+        []
+    ]);
+    let steps = json!([["thread", [["wait", "never"]]], farewell]);
+    probe(steps.clone(), "threads", &[]).finds("threads", "warning", "without a `SessionShutdown`");
+    probe(steps, "threads", &["--event", "SessionShutdown"]).is("threads", "failed");
+}
