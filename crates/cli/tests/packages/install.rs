@@ -32,6 +32,8 @@ fn a_new_plugin_is_installed_listed_called_and_removed() {
     let user = User::new();
     user.write(".rpi/auth.json", "{}");
     user.ok(&["new", "first-steps"]);
+    let checked = user.ok(&["check", "first-steps", "--call", "hello", "{}"]);
+    assert!(!checked.contains("warning"), "{checked}");
     let install = ["install", "--path", "first-steps"];
     assert_eq!(user.ok(&install), "installed first-steps 0.1.0\n");
     assert_eq!(user.names_in(".rpi"), ["agent"]);
