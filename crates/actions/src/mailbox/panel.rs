@@ -1,7 +1,8 @@
 use serde::Deserialize;
 
 /// The part of the screen that a panel is in.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum PanelLayout {
     /// Over the conversation.
     Overlay,
@@ -48,7 +49,15 @@ pub struct PanelHighlight {
 }
 
 /// A plugin's text component, ready to draw. The renderer strips control characters.
-#[derive(Debug, Clone, PartialEq, Eq)]
+///
+/// ```
+/// # use rpi_ext_actions::{ExtensionPanel, PanelLayout};
+/// let panel: ExtensionPanel = serde_json::from_str(r#"{"layout":"footer","maxHeight":4}"#)?;
+/// assert_eq!((panel.layout, panel.max_height, panel.width), (PanelLayout::Footer, 4, 44));
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ExtensionPanel {
     /// Always 1.
     pub version: u32,
