@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+/// As a main thread has, where plugins may expect their commands to run.
+const STACK_BYTES: usize = 8 << 20;
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 static POOL: Mutex<Pool> = Mutex::new(Pool {
@@ -37,6 +39,7 @@ fn fetch_thread(pool: &mut Pool) {
         let start = || {
             thread::Builder::new()
                 .name("rpi-ext-pool".into())
+                .stack_size(STACK_BYTES)
                 .spawn(serve)
         };
         pool.is_thread_coming = ARRIVAL.notify_one() || start().is_ok();

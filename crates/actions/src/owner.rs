@@ -53,7 +53,12 @@ impl Owner {
     }
 
     pub(crate) fn retire(&self) {
-        self.remove_components();
+        self.retired.store(true, Ordering::SeqCst);
+        self.clear();
+    }
+
+    fn clear(&self) {
+        self.bridge.statuses.remove_components(self.id);
         // This runs in destructors, where the embedder's panic would be an abort.
         let host = &self.bridge.host;
         let _ = catch_unwind(AssertUnwindSafe(|| host.cancel_child_agents(self.id)));
@@ -101,16 +106,17 @@ impl PluginActions {
         self.owner.bridge.stdio.release(self.owner.id);
     }
 
-    /// Closes the dialogs of a plugin that can no longer read their answers.
-    pub fn close_dialogs(&self) {
+    /// Ends all that the plugin has on screen or running, for one that will start afresh.
+    pub fn reset(&self) {
+        self.owner.clear();
         self.owner.bridge.dialogs.remove_owner(self.owner.id);
     }
 
     /// Expires the handle and retires all that the plugin owns. Dropping does the same.
     pub fn release(&self) {
         if CALLERS.remove(self.handle).is_some() {
-            self.owner.retire();
-            self.close_dialogs();
+            self.owner.retired.store(true, Ordering::SeqCst);
+            self.reset();
         }
     }
 }

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use rpi_ext_actions::{ActionClock, UiDialogMailbox};
 use rpi_ext_registry::seam::Event;
+use rpi_ext_registry::watch::{NoAnswer, Watched};
 use rpi_ext_registry::{ExtensionSession, RegisteredHandler};
 use rpi_plugin_sdk::{EVENT_HANDLER_ABORT, EVENT_HANDLER_CONTINUE, EventTag};
 use serde_json::Value;
@@ -9,7 +10,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::log::Entry;
 use crate::translate;
-use crate::watch::{NoAnswer, Watched};
 
 /// An approval may wait for the user: ten minutes with the default handler limit.
 const LIMIT_FACTOR: u32 = 60;

@@ -1,10 +1,8 @@
 //! Hooks that answer: resource discovery and the system prompt.
 
-use rpi_ext_actions::ActionClock;
+use rpi_ext_registry::seam::Fault;
 use rpi_ext_registry::{Callback, RegistrySnapshot};
 use serde_json::{Map, Value, json};
-
-use crate::watch::Watched;
 
 /// What plugins add to the agent's resources. The paths are as the plugins wrote them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -62,18 +60,17 @@ pub fn emit_before_agent_start(event_json: &str, snapshot: &RegistrySnapshot) ->
 
 /// `null` if there is no good answer.
 fn ask(snapshot: &RegistrySnapshot, hook: &Callback, input: String) -> Value {
-    let (site, owned) = (hook.site(), hook.clone());
+    let site = hook.site();
     if !snapshot.is_active() || site.is_overdue() {
         return Value::Null;
     }
-    let call = move |abandoned: &_| owned.call_json(&input, abandoned);
-    let call = Watched::start(site, ActionClock::for_blocked_caller(), call);
-    let answer = call
-        .block(site.plugin().handler_limit())
-        .unwrap_or(Ok(Value::Null));
+    let answer = hook.call_json(input, site.plugin().handler_limit());
     answer.unwrap_or_else(|error| {
-        let what = format!("is skipped in its {}: it {}", error.what, error.fault);
-        site.plugin().reporter().warn(&what);
+        // A hook that is stuck has been reported as that.
+        if !matches!(error.fault, Fault::Stuck(_)) {
+            let what = format!("is skipped in its {}: it {}", error.what, error.fault);
+            site.plugin().reporter().warn(&what);
+        }
         Value::Null
     })
 }

@@ -27,7 +27,6 @@ mod log;
 mod observe;
 mod tee;
 mod translate;
-mod watch;
 
 pub use approval::dispatch_tool_call_event;
 pub use chain::{DiscoveredResources, emit_before_agent_start, emit_resources_discover};

@@ -2,11 +2,11 @@ use std::sync::Arc;
 
 use rpi_ext_actions::ActionClock;
 use rpi_ext_registry::seam::{Event, Payload};
+use rpi_ext_registry::watch::{NoAnswer, Watched};
 use rpi_ext_registry::{PluginKeepalive, RegistrySnapshot};
 use rpi_plugin_sdk::{EVENT_HANDLER_ABORT, EventTag};
 
 use crate::log::{self, Entry};
-use crate::watch::{NoAnswer, Watched};
 
 /// A plugin has refused a step of the session's life.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

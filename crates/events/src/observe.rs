@@ -5,11 +5,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rpi_ext_actions::ActionClock;
 use rpi_ext_registry::seam::{Event, PatchSink, Payload};
+use rpi_ext_registry::watch::{NoAnswer, Watched};
 use rpi_ext_registry::{RegisteredHandler, RegistrySnapshot};
 use rpi_plugin_sdk::{EVENT_HANDLER_CLAIMED, EVENT_HANDLER_ERROR, EventTag};
 
 use crate::log::{self, Entry};
-use crate::watch::{NoAnswer, Watched};
 
 /// Gives an event with no content to all its handlers, unless the snapshot is stale.
 ///

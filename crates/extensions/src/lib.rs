@@ -26,6 +26,7 @@
 
 mod host;
 mod load;
+mod output_log;
 
 pub use host::{ExtensionHost, ExtensionHostBuilder};
 pub use load::{load_dir, load_one, load_session, load_session_mixed};

@@ -21,11 +21,7 @@ pub fn load_one(
     bridge: Option<Arc<ActionBridge>>,
 ) -> Result<LoadedPlugin, PluginLoadError> {
     let loader = Loader::new(settings(diagnostics, bridge));
-    off_worker(|| {
-        loader
-            .backend(Arc::new(Isolation::from_env()))
-            .load_one(path)
-    })
+    off_worker(|| loader.backend(Arc::new(isolation())).load_one(path))
 }
 
 /// Loads the libraries in `dir`, sorted by file name. Failures go to `diagnostics`.
@@ -35,13 +31,7 @@ pub fn load_dir(
     bridge: Option<Arc<ActionBridge>>,
 ) -> Vec<LoadedPlugin> {
     let sources = with_dir(Sources::new(), dir.as_ref());
-    load(
-        sources,
-        &Isolation::from_env(),
-        settings(diagnostics, bridge),
-        &[],
-    )
-    .1
+    load(sources, &isolation(), settings(diagnostics, bridge), &[]).1
 }
 
 /// [`load_session_mixed`] without single files.
@@ -67,13 +57,7 @@ pub fn load_session_mixed(
         .map(PathBuf::as_path)
         .fold(Sources::new(), with_dir);
     let sources = files.iter().fold(sources, Sources::file);
-    load(
-        sources,
-        &Isolation::from_env(),
-        settings(diagnostics, bridge),
-        &[],
-    )
-    .0
+    load(sources, &isolation(), settings(diagnostics, bridge), &[]).0
 }
 
 pub(crate) fn load(
@@ -90,6 +74,11 @@ pub(crate) fn load(
     }
     let loader = Loader::new(settings).backend(Arc::new(isolation.clone()));
     off_worker(|| loader.reload(&sources, previous))
+}
+
+/// `rpi` shows no `tracing`, so what isolated plugins print goes to a file.
+fn isolation() -> Isolation {
+    Isolation::from_env().on_output(crate::output_log::append)
 }
 
 fn with_dir(sources: Sources, dir: &Path) -> Sources {

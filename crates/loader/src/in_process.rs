@@ -50,8 +50,9 @@ impl InProcess {
 
 impl Backend for InProcess {
     fn load(&self, path: &Path, settings: &PluginSettings) -> Result<LoadedPlugin, LoadCause> {
-        shut_down_at_exit();
         crate::room::check()?;
-        self.load_relayed(&library::read(path)?, path, settings, None)
+        let loaded = self.load_relayed(&library::read(path)?, path, settings, None);
+        shut_down_at_exit();
+        loaded
     }
 }

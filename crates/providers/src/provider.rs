@@ -4,16 +4,17 @@ use async_trait::async_trait;
 use rpi_agent::tool_execution_scope::track_background_tool;
 use rpi_ai::event_stream::create_assistant_message_event_stream_with_cancellation;
 use rpi_ai::{AssistantMessageEventStream, Context, Model, Provider, SimpleStreamOptions};
+use rpi_ext_actions::in_background;
 use rpi_ext_registry::seam::Reply;
 use rpi_ext_registry::{
     CallError, ExtensionSession, PluginKeepalive, ProviderCallback, RegisteredProvider,
     RegistrySnapshot,
 };
 use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
+use tokio::sync::oneshot;
 
 use crate::outlet::Outlet;
-use crate::reply::Labels;
+use crate::reply::{Labels, Running};
 use crate::request::request;
 use crate::stream::{self, ChunkQueue};
 
@@ -27,7 +28,7 @@ pub struct PluggableProvider {
 }
 
 impl PluggableProvider {
-    /// All the providers of `session`. Their plugins run on the blocking threads of `runtime`.
+    /// All the providers of `session`. Their streams are served by tasks on `runtime`.
     pub fn from_session(session: &ExtensionSession, runtime: Handle) -> Vec<Arc<dyn Provider>> {
         let Some(snapshot) = session.snapshot_arc() else {
             return Vec::new();
@@ -44,18 +45,19 @@ impl PluggableProvider {
             .map(|r| Arc::new(provider(r)) as _)
             .collect()
     }
+}
 
-    /// Must be called in the requesting task, for its task-locals.
-    fn call_plugin(
-        &self,
-        call: impl FnOnce() -> Result<Reply, CallError> + Send + 'static,
-    ) -> JoinHandle<Result<Reply, CallError>> {
-        let tracked = track_background_tool();
-        self.runtime.spawn_blocking(move || {
-            let _tracked = tracked;
-            call()
-        })
-    }
+/// Must be called in the requesting task, for its task-locals.
+///
+/// Not on `spawn_blocking`: a runtime waits for those when it is dropped, and a one-shot request
+/// cannot be stopped. A program could then not quit until the request ended.
+fn call_plugin(call: impl FnOnce() -> Result<Reply, CallError> + Send + 'static) -> Running {
+    let (tracked, (returned, running)) = (track_background_tool(), oneshot::channel());
+    in_background(move || {
+        let _tracked = tracked;
+        let _ = returned.send(call());
+    });
+    running
 }
 
 #[async_trait]
@@ -95,7 +97,7 @@ impl Provider for PluggableProvider {
         match self.registered.callback().clone() {
             ProviderCallback::OneShot(callback) => {
                 let abandoned = cancelled.clone();
-                let running = self.call_plugin(move || callback.call(&request, &abandoned));
+                let running = call_plugin(move || callback.call(&request, &abandoned));
                 self.runtime.spawn(async move {
                     let message = match cancelled.run_until_cancelled(running).await {
                         Some(returned) => outlet.labels.message(returned, "returned"),
@@ -107,7 +109,7 @@ impl Provider for PluggableProvider {
             ProviderCallback::Streaming(callback) => {
                 let reporter = self.registered.site().plugin().reporter().clone();
                 let (queue, sink) = ChunkQueue::new(cancelled.child_token(), reporter);
-                let running = self.call_plugin(move || callback.call(&request, sink));
+                let running = call_plugin(move || callback.call(&request, sink));
                 let api = serde_json::from_value(self.registered.api_style.as_str().into());
                 let api = api.expect("any text names an API");
                 self.runtime

@@ -11,7 +11,7 @@ use rpi_ai::{
 };
 use rpi_ext_registry::CallError;
 use rpi_ext_registry::seam::Reply;
-use tokio::task::JoinError;
+use tokio::sync::oneshot::{self, error::RecvError};
 
 /// What a request's messages are labelled with.
 pub(crate) struct Labels {
@@ -20,7 +20,8 @@ pub(crate) struct Labels {
     pub(crate) model: String,
 }
 
-pub(crate) type Returned = Result<Result<Reply, CallError>, JoinError>;
+pub(crate) type Running = oneshot::Receiver<Result<Reply, CallError>>;
+type Returned = Result<Result<Reply, CallError>, RecvError>;
 
 impl Labels {
     pub(crate) fn empty(&self) -> AssistantMessage {
@@ -56,10 +57,7 @@ impl Labels {
                 Err(format!("plugin provider {id} {verb} error code {status}"))
             }
             Ok(Err(error)) => Err(error.to_string()),
-            Err(lost) if lost.is_panic() => {
-                Err(format!("plugin provider {id} panicked during request"))
-            }
-            Err(lost) => Err(format!("plugin provider task failed: {lost}")),
+            Err(_) => Err(format!("plugin provider {id} panicked during request")),
         };
         let mut message = parsed.unwrap_or_else(|text| self.failure(text));
         if message.provider.is_empty() {

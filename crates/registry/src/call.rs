@@ -1,15 +1,17 @@
 //! The way from a record into its plugin: admitted, traced, and with the plugin named in errors.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use rpi_ext_actions::ActionClock;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::Plugin;
 use crate::seam::{Fault, JsonCallback, Reply};
+use crate::watch::Watched;
+use crate::{Alert, Plugin};
 
 /// A call into a plugin gave no answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -71,7 +73,10 @@ impl CallSite {
     /// Records that a call is past its limit, until the result is dropped.
     pub fn mark_overdue(self: &Arc<Self>) -> Overdue {
         self.overdue.fetch_add(1, Ordering::AcqRel);
-        Overdue(Arc::clone(self))
+        Overdue {
+            site: Arc::clone(self),
+            alert: OnceLock::new(),
+        }
     }
 
     pub(crate) fn error(&self, fault: Fault) -> CallError {
@@ -121,13 +126,26 @@ impl Drop for Admission {
 
 /// See [`CallSite::mark_overdue`].
 #[derive(Debug)]
-pub struct Overdue(Arc<CallSite>);
+pub struct Overdue {
+    site: Arc<CallSite>,
+    alert: OnceLock<Alert>,
+}
+
+impl Overdue {
+    /// Tells the user that the call is stuck, for as long as it is.
+    pub fn report(&self, limit: Duration) {
+        let what = self.site.what();
+        let stuck = format!(
+            "is stuck in its {what}; after {limit:?} the host goes on without it until it returns"
+        );
+        let _ = self.alert.set(self.site.plugin.reporter().alert(&stuck));
+    }
+}
 
 impl Drop for Overdue {
     fn drop(&mut self) {
-        if self.0.overdue.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.0.plugin.reporter().clear_alert();
-        }
+        self.site.overdue.fetch_sub(1, Ordering::AcqRel);
+        self.alert.get().inspect(|alert| alert.withdraw());
     }
 }
 
@@ -157,16 +175,27 @@ impl Callback {
         self.site.call(|| self.target.call(input, abandoned))
     }
 
-    /// Like [`call`](Self::call), and parses the output. No output is `null`.
+    /// Calls it on another thread, and blocks for up to `limit`, plus its time in runtime actions.
+    ///
+    /// # Errors
+    /// Also if it is still running then, which is reported.
+    pub fn call_within(&self, input: String, limit: Duration) -> Result<Reply, CallError> {
+        let this = self.clone();
+        let call = move |abandoned: &_| this.call(&input, abandoned);
+        let answer =
+            Watched::start(&self.site, ActionClock::for_blocked_caller(), call).block(limit);
+        answer.unwrap_or_else(|_| Err(self.site.error(Fault::Stuck(limit))))
+    }
+
+    /// Like [`call_within`](Self::call_within), and parses the output. No output is `null`.
     ///
     /// # Errors
     /// Also if the status is nonzero or the output is not JSON.
-    pub fn call_json(
-        &self,
-        input: &str,
-        abandoned: &CancellationToken,
-    ) -> Result<Value, CallError> {
-        let Reply { status, output } = self.call(input, abandoned)?;
+    pub fn call_json(&self, input: String, limit: Duration) -> Result<Value, CallError> {
+        self.parse(self.call_within(input, limit)?)
+    }
+
+    pub(crate) fn parse(&self, Reply { status, output }: Reply) -> Result<Value, CallError> {
         let parsed = match (status, output.is_empty()) {
             (0, true) => Ok(Value::Null),
             (0, false) => serde_json::from_str(&output)

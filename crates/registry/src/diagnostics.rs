@@ -1,9 +1,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rpi_ext_actions::ExtensionStatusMailbox;
 
-/// Receives what goes wrong with plugins, from any thread.
+/// Receives what goes wrong with plugins, from any thread. It must not block.
 pub trait PluginDiagnostics: Send + Sync {
     /// A problem that the user should hear of. The text names the plugin.
     fn warn(&self, message: &str);
@@ -26,6 +27,26 @@ pub struct Reporter {
     pub(crate) plugin: Arc<str>,
     pub(crate) diagnostics: Arc<dyn PluginDiagnostics>,
     pub(crate) statuses: Option<ExtensionStatusMailbox>,
+    pub(crate) last_alert: Arc<Mutex<Option<Alert>>>,
+}
+
+/// A problem on the screen. Each plugin name has room for one.
+#[derive(Debug, Clone)]
+pub struct Alert {
+    statuses: Option<ExtensionStatusMailbox>,
+    key: String,
+    text: String,
+}
+
+impl Alert {
+    /// Takes it off the screen, unless another has taken its place.
+    pub fn withdraw(&self) {
+        if let Some(statuses) = &self.statuses
+            && statuses.get(&self.key).as_ref() == Some(&self.text)
+        {
+            statuses.set(&self.key, "");
+        }
+    }
 }
 
 impl Reporter {
@@ -41,28 +62,33 @@ impl Reporter {
     }
 
     /// Also shows the first clause of `what` as a status, since `rpi` discards warnings.
-    pub fn alert(&self, what: &str) {
-        self.warn(what);
+    pub fn alert(&self, what: &str) -> Alert {
         let headline = what.split([';', '\n']).next().unwrap_or(what);
-        self.set_status(&format!("{} {headline}", self.plugin));
-    }
-
-    /// Takes the last [`alert`](Self::alert) off the screen.
-    pub fn clear_alert(&self) {
-        self.set_status("");
-    }
-
-    fn set_status(&self, text: &str) {
+        let alert = Alert {
+            statuses: self.statuses.clone(),
+            key: format!("extensions:{}", self.plugin),
+            text: status_line(&format!("{} {headline}", self.plugin)),
+        };
         if let Some(statuses) = &self.statuses {
-            statuses.set(&format!("extensions:{}", self.plugin), &status_line(text));
+            statuses.set(&alert.key, &alert.text);
         }
+        *self.last_alert.lock() = Some(alert.clone());
+        self.warn(what);
+        alert
+    }
+
+    pub(crate) fn withdraw_last_alert(&self) {
+        self.last_alert.lock().take().inspect(Alert::withdraw);
     }
 }
 
 pub(crate) fn warn(diagnostics: &dyn PluginDiagnostics, message: &str) {
     let message = printable(message);
-    tracing::warn!("{message}");
-    diagnostics.warn(&message);
+    // Warnings come in the middle of clean-ups, which the embedder's panic must not cut short.
+    let _ = rpi_plugin_sdk::guard(|| {
+        tracing::warn!("{message}");
+        diagnostics.warn(&message);
+    });
 }
 
 pub(crate) fn status_line(text: &str) -> String {

@@ -21,6 +21,7 @@
 mod call;
 mod declaration;
 mod diagnostics;
+mod interactive;
 mod keyed;
 mod load_error;
 mod plugin;
@@ -33,10 +34,11 @@ mod session;
 mod shim;
 mod snapshot;
 mod tool;
+pub mod watch;
 
 pub use call::{CallError, CallSite, CallUnderWay, Callback, Overdue};
 pub use declaration::ProviderManifest;
-pub use diagnostics::{NullDiagnostics, PluginDiagnostics, Reporter, printable};
+pub use diagnostics::{Alert, NullDiagnostics, PluginDiagnostics, Reporter, printable};
 pub use load_error::{LoadCause, PluginLoadError};
 pub use plugin::{Plugin, PluginSettings, shut_down_all};
 pub use records::{

@@ -23,8 +23,8 @@ pub struct PluginSettings {
     pub diagnostics: Arc<dyn PluginDiagnostics>,
     /// Serves their runtime actions. Without one, every action returns -1.
     pub bridge: Option<Arc<ActionBridge>>,
-    /// How long an event handler may take; 10 s by default. Lifecycle and approval limits are
-    /// multiples of it.
+    /// How long an event handler may take; 10 s by default. The limits of lifecycle events,
+    /// approvals, commands and renderers are multiples of it.
     pub handler_limit: Duration,
 }
 
@@ -83,6 +83,7 @@ impl Plugin {
                 plugin: name.into(),
                 diagnostics: Arc::clone(&settings.diagnostics),
                 statuses: bridge.map(|bridge| bridge.extension_status_mailbox()),
+                last_alert: Arc::default(),
             },
             handler_limit: settings.handler_limit,
             begun: Once::new(),
@@ -228,7 +229,7 @@ impl Life {
                     .warn(&format!("failed to shut down: it {fault}"));
             }
         }
-        self.reporter.clear_alert();
+        self.reporter.withdraw_last_alert();
         if let Some(actions) = &self.actions {
             actions.release();
         }

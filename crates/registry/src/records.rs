@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
+use crate::interactive::Interactive;
 use crate::seam::{ChunkSink, Event, EventHandler, JsonCallback, PatchSink, Reply, StreamCallback};
-use crate::shim::{Shim, call_shim};
+use crate::shim::Shim;
+use crate::shim::call_shim;
 use crate::{CallError, CallSite, Callback, ProviderManifest, host_free_string};
 
 /// A slash command.
@@ -30,7 +32,7 @@ pub struct RegisteredCommand {
 
 impl RegisteredCommand {
     pub(crate) fn new(name: &str, description: &str, callback: Callback) -> Self {
-        let shim = Arc::new(Shim::new(callback));
+        let shim = Arc::new(Shim::new(Interactive::command(callback)));
         Self {
             name: name.to_owned(),
             description: description.to_owned(),
@@ -40,18 +42,19 @@ impl RegisteredCommand {
         }
     }
 
-    /// Runs it on this thread, with the text that the user typed after its name.
+    /// Runs it with the text that the user typed after its name. Blocks for up to six times the
+    /// handler limit, plus its time in runtime actions.
     ///
     /// # Errors
     /// If it fails or answers with something other than JSON.
     pub fn call(&self, args: &str) -> Result<Value, CallError> {
         let input = json!({"args": args, "command": self.name}).to_string();
-        self.callback().call_json(&input, &CancellationToken::new())
+        self.callback().parse(self.shim.target.call(input)?)
     }
 
     /// Its callback and owner.
     pub fn callback(&self) -> &Callback {
-        &self.shim.callback
+        &self.shim.target.callback
     }
 }
 
@@ -85,7 +88,7 @@ pub struct RegisteredRenderer {
 
 impl RegisteredRenderer {
     pub(crate) fn new(kind: RegisteredRendererKind, name: &str, callback: Callback) -> Self {
-        let shim = Arc::new(Shim::new(callback));
+        let shim = Arc::new(Shim::new(Interactive::renderer(callback)));
         Self {
             name: name.to_owned(),
             kind,
@@ -96,18 +99,19 @@ impl RegisteredRenderer {
         }
     }
 
-    /// Runs it on this thread.
+    /// Runs it. Blocks for up to a fifth of the handler limit; after that it fails at once until
+    /// that call returns.
     ///
     /// # Errors
     /// If it declines the input with a nonzero status, or answers with something other than JSON.
     pub fn render(&self, input: &Value) -> Result<Value, CallError> {
         let input = input.to_string();
-        self.callback().call_json(&input, &CancellationToken::new())
+        self.callback().parse(self.shim.target.call(input)?)
     }
 
     /// Its callback and owner.
     pub fn callback(&self) -> &Callback {
-        &self.shim.callback
+        &self.shim.target.callback
     }
 }
 

@@ -4,6 +4,7 @@
 //! caller has stopped waiting; a backend that can end a stuck call watches them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rpi_plugin_sdk::{EVENT_TAG_COUNT, EventTag};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,9 @@ pub enum Fault {
     /// The plugin broke a rule of the ABI.
     #[error("{0}; report this to its author")]
     Misbehaved(String),
+    /// The call has gone on for this long, or an earlier one has and is still going.
+    #[error("has not answered within {0:?}; the host goes on without it")]
+    Stuck(Duration),
     /// The plugin's process ended during the call. Says how, and what it last printed.
     #[error("{0}")]
     Crashed(String),
@@ -85,6 +89,10 @@ pub trait ToolSink: Send + Sync {
     fn partial(&self, result: &str);
     /// Another poll may make progress.
     fn wake(&self);
+    /// Whether so many partials wait that a backend that can should hold the next ones back.
+    fn is_far_behind(&self) -> bool {
+        false
+    }
 }
 
 /// A started tool call. Dropping it removes the waker and calls `destroy`, so it may block too.

@@ -9,23 +9,23 @@ use std::{ptr, slice};
 
 use rpi_ext_actions::HandleTable;
 use rpi_plugin_sdk::{StbString, StbStringRef, callbacks};
-use tokio_util::sync::CancellationToken;
 
-use crate::{Callback, RegisteredCommand, RegisteredRenderer};
+use crate::interactive::Interactive;
+use crate::{RegisteredCommand, RegisteredRenderer};
 
-static SHIMS: HandleTable<Callback> = HandleTable::new();
+static SHIMS: HandleTable<Interactive> = HandleTable::new();
 
 /// Makes a callback reachable through [`call_shim`], until it is dropped.
 #[derive(Debug)]
 pub(crate) struct Shim {
-    pub(crate) callback: Callback,
+    pub(crate) target: Interactive,
     handle: usize,
 }
 
 impl Shim {
-    pub(crate) fn new(callback: Callback) -> Self {
-        let handle = SHIMS.insert(callback.clone());
-        Self { callback, handle }
+    pub(crate) fn new(target: Interactive) -> Self {
+        let handle = SHIMS.insert(target.clone());
+        Self { target, handle }
     }
 
     pub(crate) fn user_data(&self) -> *mut c_void {
@@ -63,9 +63,8 @@ pub(crate) extern "C" fn call_shim(
         unsafe { slice::from_raw_parts(input.ptr.cast(), input.len) }
     };
     let call = || {
-        let callback = SHIMS.get(handle.addr())?;
-        let input = String::from_utf8_lossy(input);
-        let reply = callback.call(&input, &CancellationToken::new());
+        let input = String::from_utf8_lossy(input).into_owned();
+        let reply = SHIMS.get(handle.addr())?.call(input);
         Some(reply.map_or_else(|error| (1, error.to_string()), |r| (r.status, r.output)))
     };
     let Ok(Some((status, output))) = catch_unwind(AssertUnwindSafe(call)) else {

@@ -3,8 +3,11 @@
 //! It loads the libraries named by its arguments, and obeys one line at a time from stdin.
 
 use std::io::stdin;
+use std::sync::Arc;
 
-use rpi_extensions::{ExtensionHost, ExtensionHostBuilder, serve_if_worker};
+use rpi_extensions::{
+    ExtensionHost, ExtensionHostBuilder, NullDiagnostics, load_one, serve_if_worker,
+};
 
 fn main() {
     serve_if_worker();
@@ -17,6 +20,11 @@ fn main() {
     for line in stdin().lines().map(Result::unwrap) {
         match line.split_once(' ').unwrap_or((&line, "")) {
             ("reload", _) => println!("{:?}", runtime.block_on(host.reload()).problems()),
+            ("start", _) => println!("{:?}", runtime.block_on(host.start())),
+            ("load_one", path) => println!(
+                "{:?}",
+                load_one(path, Arc::new(NullDiagnostics), None).err()
+            ),
             ("cd", folder) => println!("{:?}", std::env::set_current_dir(folder)),
             ("session", id) => {
                 // SAFETY: as in `rpi`; no plugin of these tests reads it between calls.

@@ -34,6 +34,7 @@ pub(crate) async fn drive(
         partials,
         on_update: Some(on_update),
         site: tool.site(),
+        cancelled: &cancelled,
     };
     loop {
         let mut running = tokio::task::spawn_blocking(move || job.take_turn());
@@ -48,11 +49,12 @@ pub(crate) async fn drive(
             },
             turn = updates.during(&mut running) => turn,
         };
-        updates.deliver_waiting();
+        let is_complete = updates.deliver_waiting().await;
         let until;
         (job, until) = match turn {
             Ok(Turn::Paused(job, until)) => (job, until),
-            Ok(Turn::Ended(outcome)) => return outcome,
+            Ok(Turn::Ended(outcome)) if is_complete => return outcome,
+            Ok(Turn::Ended(_)) => return Err(CANCELLED.into()),
             Err(lost) => return Err(format!("{} lost its thread: {lost}", tool.site().what())),
         };
         let pause = async {
@@ -76,6 +78,7 @@ struct Updates<'a> {
     /// `None` once it has panicked.
     on_update: Option<OnUpdate<'a>>,
     site: &'a CallSite,
+    cancelled: &'a CancellationToken,
 }
 
 impl Updates<'_> {
@@ -85,17 +88,20 @@ impl Updates<'_> {
             tokio::select! {
                 biased;
                 done = &mut work => return done,
-                Some(partial) = self.partials.recv() => self.deliver(partial),
+                Some(partial) = self.partials.recv(), if !self.cancelled.is_cancelled() => self.deliver(partial),
             }
         }
     }
 
-    fn deliver_waiting(&mut self) {
+    /// Tells whether it got through them before the call was cancelled.
+    async fn deliver_waiting(&mut self) -> bool {
         for _ in 0..self.partials.len() {
-            if let Ok(partial) = self.partials.try_recv() {
-                self.deliver(partial);
+            match self.partials.recv().await {
+                Some(partial) if !self.cancelled.is_cancelled() => self.deliver(partial),
+                _ => return false,
             }
         }
+        true
     }
 
     fn deliver(&mut self, partial: Partial) {

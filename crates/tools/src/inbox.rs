@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
 use rpi_agent::AgentToolResult;
 use rpi_ext_registry::seam::ToolSink;
 use tokio::sync::{Notify, mpsc};
 
+use crate::pace::Repeats;
 use crate::result;
 
 /// Polling pauses while this much waits for `on_update`.
@@ -18,6 +20,7 @@ pub(crate) struct Inbox {
     partials: mpsc::UnboundedSender<Partial>,
     waiting_bytes: AtomicUsize,
     progressed: AtomicBool,
+    repeats: Mutex<Repeats>,
     woken: AtomicBool,
     wakes: Notify,
 }
@@ -35,6 +38,7 @@ impl Inbox {
             partials,
             waiting_bytes: AtomicUsize::new(0),
             progressed: AtomicBool::new(false),
+            repeats: Mutex::default(),
             woken: AtomicBool::new(false),
             wakes: Notify::new(),
         };
@@ -45,10 +49,6 @@ impl Inbox {
         self.waiting_bytes
             .fetch_sub(partial.bytes, Ordering::Relaxed);
         *partial.result
-    }
-
-    pub(crate) fn is_far_behind(&self) -> bool {
-        self.waiting_bytes.load(Ordering::Relaxed) > FAR_BEHIND_BYTES
     }
 
     /// Whether a partial has come since the last time this was asked.
@@ -77,9 +77,15 @@ impl ToolSink for Inbox {
     fn partial(&self, output: &str) {
         let bytes = output.len() + BYTES_PER_PARTIAL;
         self.waiting_bytes.fetch_add(bytes, Ordering::Relaxed);
-        self.progressed.store(true, Ordering::Relaxed);
+        if self.repeats.lock().is_progress(output) {
+            self.progressed.store(true, Ordering::Relaxed);
+        }
         let result = Box::new(result::partial(output));
         let _ = self.partials.send(Partial { result, bytes });
+    }
+
+    fn is_far_behind(&self) -> bool {
+        self.waiting_bytes.load(Ordering::Relaxed) > FAR_BEHIND_BYTES
     }
 
     fn wake(&self) {

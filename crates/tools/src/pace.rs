@@ -1,5 +1,6 @@
 //! When to poll a tool that cannot wake the host.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -35,5 +36,43 @@ impl Pace {
         }
         NAPPING.fetch_sub(1, Ordering::Relaxed);
         (!may_nap).then_some(SHORTEST_TIMER)
+    }
+}
+
+/// Tells progress from a tool that answers every poll with the same "working".
+#[derive(Default)]
+pub(crate) struct Repeats {
+    last_hash: u64,
+    count: u32,
+}
+
+impl Repeats {
+    /// Steps that really are ready may look alike too, so a long run is believed first.
+    const BELIEVED: u32 = 1024;
+
+    pub(crate) fn is_progress(&mut self, partial: &str) -> bool {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(partial);
+        let is_same = std::mem::replace(&mut self.last_hash, hash) == hash;
+        self.count = if is_same {
+            self.count.saturating_add(1)
+        } else {
+            0
+        };
+        self.count < Self::BELIEVED
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_same_words_stop_counting_as_progress() {
+        let mut repeats = Repeats::default();
+        assert_eq!(
+            (0..5000).filter(|_| repeats.is_progress("working")).count(),
+            1024
+        );
+        assert!(repeats.is_progress("half done"));
     }
 }

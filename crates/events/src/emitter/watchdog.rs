@@ -11,7 +11,6 @@ use rpi_ext_actions::in_background;
 use super::queue::{Call, Queue};
 use super::{Shared, courier, is_update};
 use crate::log::Entry;
-use crate::watch::report_stuck;
 
 const INTERVAL: Duration = Duration::from_millis(20);
 /// A shorter action is waited out, so that handlers stay strictly one at a time.
@@ -71,11 +70,14 @@ fn give_up(shared: &Shared, call: &Call, queue: &mut parking_lot::MutexGuard<'_,
     queue
         .on_duty
         .take_if(|courier| Arc::ptr_eq(courier, &call.courier));
-    let _ = call.courier.overdue.set(handler.site().mark_overdue());
+    let overdue = call
+        .courier
+        .overdue
+        .get_or_init(|| handler.site().mark_overdue());
     call.courier.abandoned.cancel();
-    // The embedder's diagnostics may emit, or panic.
+    // The embedder's diagnostics may emit.
     parking_lot::MutexGuard::unlocked(queue, || {
         Entry::start(call.tag, handler).timed_out(limit);
-        let _ = rpi_plugin_sdk::guard(|| report_stuck(handler.site(), limit));
+        overdue.report(limit);
     });
 }

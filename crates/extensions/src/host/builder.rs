@@ -115,6 +115,7 @@ impl ExtensionHostBuilder {
             current: RwLock::new(Arc::new(first)),
             retired: RwLock::default(),
             phase: Default::default(),
+            is_reload_wished: Default::default(),
         });
         this.get_or_init(|| Arc::downgrade(&shared));
         ExtensionHost(shared)
@@ -125,7 +126,7 @@ impl ExtensionHostBuilder {
 fn reload_later(host: Arc<OnceLock<Weak<Shared>>>) -> ReloadFn {
     Arc::new(move || {
         if let Some(host) = host.get().and_then(Weak::upgrade) {
-            host.runtime.clone().spawn(host.reload());
+            host.reload_soon();
         }
         Box::pin(async {})
     })

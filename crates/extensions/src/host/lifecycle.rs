@@ -44,18 +44,34 @@ impl Shared {
         }
         let new =
             Generation::load(&self.options, old.bridge.successor(), old.plugins.clone()).await;
-        let replaced = old.without(&new);
+        let (replaced, added) = (old.without(&new), new.without(&old));
+        let report = new.session.report().clone();
+        self.retire(&replaced);
+        // First, so that nothing new reaches a plugin after its `SessionShutdown`.
+        *self.current.write() = Arc::new(new);
         if *phase == Phase::Started {
             old.flush_events().await;
-            announce(EventTag::SessionShutdown, replaced.clone()).await;
-            announce(EventTag::SessionStart, new.without(&old)).await;
+            announce(EventTag::SessionShutdown, replaced).await;
+            announce(EventTag::SessionStart, added).await;
         }
-        let report = new.session.report().clone();
-        *self.current.write() = Arc::new(new);
+        report
+    }
+
+    /// For the `Reload` action. Wishes that come before it has ended are served by it too, or a
+    /// plugin that asks in its `SessionStart` would never stop.
+    pub(super) fn reload_soon(self: Arc<Self>) {
+        if !self.is_reload_wished.swap(true, Ordering::SeqCst) {
+            self.runtime.clone().spawn(async move {
+                Arc::clone(&self).reload().await;
+                self.is_reload_wished.store(false, Ordering::SeqCst);
+            });
+        }
+    }
+
+    fn retire(&self, replaced: &[LoadedPlugin]) {
         let mut retired = self.retired.write();
         retired.retain(|plugin| plugin.strong_count() > 0);
         retired.extend(replaced.iter().map(|old| Arc::downgrade(old.plugin())));
-        report
     }
 
     pub(super) async fn shutdown(self: Arc<Self>) {

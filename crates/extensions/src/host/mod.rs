@@ -7,6 +7,7 @@ mod live;
 mod stream;
 
 use std::fmt;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
@@ -39,6 +40,7 @@ struct Shared {
     retired: RwLock<Vec<Weak<Plugin>>>,
     /// Held through a start, a reload or a shutdown.
     phase: tokio::sync::Mutex<Phase>,
+    is_reload_wished: AtomicBool,
 }
 
 impl Shared {

@@ -12,8 +12,11 @@ use rpi_ext_actions::in_background;
 use super::lane::{serve, too_big};
 use super::link::Link;
 use super::patience::TICK;
-use crate::wire::frame::{self, Broken, Receiver, Sender, forever};
+use crate::wire::frame::{self, Broken, Receiver, Sender};
 use crate::wire::{Action, Notice, Report};
+
+/// How often an idle worker is looked at, in case a fork of it keeps the channel open.
+const PULSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Control {
     sender: Mutex<Sender>,
@@ -24,6 +27,7 @@ pub(super) struct Control {
 impl Control {
     pub(super) fn new(socket: UnixStream, grace: Duration) -> io::Result<(Self, Receiver)> {
         socket.set_write_timeout(Some(TICK))?;
+        socket.set_read_timeout(Some(PULSE))?;
         let (sender, receiver) = frame::split(socket);
         let socket = Arc::clone(sender.socket());
         Ok((
@@ -39,7 +43,11 @@ impl Control {
     /// Serves the worker's reports on a thread, which is also what notices an idle worker's death.
     pub(super) fn listen(link: Arc<Link>, mut reports: Receiver) -> io::Result<()> {
         let listen = move || loop {
-            match reports.receive(&mut forever) {
+            let mut is_alive = || match link.process.has_exited() {
+                true => Err(Broken::Closed),
+                false => Ok(()),
+            };
+            match reports.receive(&mut is_alive) {
                 Ok(report) => heed(&link, report),
                 Err(broken) => {
                     link.end(broken);

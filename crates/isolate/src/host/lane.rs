@@ -1,7 +1,7 @@
 //! The host's end of a lane.
 
-use std::io;
 use std::os::unix::net::UnixStream;
+use std::{io, thread};
 
 use rpi_ext_actions::{ActionReply, invoke};
 use rpi_ext_registry::seam::{ChunkSink, PatchSink, ToolSink};
@@ -62,7 +62,13 @@ impl Lane {
                 (Progress::Patch(json), Listener::Patches(sink)) => {
                     _ = self.sender.queue(&sink(json))
                 }
-                (Progress::Partial(text), Listener::Tool(sink)) => sink.partial(text),
+                (Progress::Partial(text), Listener::Tool(sink)) => {
+                    sink.partial(text);
+                    // Not reading holds the plugin back, even within one poll.
+                    while sink.is_far_behind() && !waiting.is_abandoned() {
+                        thread::sleep(TICK / 10);
+                    }
+                }
                 (Progress::Wake, Listener::Tool(sink)) => sink.wake(),
                 (Progress::Chunk(json), Listener::Chunks(sink)) => _ = sink.emit(json),
                 _ => return Err(Broken::Garbage),

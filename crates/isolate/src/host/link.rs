@@ -28,8 +28,8 @@ use crate::wire::{Call, Request, Surroundings, VERSION, door};
 /// Each costs the worker a thread.
 const MAX_IDLE_LANES: usize = 8;
 
-/// Told once how the worker ended, and whether the host had given up on it.
-pub(super) type OnEnd = Box<dyn Fn(&Link, &str, bool) + Send + Sync>;
+/// Told once how the worker ended, and why.
+pub(super) type OnEnd = Box<dyn Fn(&Link, &str, &Broken) + Send + Sync>;
 
 pub(super) struct Link {
     pub(super) process: Process,
@@ -164,15 +164,14 @@ impl Link {
     /// Kills and reaps the worker. Gives what became of it, the same to everyone who asks.
     pub(super) fn end(&self, broken: Broken) -> &str {
         self.obituary.get_or_init(|| {
-            let gave_up = matches!(broken, Broken::GaveUp(_));
             let by_itself = self.process.reap();
-            let how = match broken {
+            let how = match &broken {
                 Broken::Closed => by_itself,
                 Broken::Garbage => "sent garbage to the host, and was killed".into(),
-                Broken::GaveUp(why) => format!("{why}, and was killed"),
+                Broken::GaveUp(why) | Broken::Unwanted(why) => format!("{why}, and was killed"),
             };
             let obituary = how + &self.process.output.last_words();
-            let _ = rpi_plugin_sdk::guard(|| (self.on_end)(self, &obituary, gave_up));
+            let _ = rpi_plugin_sdk::guard(|| (self.on_end)(self, &obituary, &broken));
 
             self.ended.cancel();
             let _ = self.door.shutdown(Shutdown::Both);

@@ -11,7 +11,7 @@ mod proxy;
 mod supervisor;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use rpi_ai::Tool;
 use rpi_ext_registry::seam::event_tag;
@@ -29,7 +29,9 @@ pub(crate) fn load(
     path: &Path,
     settings: &PluginSettings,
 ) -> Result<LoadedPlugin, LoadCause> {
-    rpi_ext_loader::shut_down_at_exit();
+    // A worker's clean-ups are its own, so once is enough.
+    static AT_EXIT: Once = Once::new();
+    AT_EXIT.call_once(rpi_ext_loader::shut_down_at_exit);
     let plugin = Plugin::new(path, settings);
     let supervisor = Supervisor::new(&plugin, isolation)?;
     plugin.add_shutdown_hook(supervisor.clone());
@@ -58,7 +60,7 @@ fn stand_ins(
     let garbage = |rejection| LoadCause::Crashed(format!("sent garbage to the host ({rejection})"));
     let mut registry = ExtensionRegistry::new();
     for (index, item) in offer.items.iter().enumerate() {
-        let proxy = Proxy::new(supervisor, index);
+        let proxy = Proxy::new(supervisor, index, item);
         add(&mut registry, plugin, item, proxy).map_err(garbage)?;
     }
     for json in &offer.declarations {

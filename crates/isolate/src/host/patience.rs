@@ -79,6 +79,10 @@ impl<'a> Waiting<'a> {
         }
     }
 
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.patience.is_abandoned()
+    }
+
     pub(super) fn excused<R>(&mut self, work: impl FnOnce() -> R) -> R {
         let started = Instant::now();
         let result = work();
@@ -112,7 +116,12 @@ impl<'a> Waiting<'a> {
         }
         let is_late = self.since.is_some_and(|since| since.elapsed() >= time);
         if is_late && !(spares_busy_worker && self.is_worker_busy()) {
-            return Err(Broken::GaveUp(format!("did not {duty} within {time:?}")));
+            let why = format!("did not {duty} within {time:?}");
+            return Err(if self.told.is_some() {
+                Broken::Unwanted(why)
+            } else {
+                Broken::GaveUp(why)
+            });
         }
         Ok(())
     }

@@ -20,7 +20,12 @@ pub(super) fn find(chosen: Option<PathBuf>) -> Result<PathBuf, LoadCause> {
     let nearby = || {
         let this = env::current_exe().ok()?;
         if THIS_PROGRAM_SERVES.load(Ordering::Relaxed) {
-            return Some(this);
+            // Linux can still start a program whose file has been replaced.
+            return Some(if this.exists() {
+                this
+            } else {
+                "/proc/self/exe".into()
+            });
         }
         Some(this.with_file_name(NAME)).filter(|beside| beside.is_file())
     };

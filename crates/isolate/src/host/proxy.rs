@@ -2,42 +2,77 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use rpi_ext_registry::seam::{
     ChunkSink, Event, EventHandler, Fault, JsonCallback, PatchSink, Reply, Step, StreamCallback,
     ToolDriver, ToolRequest, ToolRun, ToolSink,
 };
 use rpi_plugin_sdk::{EVENT_HANDLER_CONTINUE, EventTag};
+use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use super::lane::Listener;
 use super::link::Link;
 use super::patience::Patience;
 use super::supervisor::Supervisor;
-use crate::wire::{Polled, Request, ToolStart, ToolStep};
+use crate::wire::{Item, Polled, Request, ToolStart, ToolStep};
+
+/// Each kill ends a hang, so a routine call could otherwise stall the agent again and again.
+const MAX_HANGS: u32 = 2;
 
 /// Stands in for one of the things that the plugin registered.
 pub(super) struct Proxy {
     supervisor: Arc<Supervisor>,
     item: usize,
+    /// The host calls it all the time, unasked. So its successes say little about the plugin.
+    is_routine: bool,
+    has_crashed: AtomicBool,
+    /// In a row.
+    hangs: AtomicU32,
 }
 
 impl Proxy {
-    pub(super) fn new(supervisor: &Arc<Supervisor>, item: usize) -> Self {
-        let supervisor = Arc::clone(supervisor);
-        Self { supervisor, item }
+    pub(super) fn new(supervisor: &Arc<Supervisor>, item: usize, what: &Item) -> Self {
+        Self {
+            supervisor: Arc::clone(supervisor),
+            item,
+            is_routine: match what {
+                Item::Handler { tag } => *tag != EventTag::ToolCall as u32,
+                other => matches!(other, Item::Renderer(..) | Item::BeforeAgentStart),
+            },
+            has_crashed: AtomicBool::new(false),
+            hangs: AtomicU32::new(0),
+        }
     }
 
-    fn ask(
+    fn link(&self) -> Result<Arc<Link>, Fault> {
+        if self.is_routine && self.hangs.load(Ordering::Relaxed) >= MAX_HANGS {
+            return Err(Fault::Unavailable(
+                "hung here twice; reload to try it again".into(),
+            ));
+        }
+        self.supervisor.link()
+    }
+
+    fn ask<T: DeserializeOwned>(
         &self,
+        link: &Link,
         request: Request<'_>,
         listener: Listener<'_>,
         patience: Patience<'_>,
-    ) -> Result<Reply, Fault> {
-        let reply = self.supervisor.link()?.call(request, listener, patience)?;
-        self.supervisor.note_success();
-        reply
+    ) -> Result<T, Fault> {
+        let answer: Result<Result<T, Fault>, Fault> = link.call(request, listener, patience);
+        let had_crashed = self.has_crashed.swap(answer.is_err(), Ordering::Relaxed);
+        if answer.is_ok() {
+            self.hangs.store(0, Ordering::Relaxed);
+            if had_crashed || !self.is_routine {
+                self.supervisor.note_success();
+            }
+        } else if patience.is_abandoned() {
+            self.hangs.fetch_add(1, Ordering::Relaxed);
+        }
+        answer?
     }
 }
 
@@ -48,7 +83,7 @@ impl JsonCallback for Proxy {
             input: input.into(),
         };
         let patience = Patience::until_unwanted(abandoned, self.supervisor.isolation.cancel_grace);
-        self.ask(request, Listener::Nobody, patience)
+        self.ask(&*self.link()?, request, Listener::Nobody, patience)
     }
 }
 
@@ -60,6 +95,7 @@ impl StreamCallback for Proxy {
         };
         let grace = self.supervisor.isolation.cancel_grace;
         self.ask(
+            &*self.link()?,
             request,
             Listener::Chunks(&*sink),
             Patience::until_cancelled(sink.abandoned(), grace),
@@ -76,7 +112,9 @@ impl EventHandler for HandlerProxy {
         patches: Option<PatchSink>,
         abandoned: &CancellationToken,
     ) -> Result<i32, Fault> {
-        let Proxy { supervisor, item } = &self.0;
+        let Proxy {
+            supervisor, item, ..
+        } = &self.0;
         if matches!(
             event.tag,
             EventTag::SessionStart | EventTag::SessionShutdown
@@ -85,7 +123,7 @@ impl EventHandler for HandlerProxy {
         }
         let link = match (event.tag, supervisor.running()) {
             (EventTag::SessionShutdown, None) => return Ok(EVENT_HANDLER_CONTINUE),
-            _ => supervisor.link(),
+            _ => self.0.link(),
         };
         if event.tag == EventTag::SessionStart {
             supervisor.in_session.store(true, Ordering::SeqCst);
@@ -97,7 +135,7 @@ impl EventHandler for HandlerProxy {
         };
         let listener = patches.as_ref().map_or(Listener::Nobody, Listener::Patches);
         let patience = Patience::until_unwanted(abandoned, supervisor.isolation.cancel_grace);
-        link?.call(request, listener, patience)?
+        self.0.ask(&*link?, request, listener, patience)
     }
 }
 
@@ -120,7 +158,9 @@ impl ToolDriver for ToolProxy {
             abandoned,
         }: ToolRequest,
     ) -> Box<dyn ToolRun> {
-        let Proxy { supervisor, item } = &self.proxy;
+        let Proxy {
+            supervisor, item, ..
+        } = &self.proxy;
         let place = supervisor.link().map(|link| {
             let run = link.new_id();
             link.runs.lock().insert(run, Arc::clone(&sink));
@@ -156,10 +196,7 @@ impl RemoteRun {
     fn take(&mut self, step: ToolStep) -> Result<Polled, Fault> {
         let (link, run) = self.place.as_ref().map_err(Fault::clone)?;
         let grace = self.supervisor.isolation.cancel_grace;
-        let patience = match step {
-            ToolStep::CancelAndDestroy => Patience::limit(grace, "end a cancelled call"),
-            _ => Patience::until_cancelled(&self.abandoned, grace),
-        };
+        let patience = Patience::until_cancelled(&self.abandoned, grace);
         let request = Request::Tool {
             run: *run,
             start: self.start.take(),

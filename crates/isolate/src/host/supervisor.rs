@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use rpi_ext_actions::in_background;
 use rpi_ext_loader::{snapshot_library, sweep_copies};
 use rpi_ext_registry::seam::{Fault, Payload, ShutdownHook};
-use rpi_ext_registry::{LoadCause, Plugin, Reporter};
+use rpi_ext_registry::{Alert, LoadCause, Plugin, Reporter};
 use rpi_plugin_sdk::EventTag;
 
 use super::lane::Listener;
@@ -56,7 +56,7 @@ struct State {
     /// While one thread restarts it: until when the others wait.
     restart: Option<Instant>,
     crashes: u32,
-    has_alert: bool,
+    alert: Option<Alert>,
     /// Shutdown has begun, so no worker is started.
     is_closing: bool,
     /// The worker has been told to exit, and has not had to be killed. Its end is then for
@@ -130,20 +130,22 @@ impl Supervisor {
             .map(|(link, _)| Arc::clone(link))
     }
 
-    /// A tool, command or request has run to its end, so the plugin is in no crash loop.
+    /// A call has shown that the plugin is in no crash loop.
     pub(super) fn note_success(&self) {
         let mut state = self.state.lock();
-        if state.worker.is_some() && std::mem::take(&mut state.has_alert) {
+        if state.worker.is_some()
+            && let Some(alert) = state.alert.take()
+        {
             state.crashes = 0;
-            self.reporter.clear_alert();
+            alert.withdraw();
         }
     }
 
     fn launch(&self) -> Result<(Arc<Link>, Loaded), LoadCause> {
         let this = self.this.clone();
-        let on_end = Box::new(move |link: &Link, obituary: &str, gave_up| {
+        let on_end = Box::new(move |link: &Link, obituary: &str, broken: &Broken| {
             this.upgrade()
-                .inspect(|this| this.mourn(link, obituary, gave_up));
+                .inspect(|this| this.mourn(link, obituary, broken));
         });
         let name = self.reporter.plugin();
         let link = Link::open(&self.program, name, &self.library, &self.isolation, on_end)
@@ -178,7 +180,7 @@ impl Supervisor {
         self.restarted.notify_all();
         // If it died before it was ours, nobody has mourned it.
         if link.process.has_exited() {
-            self.mourn(link, link.end(Broken::Closed), false);
+            self.mourn(link, link.end(Broken::Closed), &Broken::Closed);
         }
     }
 
@@ -191,7 +193,7 @@ impl Supervisor {
         let (link, loaded) = self.launch().map_err(|cause| failed(cause.to_string()))?;
         let first = self.offer.get().expect("only a loaded plugin is called");
         let difference = match loaded.offer {
-            Ok(offer) if is_alike(&offer.items, &first.items) => None,
+            Ok(offer) if offer.is_called_like(first) => None,
             Ok(_) => Some("it registered other things than before; reload it".into()),
             Err(cause) => Some(cause.to_string()),
         };
@@ -233,7 +235,7 @@ impl Supervisor {
         Ok(())
     }
 
-    fn mourn(&self, link: &Link, obituary: &str, gave_up: bool) {
+    fn mourn(&self, link: &Link, obituary: &str, broken: &Broken) {
         let mut state = self.state.lock();
         let Some((_, started)) = state.worker.take_if(|(ours, _)| ptr::eq(&**ours, link)) else {
             return;
@@ -241,15 +243,15 @@ impl Supervisor {
         if started.elapsed() >= STABLE_AFTER {
             state.crashes = 0;
         }
-        state.is_exiting &= !gave_up;
+        state.is_exiting &= *broken == Broken::Closed;
         let (is_closing, is_exiting) = (state.is_closing, state.is_exiting);
         drop(state);
         if let Some(actions) = self.plugin.upgrade().as_deref().and_then(Plugin::actions) {
-            actions.close_dialogs();
+            actions.reset();
         }
         if !is_closing {
             // A user who cancels five slow calls has not caused a crash loop.
-            self.count_crash(obituary, !gave_up);
+            self.count_crash(obituary, !matches!(broken, Broken::Unwanted(_)));
         } else if !is_exiting {
             self.reporter.warn(obituary);
         }
@@ -258,13 +260,13 @@ impl Supervisor {
     fn count_crash(&self, what: &str, counts: bool) {
         let mut state = self.state.lock();
         state.crashes += u32::from(counts);
-        state.has_alert = true;
         let is_stopped = state.crashes == MAX_CRASHES;
         drop(state);
-        self.reporter.alert(what);
+        let mut alert = self.reporter.alert(what);
         if is_stopped {
-            self.reporter.alert(&stopped());
+            alert = self.reporter.alert(&stopped());
         }
+        self.state.lock().alert = Some(alert);
     }
 
     fn pass_on(&self, warnings: &[String]) {
@@ -315,23 +317,6 @@ impl ShutdownHook for Supervisor {
         }
         Ok(())
     }
-}
-
-/// Calls name their target by its place. Descriptions and the like may differ from run to run.
-fn is_alike(one: &[Item], other: &[Item]) -> bool {
-    let is_same = |pair: (&Item, &Item)| match pair {
-        (
-            Item::Tool { name, wakes, .. },
-            Item::Tool {
-                name: other,
-                wakes: other_wakes,
-                ..
-            },
-        ) => (name, wakes) == (other, other_wakes),
-        (Item::Command(one), Item::Command(other)) => one.name == other.name,
-        (one, other) => one == other,
-    };
-    one.len() == other.len() && one.iter().zip(other).all(is_same)
 }
 
 fn stopped() -> String {

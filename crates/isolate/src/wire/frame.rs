@@ -28,6 +28,8 @@ pub(crate) enum Broken {
     Garbage,
     /// The waiting side gave up, and says what the other did wrong.
     GaveUp(String),
+    /// The same, over a call that the host itself had given up.
+    Unwanted(String),
 }
 
 /// A frame of this size was not sent. The channel is unharmed.

@@ -11,6 +11,7 @@ pub(crate) mod frame;
 
 use std::borrow::Cow;
 use std::ffi::OsString;
+use std::mem::{Discriminant, discriminant};
 
 use rpi_ext_actions::ActionReply;
 use rpi_ext_registry::seam::{Fault, Payload, Step};
@@ -108,6 +109,24 @@ pub(crate) struct Offer {
     pub(crate) rejections: Vec<String>,
 }
 
+impl Offer {
+    /// Whether the same calls fit both. Texts and addresses may differ from run to run.
+    pub(crate) fn is_called_like(&self, other: &Self) -> bool {
+        fn key(item: &Item) -> (Discriminant<Item>, &str, u32) {
+            let (name, detail) = match item {
+                Item::Tool { name, wakes, .. } => (name.as_str(), u32::from(*wakes)),
+                Item::Provider { id, streams, .. } => (id.as_str(), u32::from(*streams)),
+                Item::Renderer(kind, name) => (name.as_str(), *kind as u32),
+                Item::Command(named) => (named.name.as_str(), 0),
+                Item::Handler { tag } => ("", *tag),
+                _ => ("", 0),
+            };
+            (discriminant(item), name, detail)
+        }
+        self.items.iter().map(key).eq(other.items.iter().map(key))
+    }
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Item {
     Tool {
@@ -164,19 +183,21 @@ pub(crate) struct Action<'a> {
     pub(crate) args: &'a [u8],
 }
 
-/// An [`ActionReply`].
+/// An [`ActionReply`], and the surroundings that the action may have changed.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Outcome(i32, Option<String>);
-
-impl From<ActionReply> for Outcome {
-    fn from(reply: ActionReply) -> Self {
-        Self(reply.status, reply.output)
-    }
+pub(crate) struct Outcome {
+    pub(crate) status: i32,
+    pub(crate) output: Option<String>,
+    pub(crate) surroundings: Surroundings,
 }
 
-impl From<Outcome> for ActionReply {
-    fn from(Outcome(status, output): Outcome) -> Self {
-        Self { status, output }
+impl From<ActionReply> for Outcome {
+    fn from(ActionReply { status, output }: ActionReply) -> Self {
+        Self {
+            status,
+            output,
+            surroundings: Surroundings::current(),
+        }
     }
 }
 

@@ -128,7 +128,16 @@ pub(super) fn relay_action(handle: usize, id: u32, args: &[u8]) -> ActionReply {
         Some(lane) => lane.ask(&Progress::Action(action)),
         None => WORKER.get().and_then(|worker| worker.control.ask(action)),
     };
-    outcome.map_or(ActionReply::UNANSWERED, Into::into)
+    let Some(Outcome {
+        status,
+        output,
+        surroundings,
+    }) = outcome
+    else {
+        return ActionReply::UNANSWERED;
+    };
+    surroundings::follow(surroundings);
+    ActionReply { status, output }
 }
 
 pub(super) fn send_patch(json: &str) -> i32 {

@@ -19,7 +19,6 @@ const SUFFIX: &str = ".tmp";
 
 pub(super) struct PrivateCopy {
     path: TempPath,
-    len: u64,
     /// Windows loads no file that is open for writing, and deletes none that is loaded.
     _lock: Option<File>,
 }
@@ -48,19 +47,15 @@ impl PrivateCopy {
             let _ = FileExt::lock(&file);
             // Another process may have swept it away before we had the lock.
             if path.exists() {
-                let len = copy_whole(library, &mut file)?;
+                copy_whole(library, &mut file)?;
                 let _lock = cfg!(unix).then_some(file);
-                return Ok(Self { path, len, _lock });
+                return Ok(Self { path, _lock });
             }
         }
     }
 
     pub(super) fn path(&self) -> &Path {
         &self.path
-    }
-
-    pub(super) fn len(&self) -> u64 {
-        self.len
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) struct Needs {
 }
 
 impl Needs {
-    pub(super) fn check_length(&self, length: u64) -> Result<(), LoadCause> {
+    fn check_length(&self, length: u64) -> Result<(), LoadCause> {
         if length < self.length {
             let why = format!(
                 "it is cut short at {length} of at least {} bytes",

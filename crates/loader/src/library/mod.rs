@@ -50,7 +50,7 @@ pub(crate) fn open(
     };
     if let Some(copy) = &copy {
         // The original may have been rewritten since it was inspected.
-        needs.check_length(copy.len())?;
+        inspect::inspect(&read(copy.path())?)?;
     }
 
     // Given a bare file name, the system would search its own folders.

@@ -9,16 +9,12 @@ mod queue;
 use std::pin::pin;
 
 use rpi_ai::{Api, AssistantMessage};
-use rpi_ext_registry::CallError;
-use rpi_ext_registry::seam::Reply;
-use tokio::task::JoinHandle;
 
 pub(crate) use queue::ChunkQueue;
 
 use crate::outlet::Outlet;
+use crate::reply::Running;
 use assembler::{Applied, Assembler, MAX_BLOCKS};
-
-type Running = JoinHandle<Result<Reply, CallError>>;
 
 /// `registered_api` labels the errors that the host makes.
 pub(crate) async fn forward(

@@ -17,6 +17,9 @@ use crate::rig::{Rig, WORKER, ask, assert_says, on, play, request};
 const SHORT: Duration = Duration::from_millis(100);
 
 tests!(isolated:
+    a_handler_that_hangs_twice_is_left_out,
+    only_what_crashed_or_was_asked_for_ends_a_row_of_crashes,
+    a_crash_takes_its_components_off_the_screen,
     every_death_in_every_call_is_named_and_survived,
     a_death_in_registration_is_a_load_failure,
     all_calls_under_way_fail_and_other_plugins_do_not_notice,
@@ -388,4 +391,62 @@ async fn only_the_named_plugins_are_isolated(rig: &Rig) {
         host.report().problems().concat(),
         &["`typo` is to be isolated, but no plugin has that name"],
     );
+}
+
+async fn a_handler_that_hangs_twice_is_left_out(rig: &Rig) {
+    let steps = json!([on(TurnStart, json!([["note", "entered"], "spin"]))]);
+    let isolation = rig.isolation().cancel_grace(SHORT);
+    let host = rig
+        .with(steps)
+        .isolate(isolation)
+        .handler_limit(SHORT * 10)
+        .load()
+        .await;
+    let emit = async || host.emitter().emit(AgentEvent::TurnStart).await;
+    while rig
+        .warnings
+        .starting_with("plugin `libp` did not end")
+        .len()
+        < 2
+        || !host.calls_under_way().is_empty()
+    {
+        emit().await;
+    }
+    let entered = rig.journal.lines().len();
+    for _ in 0..20 {
+        emit().await;
+    }
+    assert_eq!(rig.journal.lines().len(), entered);
+    let status = host
+        .bridge()
+        .extension_status_mailbox()
+        .get("extensions:libp");
+    assert_says(status.unwrap(), &["and was killed"]);
+}
+
+async fn only_what_crashed_or_was_asked_for_ends_a_row_of_crashes(rig: &Rig) {
+    let host = rig
+        .load(json!([
+            ["markdown", "m"],
+            on(Input, json!([["if_input", "bad", ["abort"]]]))
+        ]))
+        .await;
+    let snapshot = crate::rig::snapshot(&host);
+    let press = |key| rpi_extensions::dispatch_data_event(&snapshot, Input, key);
+    for _ in 0..6 {
+        assert!(press("bad") && press("good"));
+    }
+    let renders = || snapshot.renderers()[0].render(&json!({})).is_ok();
+    assert_eq!((0..6).filter(|_| press("bad") && renders()).count(), 4);
+}
+
+async fn a_crash_takes_its_components_off_the_screen(rig: &Rig) {
+    let host = rig
+        .load(json!([["command", "do"], ["action", 22, {"op": "register", "id": "c"}]]))
+        .await;
+    let shown = || host.bridge().extension_status_mailbox().panels().len();
+    play(&host, json!(["abort"])).await.unwrap_err();
+    assert_eq!(shown(), 0);
+    play(&host, json!([])).await.unwrap();
+    assert_eq!(shown(), 1);
 }

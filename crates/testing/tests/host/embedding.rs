@@ -14,6 +14,8 @@ use tracing::span;
 use crate::rig::{Rig, assert_says, model, on, outcome, play, snapshot};
 
 tests!(
+    a_wish_for_a_reload_in_session_start_does_not_loop,
+    a_panic_in_the_diagnostics_stops_nothing,
     the_samples_run_a_turn,
     plugins_observe_and_approve_a_turn_of_a_built_in_provider,
     a_model_without_a_provider_ends_in_an_error,
@@ -284,4 +286,35 @@ async fn every_call_has_a_span_that_names_its_plugin(rig: &Rig) {
             "finish shutdown",
         ],
     );
+}
+
+async fn a_wish_for_a_reload_in_session_start_does_not_loop(rig: &Rig) {
+    let host = rig
+        .load(json!([on(
+            SessionStart,
+            json!([["action", 15], ["action", 15], ["note", "started"]])
+        )]))
+        .await;
+    host.start().await.unwrap();
+    rig.journal.sees_times(2, "started").await;
+    // This waits its turn behind any further reload.
+    host.shutdown().await;
+    assert_eq!(rig.journal.lines().len(), 2);
+}
+
+async fn a_panic_in_the_diagnostics_stops_nothing(rig: &Rig) {
+    struct Panics;
+    impl rpi_extensions::PluginDiagnostics for Panics {
+        fn warn(&self, message: &str) {
+            panic!("{message}");
+        }
+        fn unsupported(&self, _: &str) {}
+    }
+    let steps = json!([
+        ["flag", "--bad"],
+        ["lifecycle", [], [["return", 1]]],
+        ["lifecycle", [], [["note", "finished"]]]
+    ]);
+    drop(rig.with(steps).diagnostics(Arc::new(Panics)).load().await);
+    rig.journal.sees("finished").await;
 }

@@ -22,6 +22,10 @@ tests!(
     registrations_are_limited,
     mailboxes_are_limited,
 );
+mod floods {
+    use super::*;
+    tests!(isolated: a_flood_within_one_poll_is_held_back);
+}
 mod queues_and_files {
     use super::*;
     tests!(in_process: polling_pauses_for_a_slow_consumer, the_event_queue_is_bounded, a_settings_file_is_limited);
@@ -202,27 +206,9 @@ async fn mailboxes_are_limited(rig: &Rig) {
 
 async fn polling_pauses_for_a_slow_consumer(rig: &Rig) {
     let host = rig.load_tools().await;
-    let (journal, delivered) = (rig.journal.clone(), AtomicUsize::new(0));
-    let on_update = Arc::new(move |_| {
-        let ahead = journal.starting_with("poll").len() - delivered.fetch_add(1, Ordering::Relaxed);
-        assert!(ahead <= 6, "{ahead} MiB wait for the consumer");
-        // Slower than the plugin, without a sleep.
-        std::hint::black_box(json!("x".repeat(MIB)).to_string());
-    });
     let mut polls = vec![json!([["pending", {"$fill": MIB}]]); 30];
     polls.push(json!([["done", "end"]]));
-    let result = host.tools()[0]
-        .execute(
-            "id",
-            json!({"trace": true, "polls": polls}),
-            Default::default(),
-            on_update,
-        )
-        .await;
-    assert_eq!(
-        (outcome(result), rig.warnings.lines()),
-        (Ok("end".into()), vec![])
-    );
+    consume_slowly(rig, &host, json!({"trace": true, "polls": polls}), 6).await;
 }
 
 async fn the_event_queue_is_bounded(rig: &Rig) {
@@ -267,4 +253,29 @@ async fn a_settings_file_is_limited(rig: &Rig) {
     };
     assert_eq!(notes(16 * MIB), "");
     assert_says(notes(16 * MIB + 1), &["settings.json", "16"]);
+}
+
+async fn a_flood_within_one_poll_is_held_back(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let steps =
+        json!([["repeat", 30, [["note", "poll"], ["partial", {"$fill": MIB}]]], ["done", "end"]]);
+    consume_slowly(rig, &host, json!({"polls": [steps]}), 8).await;
+}
+
+/// Calls the first tool, which notes `poll` for each MiB that it sends.
+async fn consume_slowly(rig: &Rig, host: &ExtensionHost, arguments: Value, most_ahead: usize) {
+    let (journal, delivered) = (rig.journal.clone(), AtomicUsize::new(0));
+    let on_update = Arc::new(move |_| {
+        let ahead = journal.starting_with("poll").len() - delivered.fetch_add(1, Ordering::Relaxed);
+        assert!(ahead <= most_ahead, "{ahead} MiB wait for the consumer");
+        // Slower than the plugin, without a sleep.
+        std::hint::black_box(json!("x".repeat(MIB)).to_string());
+    });
+    let result = host.tools()[0]
+        .execute("id", arguments, Default::default(), on_update)
+        .await;
+    assert_eq!(
+        (outcome(result), rig.warnings.lines()),
+        (Ok("end".into()), vec![])
+    );
 }

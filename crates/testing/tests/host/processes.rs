@@ -297,3 +297,78 @@ fn a_host_out_of_thread_keys_refuses_to_reload_and_lives() {
         &["too many loads", "restart", "previous build keeps running"],
     );
 }
+
+#[test]
+fn at_exit_hooks_run_before_the_plugins_own_clean_up() {
+    let lab = Lab::new();
+    let source = format!(
+        r#"#include <stdio.h>
+        #include <stdlib.h>
+        static void clean_up(void) {{ puts("cleaned up"); }}
+        static void begin(void *data) {{}}
+        static int finish(void *data) {{ puts("finished"); return 0; }}
+        int rpi_plugin_register(char *api) {{
+            atexit(clean_up);
+            return (*(int (**)(void *, void *, void *))(api + {}))(begin, finish, 0);
+        }}"#,
+        std::mem::offset_of!(rpi_plugin_sdk::PluginApi, register_plugin_lifecycle)
+    );
+    let library = crate::loading::compile(lab.path(), "tidy", &source, &[]);
+    let output = Command::new(WORKER).arg(library).output().unwrap();
+    assert_eq!(
+        String::from_utf8(output.stdout).unwrap(),
+        "[]\nfinished\ncleaned up\n"
+    );
+}
+
+#[test]
+fn the_event_log_has_a_line_for_each_handler_call() {
+    let lab = Lab::new();
+    let log = lab.path().join("logs/events.jsonl");
+    let agent_dir = lab.path().join("agent");
+    let variables = [
+        ("RPI_EVENT_LOG", "1"),
+        ("RPI_CODING_AGENT_DIR", agent_dir.to_str().unwrap()),
+    ];
+    let steps = json!([
+        on(EventTag::BeforeTuiStart, json!([["return", 1]])),
+        on(EventTag::SessionStart, json!([["return", 2]]))
+    ]);
+    Host::start(&lab, steps, &variables).ask("start");
+    let summary = |line: &str| {
+        let entry: Value = line.parse().unwrap();
+        assert!(entry["ts_ms"].is_u64() && entry["duration_ms"].is_u64());
+        json!(["event", "plugin", "result", "detail"].map(|key| &entry[key]))
+    };
+    let lines: Value = fs::read_to_string(log)
+        .unwrap()
+        .lines()
+        .map(summary)
+        .collect();
+    assert_eq!(
+        lines,
+        json!([
+            ["BeforeTuiStart", "libp", "Error", "rc=1"],
+            ["SessionStart", "libp", "Abort", null]
+        ])
+    );
+}
+
+#[test]
+fn the_free_functions_isolate_and_log_what_plugins_print() {
+    let lab = Lab::new();
+    let log = lab.path().join("events.jsonl");
+    let variables = [
+        ("RPI_EXT_ISOLATE", "other"),
+        ("RPI_EVENT_LOG_PATH", log.to_str().unwrap()),
+    ];
+    let other = lab.probe("other", json!([["eprint", "hello"], "abort"]));
+    assert_says(
+        Host::start(&lab, json!([]), &variables).ask(&format!("load_one {}", other.display())),
+        &["SIGABRT"],
+    );
+    assert_eq!(
+        fs::read_to_string(lab.path().join("plugins.log")).unwrap(),
+        "libother: hello\n"
+    );
+}

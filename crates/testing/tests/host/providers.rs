@@ -124,3 +124,20 @@ async fn a_recorded_call_cannot_be_lost(rig: &Rig) {
         &["name or arguments changed"],
     );
 }
+
+#[test]
+fn a_request_that_never_returns_does_not_keep_its_runtime_from_ending() {
+    let rig = Rig::new(false);
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let host = rig
+            .load(json!([[
+                "provider",
+                "once",
+                [["wait", "never"], ["note", "returned"]]
+            ]]))
+            .await;
+        let _stream = request(&host, json!([]), &Default::default()).await;
+        rig.journal.sees("waiting at never").await;
+    });
+    assert_eq!(rig.journal.lines(), ["waiting at never"]);
+}

@@ -12,6 +12,7 @@ use testing::declare_model;
 use crate::rig::{Rig, ask, assert_says, play, snapshot};
 
 tests!(
+    a_stuck_command_or_renderer_lets_its_caller_go,
     every_slot_registers,
     a_bad_registration_gets_a_status_and_a_warning,
     registrars_work_only_during_registration,
@@ -302,4 +303,29 @@ async fn an_oauth_flow_is_called(rig: &Rig) {
         OAuthExtensionError::NotFound("other".into())
     );
     assert_eq!(error("other", "dance"), OAuthExtensionError::InvalidAction);
+}
+
+async fn a_stuck_command_or_renderer_lets_its_caller_go(rig: &Rig) {
+    let steps = json!([["command", "do"], ["markdown", "m", [["wait", "gate"]]]]);
+    let host = rig
+        .with(steps)
+        .handler_limit(std::time::Duration::from_millis(50))
+        .load()
+        .await;
+    assert_says(
+        play(&host, json!([["wait", "never"]])).await.unwrap_err(),
+        &["`libp` has not answered within 300ms"],
+    );
+    for _ in 0..3 {
+        assert_says(
+            snapshot(&host).renderers()[0]
+                .render(&json!({}))
+                .unwrap_err(),
+            &["within 10ms"],
+        );
+    }
+    assert_eq!(
+        rig.warnings.starting_with("plugin `libp` is stuck").len(),
+        2
+    );
 }

@@ -10,6 +10,7 @@ use crate::rig::{Rig, ask, assert_says, outcome, text_of};
 const CANCELLED: &str = "plugin tool cancelled";
 
 tests!(
+    a_backlog_of_updates_does_not_delay_cancellation,
     updates_come_in_order_before_the_result,
     no_shape_of_output_is_dropped,
     a_result_keeps_all_its_fields,
@@ -398,4 +399,28 @@ mod runtimes {
             assert_eq!(rig.journal.starting_with("cancel").len(), 2);
         }
     }
+}
+
+async fn a_backlog_of_updates_does_not_delay_cancellation(rig: &Rig) {
+    let (host, signal, journal) = (
+        rig.load_tools().await,
+        CancellationToken::new(),
+        rig.journal.clone(),
+    );
+    let cancel = signal.clone();
+    let on_update = Arc::new(move |_| {
+        journal.wait_for(1, "all sent");
+        journal.note("update");
+        cancel.cancel();
+    });
+    let arguments = json!({"polls": [[["repeat", 100, [["partial", "x"]]], ["note", "all sent"], ["done", "end"]]]});
+    assert_eq!(
+        outcome(
+            host.tools()[0]
+                .execute("id", arguments, signal, on_update)
+                .await
+        ),
+        Err(CANCELLED.into())
+    );
+    assert_eq!(rig.journal.lines(), ["all sent", "update"]);
 }

@@ -7,21 +7,25 @@ use std::time::{Duration, Instant};
 use futures::channel::oneshot;
 use rpi_agent::tool_execution_scope::track_background_tool;
 use rpi_ext_actions::{ActionClock, in_background, wait};
-use rpi_ext_registry::seam::{Event, PatchSink};
-use rpi_ext_registry::{CallError, CallSite, Overdue, RegisteredHandler};
 use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::seam::{Event, PatchSink};
+use crate::{CallError, CallSite, Overdue, RegisteredHandler};
 
 /// Why there is no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum NoAnswer {
+pub enum NoAnswer {
     /// The call goes on, and has been reported.
     TimedOut,
+    /// The host's own code around the call panicked.
     Panicked,
 }
 
-pub(crate) type Answer<T> = Result<Result<T, CallError>, NoAnswer>;
+/// What came of waiting for a call.
+pub type Answer<T> = Result<Result<T, CallError>, NoAnswer>;
 
-pub(crate) struct Watched<T> {
+/// A call under way. Dropping it abandons the call.
+pub struct Watched<T> {
     site: Arc<CallSite>,
     answer: oneshot::Receiver<Result<T, CallError>>,
     clock: Arc<ActionClock>,
@@ -32,7 +36,8 @@ pub(crate) struct Watched<T> {
 }
 
 impl<T: Send + 'static> Watched<T> {
-    pub(crate) fn start(
+    /// Makes `call`, whose time in runtime actions `clock` measures.
+    pub fn start(
         site: &Arc<CallSite>,
         clock: ActionClock,
         call: impl FnOnce(&CancellationToken) -> Result<T, CallError> + Send + 'static,
@@ -57,8 +62,8 @@ impl<T: Send + 'static> Watched<T> {
         watched
     }
 
-    /// Start it with [`ActionClock::for_blocked_caller`].
-    pub(crate) fn block(mut self, limit: Duration) -> Answer<T> {
+    /// Waits on this thread. Start it with [`ActionClock::for_blocked_caller`].
+    pub fn block(mut self, limit: Duration) -> Answer<T> {
         wait::off_worker(|| {
             loop {
                 let left = self.time_left(limit)?;
@@ -69,7 +74,8 @@ impl<T: Send + 'static> Watched<T> {
         })
     }
 
-    pub(crate) async fn wait(mut self, limit: Duration) -> Answer<T> {
+    /// Waits until it has had `limit` of its own time.
+    pub async fn wait(mut self, limit: Duration) -> Answer<T> {
         loop {
             let left = self.time_left(limit)?;
             if let Ok(answer) = tokio::time::timeout(left, &mut self.answer).await {
@@ -84,14 +90,16 @@ impl<T: Send + 'static> Watched<T> {
             // While the handler is in an action this does not shrink, so it needs a floor.
             return Ok((limit - used).max(Duration::from_millis(10)));
         }
-        let _ = self.overdue.set(self.site.mark_overdue());
-        report_stuck(&self.site, limit);
+        self.overdue
+            .get_or_init(|| self.site.mark_overdue())
+            .report(limit);
         Err(NoAnswer::TimedOut)
     }
 }
 
 impl Watched<i32> {
-    pub(crate) fn handler(
+    /// Gives `event` to `handler`.
+    pub fn handler(
         handler: &RegisteredHandler,
         event: &Arc<Event>,
         patches: Option<PatchSink>,
@@ -102,12 +110,4 @@ impl Watched<i32> {
             owned.handle(&event, patches, abandoned)
         })
     }
-}
-
-/// Call this while the site is marked overdue: the end of the mark takes the alert back.
-pub(crate) fn report_stuck(site: &CallSite, limit: Duration) {
-    site.plugin().reporter().alert(&format!(
-        "is stuck in its {}; after {limit:?} the host goes on without it until it returns",
-        site.what()
-    ));
 }
