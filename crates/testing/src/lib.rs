@@ -105,3 +105,7 @@ pub fn declare_model(provider: &str) -> Value {
     });
     json!(["declare", {"providers": [{"id": provider, "models": [model], "requiresAuth": false}]}])
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
