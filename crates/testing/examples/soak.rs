@@ -19,8 +19,8 @@ use tokio_util::sync::CancellationToken;
 const TASKS: u64 = 16;
 /// Each ends in a reload. The footprint is compared between the end of the first fifth and the last.
 const ROUNDS: u64 = 50;
-/// On average, in operations.
-const KILL_EVERY: u64 = 2000;
+/// On average, in each round.
+const KILLS: u64 = 3;
 const SLACK_KIB: u64 = 4096;
 /// The probe's data and relocations, which stay mapped.
 const IN_PROCESS_RELOAD_KIB: u64 = 128;
@@ -90,7 +90,7 @@ async fn soak(is_isolated: bool, operations: u64) {
                 host,
                 tally,
                 rng,
-                operations / ROUNDS / TASKS,
+                operations.div_ceil(ROUNDS * TASKS),
                 is_isolated,
             ))
         };
@@ -116,6 +116,7 @@ async fn soak(is_isolated: bool, operations: u64) {
     let reloads = if is_isolated { 0 } else { ROUNDS - ROUNDS / 5 };
     assert!(late.private_kib <= early.private_kib + SLACK_KIB + reloads * IN_PROCESS_RELOAD_KIB);
     assert!(late.threads <= early.threads && late.descriptors <= early.descriptors);
+    assert_eq!(tally.lost_to_a_kill.load(Relaxed) > 0, is_isolated);
     host.shutdown().await;
 }
 
@@ -134,8 +135,9 @@ async fn work(
     operations: u64,
     may_kill: bool,
 ) {
-    for _ in 0..operations {
-        if may_kill && rng.u64(0..KILL_EVERY) == 0 {
+    let kill_at = (may_kill && rng.u64(0..TASKS) < KILLS).then(|| rng.u64(0..operations));
+    for index in 0..operations {
+        if kill_at == Some(index) {
             kill_worker(&host, &tally).await;
         }
         let (answer, signal) = (format!("answer-{}", rng.u64(..)), CancellationToken::new());

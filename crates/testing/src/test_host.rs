@@ -6,7 +6,8 @@ use std::io::stdin;
 use std::sync::Arc;
 
 use rpi_extensions::{
-    ExtensionHost, ExtensionHostBuilder, NullDiagnostics, load_one, serve_if_worker,
+    ActionResult, ExtensionHost, ExtensionHostBuilder, NullDiagnostics, RuntimeActionHost,
+    load_one, serve_if_worker,
 };
 
 fn main() {
@@ -15,7 +16,7 @@ fn main() {
     let builder = std::env::args()
         .skip(1)
         .fold(ExtensionHost::builder(), ExtensionHostBuilder::file);
-    let host = runtime.block_on(builder.load());
+    let host = runtime.block_on(builder.actions(Arc::new(Sessions)).load());
     println!("{:?}", host.report().problems());
     for line in stdin().lines().map(Result::unwrap) {
         match line.split_once(' ').unwrap_or((&line, "")) {
@@ -26,11 +27,7 @@ fn main() {
                 load_one(path, Arc::new(NullDiagnostics), None).err()
             ),
             ("cd", folder) => println!("{:?}", std::env::set_current_dir(folder)),
-            ("session", id) => {
-                // SAFETY: as in `rpi`; no plugin of these tests reads it between calls.
-                unsafe { std::env::set_var(rpi_plugin_sdk::SESSION_ID_ENV, id) };
-                println!();
-            }
+            ("session", id) => println!("{:?}", set_session(id)),
             (command, args) => {
                 let snapshot = host.session().snapshot_arc().unwrap();
                 match snapshot.command(command).unwrap().call(args) {
@@ -40,4 +37,19 @@ fn main() {
             }
         }
     }
+}
+
+struct Sessions;
+
+#[async_trait::async_trait]
+impl RuntimeActionHost for Sessions {
+    async fn new_session(&self, _: serde_json::Value) -> ActionResult {
+        set_session("new")
+    }
+}
+
+fn set_session(id: &str) -> ActionResult {
+    // SAFETY: as in `rpi`; no plugin of these tests reads it meanwhile.
+    unsafe { std::env::set_var(rpi_plugin_sdk::SESSION_ID_ENV, id) };
+    Ok(id.into())
 }

@@ -50,3 +50,19 @@ pub(crate) fn spawn() -> u32 {
         .unwrap()
         .id()
 }
+
+/// Leaves a copy of the process asleep, holding all its descriptors.
+pub(crate) fn fork() {
+    unsafe extern "C" {
+        fn fork() -> i32;
+        fn pause() -> i32;
+    }
+    // SAFETY: the child calls nothing but `pause`.
+    unsafe {
+        if fork() == 0 {
+            loop {
+                pause();
+            }
+        }
+    }
+}

@@ -110,6 +110,7 @@ impl Scene {
             "spin" => fault::spin(),
             "keep_host" => crate::KEEPS_HOST.store(true, Ordering::SeqCst),
             "read_whole_table" => fault::read_whole_table(),
+            "fork" => fault::fork(),
             "garbage" => fault::garbage(),
             "spawn" => return Some(fault::spawn().to_string()),
             _ => return Some(register::step(self, name, step).to_string()),

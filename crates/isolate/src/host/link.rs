@@ -92,9 +92,17 @@ impl Link {
         door.set_write_timeout(Some(isolation.cancel_grace.max(Duration::from_secs(1))))?;
         door::send(&door, library)?;
         door::send(&door, their_control)?;
+        let output = io::pipe()?;
+        door::send(&door, &output.0)?;
         let (control, reports) = Control::new(control, isolation.cancel_grace)?;
         let link = Arc::new(Self {
-            process: Process::spawn(program, plugin, their_door, isolation.on_output.clone())?,
+            process: Process::spawn(
+                program,
+                plugin,
+                their_door,
+                output,
+                isolation.on_output.clone(),
+            )?,
             control,
             runs: Mutex::default(),
             wanted_calls: AtomicUsize::new(0),

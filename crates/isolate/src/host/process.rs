@@ -1,6 +1,6 @@
 //! A worker as the operating system sees it.
 
-use std::io;
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -27,9 +27,9 @@ impl Process {
         program: &Path,
         plugin: &str,
         door: UnixStream,
+        (printed, printing): (PipeReader, PipeWriter),
         on_output: Option<OnOutput>,
     ) -> io::Result<Self> {
-        let (printed, printing) = io::pipe()?;
         let output = Output::follow(printed, plugin.to_owned(), on_output)?;
         let child = Command::new(program)
             // The name is for people who read `ps`.

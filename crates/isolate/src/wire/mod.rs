@@ -1,6 +1,7 @@
 //! What host and worker say to each other, over three kinds of socket pair.
 //!
-//! - The [`door`] carries only descriptors: the library, the control channel, then lanes.
+//! - The [`door`] carries only descriptors: the library, the control channel, the reading end
+//!   of the worker's output, then lanes.
 //! - A *lane* carries one call at a time, between one host thread and one worker thread. What the
 //!   plugin does during the call comes back on it. So actions run on the caller's thread with its
 //!   scope and clock, as they do in process, and a slow consumer holds up only its own call.

@@ -63,6 +63,9 @@ fn accept_lanes() -> io::Result<()> {
     let required = || door::receive(&door)?.ok_or_else(|| io::Error::other("no descriptor came"));
     let library = required()?.into();
     let (control, notices) = Control::new(required()?.into());
+    // Never read or closed. Without a reader, a plugin that prints just as the host dies would
+    // panic, and abort the worker before it has killed the plugin's children.
+    std::mem::forget(required()?);
     let worker = WORKER.get_or_init(|| Worker {
         library,
         control,

@@ -1,23 +1,20 @@
-//! Faults that only a worker can contain.
+//! Workers that die, or cannot start.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::time::Duration;
 
 use rpi_agent::AgentEvent;
-use rpi_ai::SimpleStreamOptions;
 use rpi_extensions::{Isolation, LoadCause};
 use rpi_plugin_sdk::EventTag::*;
 use serde_json::{Value, json};
 
 use crate::events::approve;
-use crate::processes::{ended, kill};
+use crate::processes::kill;
 use crate::rig::{Rig, WORKER, ask, assert_says, on, play, request};
 
-const SHORT: Duration = Duration::from_millis(100);
-
 tests!(isolated:
-    a_handler_that_hangs_twice_is_left_out,
+    a_fork_of_the_worker_does_not_hide_its_death,
+    a_restart_may_register_other_texts,
     only_what_crashed_or_was_asked_for_ends_a_row_of_crashes,
     a_crash_takes_its_components_off_the_screen,
     every_death_in_every_call_is_named_and_survived,
@@ -26,10 +23,6 @@ tests!(isolated:
     a_restart_runs_the_same_build_and_repeats_session_start,
     a_crash_loop_stops_until_a_reload,
     a_restart_that_registers_other_things_is_refused,
-    a_hung_registration_is_killed,
-    a_call_that_ignores_cancellation_is_killed,
-    a_call_that_cannot_be_cancelled_is_not_worth_the_others,
-    a_stuck_shutdown_is_killed,
     what_a_plugin_prints_is_logged_as_text,
     a_wrong_worker_is_a_load_failure,
     only_the_named_plugins_are_isolated,
@@ -216,108 +209,6 @@ async fn a_restart_that_registers_other_things_is_refused(rig: &Rig) {
     assert_eq!(ask(&host, "$count").await, 0);
 }
 
-async fn a_hung_registration_is_killed(rig: &Rig) {
-    let isolation = rig.isolation().registration_limit(SHORT * 20);
-    let host = rig
-        .with(json!([["note", "$pid"], "spin"]))
-        .isolate(isolation)
-        .load()
-        .await;
-    assert_says(
-        &host.report().failed[0],
-        &["during registration it did not finish within 2s, and was killed"],
-    );
-    ended(rig.journal.lines()[0].parse().unwrap()).await;
-}
-
-async fn a_call_that_ignores_cancellation_is_killed(rig: &Rig) {
-    let steps = json!([["tool", "t"], ["stream", "s"], ["command", "do"]]);
-    let host = rig
-        .with(steps)
-        .isolate(rig.isolation().cancel_grace(SHORT))
-        .load()
-        .await;
-    let spin = json!([["note", "spinning"], "spin"]);
-    let chatter =
-        json!([["note", "spinning"], ["repeat", u32::MAX, [["action", 18, {"key": "k"}]]]]);
-    let cases = [
-        json!({"polls": [spin]}),
-        json!({"polls": [chatter]}),
-        json!({"execute": [["note", "spinning"]], "cancel": ["spin"]}),
-    ];
-    for (index, arguments) in cases.into_iter().enumerate() {
-        let (pid, call) = (ask(&host, "$pid").await, rig.start(&host, "t", arguments));
-        rig.journal.sees_times(index + 1, "spinning").await;
-        call.signal.cancel();
-        assert_says(
-            rig.warnings.sees_times(index + 1, "killed").await,
-            &["did not end a cancelled call within 100ms"],
-        );
-        ended(pid).await;
-    }
-    let (pid, options) = (ask(&host, "$pid").await, SimpleStreamOptions::default());
-    let stream = request(&host, spin, &options).await;
-    rig.journal.sees_times(4, "spinning").await;
-    drop(stream);
-    ended(pid).await;
-}
-
-async fn a_call_that_cannot_be_cancelled_is_not_worth_the_others(rig: &Rig) {
-    let steps = json!([
-        ["wake_tool", "t"],
-        ["command", "do"],
-        on(TurnStart, json!(["spin"]))
-    ]);
-    let isolation = rig.isolation().cancel_grace(Duration::ZERO);
-    let host = rig
-        .with(steps)
-        .isolate(isolation)
-        .handler_limit(SHORT)
-        .load()
-        .await;
-    let polls = json!([[["thread", [["wait", "gate"], "wake"]]], [["done", "fine"]]]);
-    let (pid, call) = (
-        ask(&host, "$pid").await,
-        rig.start(&host, "t", json!({"polls": polls})),
-    );
-    rig.journal.sees("waiting at gate").await;
-    host.emitter().emit(AgentEvent::TurnStart).await;
-    assert_eq!(ask(&host, "$pid").await, pid);
-    rig.journal.open("gate");
-    assert_eq!(call.task.await.unwrap().unwrap(), "fine");
-    assert_says(
-        rig.warnings.sees("killed").await,
-        &["a call that was given up"],
-    );
-    ended(pid).await;
-}
-
-async fn a_stuck_shutdown_is_killed(rig: &Rig) {
-    for (index, hooks) in [
-        json!(["lifecycle", ["spin"], []]),
-        json!(["lifecycle", [], ["spin"]]),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        let host = rig
-            .with(json!([["command", "do"], hooks]))
-            .isolate(rig.isolation().shutdown_grace(SHORT))
-            .load()
-            .await;
-        let pid = ask(&host, "$pid").await;
-        drop(host);
-        ended(pid).await;
-        assert_says(
-            rig.warnings.sees_times(index + 1, "libp").await,
-            &["did not shut down within 100ms"],
-        );
-    }
-    drop(rig.load(json!([["lifecycle", [], ["segfault"]]])).await);
-    assert_says(rig.warnings.sees("SIGSEGV").await, &["failed to shut down"]);
-    assert_eq!(rig.warnings.lines().len(), 3);
-}
-
 async fn what_a_plugin_prints_is_logged_as_text(rig: &Rig) {
     let journal = rig.journal.clone();
     let isolation = rig
@@ -393,37 +284,6 @@ async fn only_the_named_plugins_are_isolated(rig: &Rig) {
     );
 }
 
-async fn a_handler_that_hangs_twice_is_left_out(rig: &Rig) {
-    let steps = json!([on(TurnStart, json!([["note", "entered"], "spin"]))]);
-    let isolation = rig.isolation().cancel_grace(SHORT);
-    let host = rig
-        .with(steps)
-        .isolate(isolation)
-        .handler_limit(SHORT * 10)
-        .load()
-        .await;
-    let emit = async || host.emitter().emit(AgentEvent::TurnStart).await;
-    while rig
-        .warnings
-        .starting_with("plugin `libp` did not end")
-        .len()
-        < 2
-        || !host.calls_under_way().is_empty()
-    {
-        emit().await;
-    }
-    let entered = rig.journal.lines().len();
-    for _ in 0..20 {
-        emit().await;
-    }
-    assert_eq!(rig.journal.lines().len(), entered);
-    let status = host
-        .bridge()
-        .extension_status_mailbox()
-        .get("extensions:libp");
-    assert_says(status.unwrap(), &["and was killed"]);
-}
-
 async fn only_what_crashed_or_was_asked_for_ends_a_row_of_crashes(rig: &Rig) {
     let host = rig
         .load(json!([
@@ -449,4 +309,35 @@ async fn a_crash_takes_its_components_off_the_screen(rig: &Rig) {
     assert_eq!(shown(), 0);
     play(&host, json!([])).await.unwrap();
     assert_eq!(shown(), 1);
+}
+
+async fn a_fork_of_the_worker_does_not_hide_its_death(rig: &Rig) {
+    let host = rig.load_tools().await;
+    let died = play(&host, json!(["fork", "abort"])).await;
+    assert_says(died.unwrap_err(), &["SIGABRT"]);
+    let asleep = rig.poll(
+        &host,
+        "woken",
+        json!([
+            "fork",
+            ["thread", [["wait", "gate"], "abort"]],
+            ["pending", "idle"]
+        ]),
+    );
+    let kill_when_idle = async {
+        rig.journal.sees("update idle").await;
+        rig.journal.open("gate");
+    };
+    assert_says(
+        tokio::join!(asleep, kill_when_idle).0.unwrap_err(),
+        &["SIGABRT"],
+    );
+}
+
+async fn a_restart_may_register_other_texts(rig: &Rig) {
+    let host = rig
+        .load(json!([["oauth", {"id": "login", "port": "$pid"}], ["command", "do"]]))
+        .await;
+    play(&host, json!(["abort"])).await.unwrap_err();
+    assert_eq!(ask(&host, "$count").await, 0);
 }

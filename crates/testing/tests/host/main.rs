@@ -8,6 +8,7 @@ mod crashes;
 mod discovery;
 mod embedding;
 mod events;
+mod hangs;
 mod hooks;
 mod interleavings;
 mod layering;

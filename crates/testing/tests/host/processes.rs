@@ -135,7 +135,11 @@ fn workers_and_their_children_die_with_the_host_and_leave_no_files() {
         let mut host = Host::isolated(&lab, json!([["command", "do"]]));
         host.send(&format!(
             "do {}",
-            json!(["spawn", ["note", "pids $pid $last"], "spin"])
+            json!([
+                "spawn",
+                ["note", "pids $pid $last"],
+                ["repeat", u32::MAX, [["print", "x"]]]
+            ])
         ));
         let pids = lab.journal.wait_for(1, "pids");
         kill(host.child.id(), signal);
@@ -371,4 +375,19 @@ fn the_free_functions_isolate_and_log_what_plugins_print() {
         fs::read_to_string(lab.path().join("plugins.log")).unwrap(),
         "libother: hello\n"
     );
+}
+
+#[test]
+fn a_plugin_sees_the_session_that_its_own_action_began() {
+    for isolate in ["", "all"] {
+        let mut host = Host::start(
+            &Lab::new(),
+            json!([["command", "do"]]),
+            &[("RPI_EXT_ISOLATE", isolate)],
+        );
+        assert_eq!(
+            host.play(json!([["action", 11], ["out", "\"$session\""]])),
+            "\"new\""
+        );
+    }
 }
