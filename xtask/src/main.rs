@@ -1,5 +1,7 @@
 //! `cargo xtask`: the project's development tasks.
 
+mod bench;
+
 use anyhow::Result;
 use clap::Parser;
 use xtask::{SAMPLES, build_plugins, cargo, plugin, run};
@@ -26,10 +28,13 @@ enum Task {
         #[arg(default_value_t = 1_000_000)]
         operations: u64,
     },
+    /// Run the benchmarks, and print the figures beside their targets
+    Bench(bench::Options),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Bench(options) => bench::run(&options),
         Task::Demo => demo(),
         Task::Plugins => build_plugins().map(|folder| println!("{}", folder.display())),
         Task::Test => {

@@ -1,0 +1,170 @@
+//! What waiting costs: figures that are not the time of a loop. They count workers too, and are
+//! read from Linux's `/proc`.
+
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use rpi_agent::AgentTool;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::rig::{Rig, call, text};
+
+const SETTLING: Duration = Duration::from_secs(2);
+const WATCHING: Duration = Duration::from_secs(2);
+
+type Figures = Vec<(&'static str, f64, &'static str)>;
+
+/// Prints each figure in the form of criterion's `bencher` output.
+pub(crate) fn measure(name: &str) {
+    let rig = Rig::new();
+    let figures = rig.runtime.block_on(async {
+        match name {
+            "idle/polled_1000" => calls(&rig, &rig.polled, 1000).await,
+            "idle/polled_10000" => calls(&rig, &rig.polled, 10_000).await,
+            "idle/wake_10000" => calls(&rig, &rig.wake, 10_000).await,
+            "idle/lateness" => lateness(&rig).await,
+            "idle/worker" => worker(&rig).await,
+            _ => panic!("there is no benchmark {name}"),
+        }
+    });
+    for (figure, value, unit) in figures {
+        println!("test {name}:{figure} ... bench: {value} {unit}");
+    }
+}
+
+async fn calls(rig: &Rig, tool: &Arc<dyn AgentTool>, count: usize) -> Figures {
+    let (started, stop) = (Arc::new(AtomicUsize::new(0)), CancellationToken::new());
+    let before = private_bytes(&family());
+    let start = |_| {
+        let (tool, started, stop) = (Arc::clone(tool), Arc::clone(&started), stop.clone());
+        let on_update = Arc::new(move |_| _ = started.fetch_add(1, Ordering::Relaxed));
+        tokio::spawn(async move { tool.execute("idle", json!({}), stop, on_update).await })
+    };
+    let calls: Vec<_> = (0..count).map(start).collect();
+    sleep(SETTLING).await;
+    let figures = vec![
+        ("cpu", cores(&family()).await, "cores"),
+        ("started", started.load(Ordering::Relaxed) as f64, "calls"),
+        (
+            "memory",
+            (private_bytes(&family()) - before) / count as f64,
+            "bytes",
+        ),
+        (
+            "threads",
+            family().iter().map(|p| tasks(p).count()).sum::<usize>() as f64,
+            "threads",
+        ),
+        ("other_tool", other_tool(rig).await, "ns"),
+    ];
+
+    stop.cancel();
+    let ended = timeout(Duration::from_secs(60), join_all(calls)).await;
+    for outcome in ended.expect("every call can be cancelled") {
+        assert!(
+            outcome
+                .unwrap()
+                .unwrap_err()
+                .to_string()
+                .contains("cancelled")
+        );
+    }
+    let destroyed = async {
+        while rig.ask("open-calls").await > 0 {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let destroyed = timeout(Duration::from_secs(60), destroyed).await;
+    destroyed.expect("every call is destroyed");
+    figures
+}
+
+/// The mean time that a quick call takes. Infinite if it starves.
+async fn other_tool(rig: &Rig) -> f64 {
+    const CALLS: u32 = 100;
+    let mut total = Duration::ZERO;
+    for _ in 0..CALLS {
+        sleep(Duration::from_millis(2)).await;
+        let start = Instant::now();
+        let Ok(answer) = timeout(WATCHING, call(&*rig.polled, "now", json!({}))).await else {
+            return f64::INFINITY;
+        };
+        total += start.elapsed();
+        assert_eq!(text(&answer), "done");
+    }
+    (total / CALLS).as_nanos() as f64
+}
+
+/// How late the results of polled calls come that take from 50 ms to 3 s.
+async fn lateness(rig: &Rig) -> Figures {
+    let late = async |wait: Duration| {
+        let (order, start) = (format!("micros {}", wait.as_micros()), Instant::now());
+        assert_eq!(text(&call(&*rig.polled, &order, json!({})).await), "done");
+        (start.elapsed() - wait, wait)
+    };
+    let results = join_all((1..=60).map(|n| late(n * Duration::from_millis(50)))).await;
+    let shares = results
+        .iter()
+        .map(|(late, wait)| late.div_duration_f64(*wait));
+    let longest = results.iter().map(|(late, _)| late.as_nanos()).max();
+    vec![
+        (
+            "share",
+            100.0 * shares.sum::<f64>() / results.len() as f64,
+            "%",
+        ),
+        ("longest", longest.unwrap() as f64, "ns"),
+    ]
+}
+
+async fn worker(rig: &Rig) -> Figures {
+    assert_eq!(rig.ask("open-calls").await, 0);
+    let workers = family().split_off(1);
+    assert_eq!(workers.len(), 1, "the plugin is isolated");
+    vec![
+        ("cpu", cores(&workers).await, "cores"),
+        ("memory", private_bytes(&workers), "bytes"),
+    ]
+}
+
+/// The folders of this process and its children.
+fn family() -> Vec<String> {
+    let children = tasks("/proc/self").filter_map(|t| fs::read_to_string(t + "/children").ok());
+    let children: String = children.collect();
+    let pids = ["self"].into_iter().chain(children.split_whitespace());
+    pids.map(|pid| format!("/proc/{pid}")).collect()
+}
+
+fn tasks(process: &str) -> impl Iterator<Item = String> + use<> {
+    let tasks = fs::read_dir(format!("{process}/task")).unwrap().flatten();
+    tasks.map(|task| task.path().display().to_string())
+}
+
+async fn cores(processes: &[String]) -> f64 {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let ticks = |process: &String| {
+        let stat = fs::read_to_string(format!("{process}/stat")).unwrap();
+        let after_name = stat.rsplit_once(')').unwrap().1.split_whitespace();
+        let user_and_system = after_name.skip(11).take(2);
+        user_and_system
+            .map(|n| n.parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    let (before, start) = (processes.iter().map(ticks).sum::<f64>(), Instant::now());
+    sleep(WATCHING).await;
+    let used = processes.iter().map(ticks).sum::<f64>() - before;
+    used / TICKS_PER_SECOND / start.elapsed().as_secs_f64()
+}
+
+fn private_bytes(processes: &[String]) -> f64 {
+    let totals = |process| fs::read_to_string(format!("{process}/smaps_rollup")).unwrap();
+    let totals: String = processes.iter().map(totals).collect();
+    let private = totals.lines().filter(|line| line.starts_with("Private_"));
+    let kibibytes = private.map(|line| line.split_whitespace().nth(1).unwrap());
+    kibibytes.map(|n| n.parse::<f64>().unwrap() * 1024.0).sum()
+}

@@ -1,0 +1,48 @@
+//! Loading. Each load has a fresh process, because libraries that are open slow the next one down.
+
+use std::env::consts::DLL_EXTENSION;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use rpi_extensions::{NullDiagnostics, load_session_mixed};
+
+use crate::Group;
+use crate::rig::{Rig, bridge, plugin};
+
+/// The argument with which this program calls [`once`].
+pub(crate) const ONCE: &str = "--load-once";
+
+pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
+    for (how, plugins) in [("host", 12), ("host", 50), ("system", 50)] {
+        rig.bench_part(group, &format!("{how}_{plugins}"), async || {
+            let folder = tempfile::tempdir().unwrap();
+            for number in 0..plugins {
+                let copy = folder.path().join(format!("p{number}.{DLL_EXTENSION}"));
+                fs::copy(plugin(), copy).unwrap();
+            }
+            let mut child = Command::new(env::current_exe().unwrap());
+            let output = child.args([ONCE, how]).arg(folder.path()).output().unwrap();
+            let printed = String::from_utf8_lossy(&output.stdout);
+            let nanos = printed.trim().strip_prefix(&format!("{plugins} in "));
+            let nanos = nanos.unwrap_or_else(|| panic!("not all were loaded: {output:?}"));
+            Duration::from_nanos(nanos.parse().unwrap())
+        });
+    }
+}
+
+/// Prints how many libraries were loaded, and in how many nanoseconds.
+pub(crate) fn once(how: &str, folder: &Path) {
+    let report = |count, start: Instant| println!("{count} in {}", start.elapsed().as_nanos());
+    if how == "system" {
+        let (rig, start) = (Rig::new(), Instant::now());
+        let order = format!("copy-and-open {}", folder.display());
+        return report(rig.runtime.block_on(rig.ask(&order)), start);
+    }
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let (bridge, start) = (Some(bridge(&runtime)), Instant::now());
+    let session = load_session_mixed(&[folder.into()], &[], Arc::new(NullDiagnostics), bridge);
+    report(session.loaded_paths().len() as u64, start);
+}

@@ -1,0 +1,124 @@
+//! `cargo xtask bench`: builds the benchmarks, runs them on each host in turn, and prints a table.
+
+mod build;
+mod rows;
+mod table;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use rows::{ROWS, Row};
+
+/// What to measure.
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Run only the rows whose name or benchmark contains this
+    #[arg(default_value = "", hide_default_value = true)]
+    filter: String,
+    /// Run the published host too
+    #[arg(long)]
+    compare: bool,
+    /// How often the hosts take turns; each figure is the median
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Host {
+    Published,
+    Ours,
+    Isolated,
+}
+
+#[derive(Default)]
+struct Figures {
+    values: HashMap<(Host, String), Vec<f64>>,
+    units: HashMap<String, String>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let filter = options.filter.to_lowercase();
+    let is_chosen =
+        |row: &&Row| row.name.to_lowercase().contains(&filter) || row.figure.contains(&filter);
+    let rows: Vec<_> = ROWS.iter().filter(is_chosen).collect();
+    ensure!(
+        !rows.is_empty(),
+        "no row matches `{filter}`; try tool, emit, stream, load or idle"
+    );
+
+    let (plugin, ours) = (build::plugin()?, build::ours()?);
+    let published = options.compare.then(build::published).transpose()?;
+    // Sorted by benchmark, so that the figures that are compared are taken close together.
+    let runs: BTreeSet<_> = rows.iter().flat_map(|row| row.runs()).collect();
+    let mut figures = Figures::default();
+    for round in 1..=options.rounds {
+        eprintln!("round {round} of {}", options.rounds);
+        for &(benchmark, host) in &runs {
+            let program = match host {
+                Host::Published => published.as_ref(),
+                Host::Ours | Host::Isolated => Some(&ours),
+            };
+            if let Some(program) = program {
+                figures.read(host, &measure(program, &plugin, benchmark, host)?)?;
+            }
+        }
+    }
+    print!("{}", table::render(&rows, &figures));
+    Ok(())
+}
+
+fn measure(program: &Path, plugin: &Path, benchmark: &str, host: Host) -> Result<String> {
+    let output = Command::new(program)
+        .args([benchmark, "--exact", "--bench", "--output-format=bencher"])
+        .env("BENCH_PLUGIN", plugin)
+        // Where the floor of loading makes its copies too.
+        .env("RPI_EXT_COPY_DIR", std::env::temp_dir())
+        .env(
+            "CRITERION_HOME",
+            build::folder().join(format!("criterion/{host:?}")),
+        )
+        .env(
+            "RPI_EXT_ISOLATE",
+            if host == Host::Isolated { "all" } else { "" },
+        )
+        .env_remove("RPI_EXT_WORKER")
+        .env_remove("RPI_EVENT_LOG")
+        .output()
+        .with_context(|| format!("cannot start {}", program.display()))?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    ensure!(
+        output.status.success() && printed.contains("bench:"),
+        "{benchmark} failed on the host {host:?} ({}):\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(printed.into_owned())
+}
+
+impl Figures {
+    /// Reads lines such as `test tool/wake ... bench:  1,234 ns/iter (+/- 56)`.
+    fn read(&mut self, host: Host, printed: &str) -> Result<()> {
+        for line in printed.lines() {
+            let words: Vec<_> = line.split_whitespace().collect();
+            if let ["test", name, "...", "bench:", value, unit, ..] = words[..] {
+                let value = value.replace(',', "").parse().context(line.to_owned())?;
+                self.values
+                    .entry((host, name.into()))
+                    .or_default()
+                    .push(value);
+                self.units
+                    .insert(name.into(), unit.trim_end_matches("/iter").into());
+            }
+        }
+        Ok(())
+    }
+
+    fn median(&self, host: Host, figure: &str) -> Option<f64> {
+        let mut values = self.values.get(&(host, figure.to_owned()))?.clone();
+        values.sort_by(f64::total_cmp);
+        Some(values[values.len() / 2])
+    }
+}
