@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::patch::{Patch, difference, masked};
-use crate::request::millis;
+use crate::request::{Messages, millis};
 use crate::to_json;
 
 const HOOK_TAGS: [EventTag; 4] = [
@@ -163,7 +163,7 @@ struct ObservedRequest<'a> {
     metadata: Option<&'a BTreeMap<String, String>>,
     max_tokens: Option<u64>,
     temperature: Option<f64>,
-    messages: &'a [Message],
+    messages: Messages<'a>,
 }
 
 impl<'a> ObservedRequest<'a> {
@@ -181,7 +181,7 @@ impl<'a> ObservedRequest<'a> {
             metadata: options.metadata.as_ref(),
             max_tokens: options.max_tokens,
             temperature: options.temperature,
-            messages: &context.messages,
+            messages: Messages(&context.messages),
         }
     }
 }

@@ -2,23 +2,63 @@
 
 use std::time::Duration;
 
-use rpi_ai::{Context, Model, SimpleStreamOptions};
-use serde::Serialize;
+use rpi_ai::{Context, Message, Model, SimpleStreamOptions, Tool};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 #[derive(Serialize)]
 struct Request<'a> {
     model: &'a Model,
-    context: &'a Context,
+    context: Conversation<'a>,
     options: Value,
     capabilities: Value,
 }
 
+/// A [`Context`], with [`Messages`].
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Conversation<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    system_prompt: Option<&'a str>,
+    messages: Messages<'a>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    tools: &'a [Tool],
+}
+
+/// A [`Message`] writes its `role` twice, which a plugin's derived `Deserialize` would refuse.
+pub(crate) struct Messages<'a>(pub(crate) &'a [Message]);
+
+impl Serialize for Messages<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        #[serde(untagged)]
+        enum Untagged<U, A, T> {
+            User(U),
+            Assistant(A),
+            ToolResult(T),
+        }
+        serializer.collect_seq(self.0.iter().map(|message| match message {
+            Message::User(message) => Untagged::User(message),
+            Message::Assistant(message) => Untagged::Assistant(message),
+            Message::ToolResult(message) => Untagged::ToolResult(message),
+        }))
+    }
+}
+
 /// The text of a request.
 pub fn request(model: &Model, context: &Context, options: &SimpleStreamOptions) -> String {
+    let Context {
+        system_prompt,
+        messages,
+        tools,
+    } = context;
     crate::to_json(&Request {
         model,
-        context,
+        context: Conversation {
+            system_prompt: system_prompt.as_deref(),
+            messages: Messages(messages),
+            tools,
+        },
         // The SDK matches the two enums by the names of their variants.
         options: json!({
             "apiKey": options.api_key,

@@ -11,6 +11,7 @@ use crate::rig::{Rig, assert_says, model, on};
 tests!(
     patches_apply_in_order_and_only_the_provider_sees_credentials,
     a_bad_patch_is_refused_whole,
+    no_key_is_written_twice,
     the_system_prompt_is_asked_for_once_for_each_prompt,
     a_stuck_hook_does_not_hold_a_cancelled_request,
 );
@@ -53,6 +54,31 @@ async fn send(
         .unwrap()
         .parse()
         .unwrap()
+}
+
+async fn no_key_is_written_twice(rig: &Rig) {
+    let observer = on(BeforeProviderRequest, json!([["note", "seen $input"]]));
+    let host = load(rig, &[observer]).await;
+    let mut context = prompt(1);
+    let text = json!([{"type": "text", "text": "hi"}]);
+    let result = json!({
+        "role": "toolResult", "toolCallId": "1", "toolName": "t", "content": text,
+        "isError": false, "timestamp": 2,
+    });
+    for message in [final_message(text, "stop"), result] {
+        context
+            .messages
+            .push(serde_json::from_value(message).unwrap());
+    }
+    let tool = json!({"name": "t", "description": "", "parameters": {"type": "object"}});
+    context.tools.push(serde_json::from_value(tool).unwrap());
+
+    let sent = send(rig, &host, context.clone(), &Default::default()).await;
+    assert_eq!(sent["context"], json!(context));
+    for prefix in ["request ", "seen "] {
+        let text = rig.journal.starting_with(prefix).pop().unwrap();
+        assert_eq!(text.matches(r#""role":"#).count(), 3, "{text}");
+    }
 }
 
 async fn patches_apply_in_order_and_only_the_provider_sees_credentials(rig: &Rig) {
