@@ -74,8 +74,9 @@ fn measure(program: &Path, plugin: &Path, benchmark: &str, host: Host) -> Result
     let output = Command::new(program)
         .args([benchmark, "--exact", "--bench", "--output-format=bencher"])
         .env("BENCH_PLUGIN", plugin)
-        // Where the floor of loading makes its copies too.
-        .env("RPI_EXT_COPY_DIR", std::env::temp_dir())
+        // On the file system where the floor of loading makes its copies.
+        .env("TMPDIR", build::folder())
+        .env("RPI_EXT_COPY_DIR", build::folder().join("copies"))
         .env(
             "CRITERION_HOME",
             build::folder().join(format!("criterion/{host:?}")),
