@@ -11,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::chunk::{Chunk, Fields};
 
-/// `emit` blocks while this many chunks, or bytes of them, wait. A bigger chunk passes alone.
+/// `emit` blocks while this many chunks, or bytes of them, wait. Merged deltas count as one chunk,
+/// and a bigger chunk passes alone.
 const MAX_WAITING_CHUNKS: usize = 64;
 const MAX_WAITING_BYTES: usize = 4 << 20;
 
@@ -30,8 +31,6 @@ struct Shared {
 #[derive(Default)]
 struct Waiting {
     chunks: Vec<Chunk>,
-    /// Before merging.
-    count: usize,
     bytes: usize,
 }
 
@@ -95,14 +94,13 @@ impl Shared {
             if self.abandoned.is_cancelled() {
                 return Ok(emit_status_when_cancelled(&type_name));
             }
-            let fits = waiting.count < MAX_WAITING_CHUNKS
+            let fits = waiting.chunks.len() < MAX_WAITING_CHUNKS
                 && waiting.bytes + json.len() <= MAX_WAITING_BYTES;
-            if fits || waiting.count == 0 {
+            if fits || waiting.chunks.is_empty() {
                 break;
             }
             self.room.wait(&mut waiting);
         }
-        waiting.count += 1;
         waiting.bytes += json.len();
         match waiting.chunks.last_mut() {
             Some(last) => {
