@@ -21,6 +21,7 @@ mod context;
 mod driver;
 mod inbox;
 mod job;
+mod json;
 mod pace;
 mod result;
 
