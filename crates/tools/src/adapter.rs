@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::ToolCallContext;
 use crate::driver::drive;
 use crate::job::Invocation;
+use crate::round::Round;
 
 /// A plugin's tool, for an agent.
 ///
@@ -20,6 +21,7 @@ pub struct PluginToolAdapter {
     tool: Tool,
     handle: PluginToolHandle,
     context: ToolCallContext,
+    round: Arc<Round>,
     _session: Arc<PluginKeepalive>,
 }
 
@@ -30,6 +32,7 @@ impl PluginToolAdapter {
             tool,
             handle,
             context: ToolCallContext::default(),
+            round: Arc::default(),
             _session: keepalive,
         }
     }
@@ -76,7 +79,15 @@ impl AgentTool for PluginToolAdapter {
             params,
             context: self.context.clone(),
         };
-        let outcome = drive(&self.handle, invocation, signal.child_token(), &*on_update).await;
+        let cancelled = signal.child_token();
+        let outcome = drive(
+            &self.handle,
+            &self.round,
+            invocation,
+            cancelled,
+            &*on_update,
+        )
+        .await;
         outcome.map_err(AgentError::Tool)
     }
 }

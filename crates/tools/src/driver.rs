@@ -5,14 +5,17 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::channel::mpsc::UnboundedReceiver;
+use futures::{Stream, StreamExt};
 use rpi_agent::AgentToolResult;
 use rpi_ext_registry::{CallSite, PluginToolHandle};
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::coop::cooperative;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::inbox::{Inbox, Partial};
 use crate::job::{CANCELLED, Invocation, Job, Outcome, Turn, Until};
+use crate::round::Round;
 
 /// How long a cancelled caller waits for the plugin to be cleaned up.
 const CLEANUP_WAIT: Duration = Duration::from_millis(50);
@@ -22,6 +25,7 @@ type OnUpdate<'a> = &'a (dyn Fn(AgentToolResult) + Send + Sync);
 /// `cancelled` belongs to this call alone: it is fired when the call ends or is dropped.
 pub(crate) async fn drive(
     tool: &PluginToolHandle,
+    round: &Arc<Round>,
     invocation: Invocation,
     cancelled: CancellationToken,
     on_update: OnUpdate<'_>,
@@ -36,13 +40,19 @@ pub(crate) async fn drive(
         site: tool.site(),
         cancelled: &cancelled,
     };
+    let mut is_idle = false;
     loop {
-        let mut running = tokio::task::spawn_blocking(move || job.take_turn());
+        let mut running = pin!(async move {
+            match is_idle {
+                true => round.take_turn(job).await,
+                false => tokio::task::spawn_blocking(|| job.take_turn()).await.ok(),
+            }
+        });
         let turn = tokio::select! {
             biased;
             () = cancelled.cancelled() => match timeout(CLEANUP_WAIT, &mut running).await {
-                Ok(Ok(Turn::Paused(paused, _))) => {
-                    job = paused;
+                Ok(Some(Turn::Paused(paused, _))) => {
+                    (job, is_idle) = (paused, false);
                     continue;
                 }
                 _ => return Err(CANCELLED.into()),
@@ -52,11 +62,12 @@ pub(crate) async fn drive(
         let is_complete = updates.deliver_waiting().await;
         let until;
         (job, until) = match turn {
-            Ok(Turn::Paused(job, until)) => (job, until),
-            Ok(Turn::Ended(outcome)) if is_complete => return outcome,
-            Ok(Turn::Ended(_)) => return Err(CANCELLED.into()),
-            Err(lost) => return Err(format!("{} lost its thread: {lost}", tool.site().what())),
+            Some(Turn::Paused(job, until)) => (job, until),
+            Some(Turn::Ended(outcome)) if is_complete => return outcome,
+            Some(Turn::Ended(_)) => return Err(CANCELLED.into()),
+            None => return Err(format!("{} lost its thread", tool.site().what())),
         };
+        is_idle = matches!(until, Until::Elapsed(_));
         let pause = async {
             match until {
                 Until::UpdatesDelivered => {}
@@ -66,7 +77,7 @@ pub(crate) async fn drive(
         };
         tokio::select! {
             biased;
-            () = cancelled.cancelled() => {}
+            () = cancelled.cancelled() => is_idle = false,
             () = updates.during(pause) => {}
         }
     }
@@ -88,15 +99,15 @@ impl Updates<'_> {
             tokio::select! {
                 biased;
                 done = &mut work => return done,
-                Some(partial) = self.partials.recv(), if !self.cancelled.is_cancelled() => self.deliver(partial),
+                Some(partial) = cooperative(self.partials.next()), if !self.cancelled.is_cancelled() => self.deliver(partial),
             }
         }
     }
 
     /// Tells whether it got through them before the call was cancelled.
     async fn deliver_waiting(&mut self) -> bool {
-        for _ in 0..self.partials.len() {
-            match self.partials.recv().await {
+        for _ in 0..self.partials.size_hint().0 {
+            match cooperative(self.partials.next()).await {
                 Some(partial) if !self.cancelled.is_cancelled() => self.deliver(partial),
                 _ => return false,
             }

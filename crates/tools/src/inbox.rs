@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use futures::channel::mpsc;
 use parking_lot::Mutex;
 use rpi_agent::AgentToolResult;
 use rpi_ext_registry::seam::ToolSink;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
 
 use crate::pace::Repeats;
 use crate::result;
@@ -17,6 +18,7 @@ const FAR_BEHIND_BYTES: usize = 4 << 20;
 const BYTES_PER_PARTIAL: usize = 1024;
 
 pub(crate) struct Inbox {
+    /// Not Tokio's channel, which takes over a kilobyte in every call.
     partials: mpsc::UnboundedSender<Partial>,
     waiting_bytes: AtomicUsize,
     progressed: AtomicBool,
@@ -26,14 +28,13 @@ pub(crate) struct Inbox {
 }
 
 pub(crate) struct Partial {
-    /// Boxed, because the channel sets aside room for 32 of these in every call.
-    result: Box<AgentToolResult>,
+    result: AgentToolResult,
     bytes: usize,
 }
 
 impl Inbox {
     pub(crate) fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Partial>) {
-        let (partials, received) = mpsc::unbounded_channel();
+        let (partials, received) = mpsc::unbounded();
         let inbox = Self {
             partials,
             waiting_bytes: AtomicUsize::new(0),
@@ -48,7 +49,7 @@ impl Inbox {
     pub(crate) fn open(&self, partial: Partial) -> AgentToolResult {
         self.waiting_bytes
             .fetch_sub(partial.bytes, Ordering::Relaxed);
-        *partial.result
+        partial.result
     }
 
     /// Whether a partial has come since the last time this was asked.
@@ -80,8 +81,8 @@ impl ToolSink for Inbox {
         if self.repeats.lock().is_progress(output) {
             self.progressed.store(true, Ordering::Relaxed);
         }
-        let result = Box::new(result::partial(output));
-        let _ = self.partials.send(Partial { result, bytes });
+        let result = result::partial(output);
+        let _ = self.partials.unbounded_send(Partial { result, bytes });
     }
 
     fn is_far_behind(&self) -> bool {

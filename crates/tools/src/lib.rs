@@ -24,6 +24,7 @@ mod job;
 mod json;
 mod pace;
 mod result;
+mod round;
 
 pub use adapter::PluginToolAdapter;
 pub use context::ToolCallContext;

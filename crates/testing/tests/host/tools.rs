@@ -25,6 +25,7 @@ tests!(
     a_dropped_call_is_cleaned_up,
     a_panicking_consumer_leaks_nothing,
     a_thousand_idle_calls_leave_room_for_another,
+    a_blocked_poll_does_not_hold_up_other_idle_calls,
     every_string_goes_back_to_the_plugin,
 );
 
@@ -338,6 +339,24 @@ async fn a_thousand_idle_calls_leave_room_for_another(rig: &Rig) {
     calls.iter().for_each(|call| call.signal.cancel());
     for call in calls {
         assert_eq!(call.task.await.unwrap(), Err(CANCELLED.into()));
+    }
+}
+
+async fn a_blocked_poll_does_not_hold_up_other_idle_calls(rig: &Rig) {
+    const CALLS: usize = 40;
+    let host = rig.load_tools().await;
+    let mut polls = vec![json!([]); 20];
+    polls.push(json!([
+        ["note", "blocked"],
+        ["wait", "go"],
+        ["done", "end"]
+    ]));
+    let start = |_| rig.start(&host, "polled", json!({"polls": polls}));
+    let calls: Vec<_> = (0..CALLS).map(start).collect();
+    rig.journal.sees_times(CALLS, "blocked").await;
+    rig.journal.open("go");
+    for call in calls {
+        assert_eq!(call.task.await.unwrap().unwrap(), "end");
     }
 }
 
