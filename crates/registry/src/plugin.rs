@@ -188,6 +188,8 @@ impl Life {
     fn begin(&self) {
         self.begun.call_once(|| {
             let _span = self.span("begin shutdown").entered();
+            // `rpi` holds its first plugins until it exits, so their `finish` is too late.
+            self.reporter.withdraw_last_alert();
             self.hooks().iter().for_each(|hook| hook.begin());
         });
     }

@@ -126,7 +126,9 @@ impl LoadReport {
             .collect();
         match self.failed.as_slice() {
             [] => String::new(),
-            [only] => format!("{} failed to load: {}", names[0], only.cause),
+            [first, rest @ ..] if rest.iter().all(|other| other.cause == first.cause) => {
+                format!("{} failed to load: {}", names.join(", "), first.cause)
+            }
             _ => format!("{} failed to load (see `rpi-ext list`)", names.join(", ")),
         }
     }
