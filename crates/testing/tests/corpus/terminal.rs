@@ -64,6 +64,17 @@ impl<'a> Terminal<'a> {
         self.sees("Reloaded");
     }
 
+    /// Quits, and waits for the process to end.
+    pub(crate) fn quit(self) {
+        Exit::of(
+            self.tmux()
+                .args(["set-option", "-g", "remain-on-exit", "on"]),
+        )
+        .answer();
+        self.press("C-d");
+        self.sees("Pane is dead (status 0");
+    }
+
     fn screen(&self) -> String {
         Exit::of(self.tmux().args(["capture-pane", "-p"])).answer()
     }

@@ -6,7 +6,7 @@ use rpi_plugin_sdk::RuntimeActionId;
 use serde_json::{Value, json};
 use xtask::corpus::{PLAN_MODE, RUN_STATS, TODO};
 
-use crate::home::{Case, Home};
+use crate::home::{Case, Home, PARROT};
 use crate::terminal::Terminal;
 
 on_both_backends!(
@@ -118,4 +118,44 @@ fn escape_leaves_a_stuck_tool_behind(case: Case) {
     tui.settle();
     tui.enter("still there?");
     tui.sees("You said: still there?");
+}
+
+#[test]
+#[ignore = "builds crates from the registry"]
+fn the_footer_names_a_crash_until_a_reload() {
+    let home = Home::with_parrot(true);
+    home.add_probe("fragile", json!([["command", "play"]]));
+    let tui = Terminal::open(&home);
+    tui.enter(r#"/play ["segfault"]"#);
+    tui.sees("libfragile crashed (signal: 11 (SIGSEGV))");
+    tui.reload();
+    tui.loses("libfragile");
+}
+
+#[test]
+#[ignore = "builds crates from the registry"]
+fn the_footer_says_why_when_no_plugin_has_a_worker() {
+    let home = Home::with_parrot(false);
+    for name in ["a", "b"] {
+        home.add_probe(name, json!([]));
+    }
+    let tui = Terminal::open_with(&home, &PARROT, |rpi| {
+        rpi.env("RPI_EXT_ISOLATE", "a,b")
+            .env("RPI_EXT_WORKER", "/no/worker");
+    });
+    tui.sees("liba, libb failed to load: it is to be isolated, but");
+    tui.sees("/no/worker");
+}
+
+#[test]
+#[ignore = "builds crates from the registry"]
+fn an_isolated_endless_loop_does_not_keep_rpi_from_quitting() {
+    let home = Home::with_parrot(true);
+    home.add_probe("spinner", json!([["tool", "probe"]]));
+    let tui = Terminal::open(&home);
+    tui.enter(&call(json!([["note", "spinning"], "spin"])));
+    home.lab.journal.wait_for(1, "spinning");
+    tui.press("Escape");
+    tui.settle();
+    tui.quit();
 }
