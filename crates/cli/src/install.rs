@@ -103,7 +103,7 @@ impl Install {
 
 async fn try_loading(library: &Path) -> Result<()> {
     terminal::progress("checking that it loads");
-    let builder = session::builder(cfg!(not(unix))).diagnostics(Arc::new(NullDiagnostics));
+    let builder = session::builder(false).diagnostics(Arc::new(NullDiagnostics));
     let host = Session::load(builder.file(library)).await?.host;
     let report = host.report();
     host.shutdown().await;

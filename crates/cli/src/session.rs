@@ -50,7 +50,8 @@ impl PluginFlags {
 /// With nothing to load yet. It prints warnings, and what isolated plugins print.
 pub(crate) fn builder(in_process: bool) -> ExtensionHostBuilder {
     let show = |plugin: &str, line: &str| terminal::progress(&format!("[{plugin}] {line}"));
-    let isolation = if in_process {
+    // Only Unix has workers.
+    let isolation = if in_process || cfg!(not(unix)) {
         Isolation::none()
     } else {
         Isolation::all().on_output(show)

@@ -50,7 +50,7 @@ impl Serving {
 
     /// For the first good build, and for one whose library has a new name.
     async fn start_afresh(&mut self, library: &Path) -> Result<bool> {
-        let session = Session::load(session::builder(cfg!(not(unix))).file(library)).await?;
+        let session = Session::load(session::builder(false).file(library)).await?;
         if !session.host.report().failed.is_empty() {
             return Ok(false);
         }
