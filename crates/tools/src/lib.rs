@@ -25,6 +25,7 @@ mod json;
 mod pace;
 mod result;
 mod round;
+mod updates;
 
 pub use adapter::PluginToolAdapter;
 pub use context::ToolCallContext;

@@ -51,7 +51,7 @@ static KEEPS_HOST: AtomicBool = AtomicBool::new(false);
 /// The host's own table during a registration, of which the SDK shows only a copy.
 static TABLE: AtomicPtr<PluginApi> = AtomicPtr::new(ptr::null_mut());
 
-/// What `export_plugin!` writes, but for [`TABLE`].
+/// What `export_plugin!` writes, but for `TABLE`.
 ///
 /// # Safety
 /// `table` is the host's.

@@ -194,10 +194,8 @@ async fn commands_and_renderers_answer_safely_and_through_raw_pointers(rig: &Rig
         4
     );
     // SAFETY: as `rpi` does it; the host gave the output up.
-    assert_eq!(
-        unsafe { OwnedString::from_raw(out, Some(host_free_string)) }.as_str_lossy(),
-        "raw"
-    );
+    let output = unsafe { OwnedString::from_raw(out, Some(host_free_string)) };
+    assert_eq!(output.as_str_lossy(), "raw");
     assert_eq!(
         (renderer.render_fn)(
             StbStringRef::from_str("2"),
@@ -207,10 +205,8 @@ async fn commands_and_renderers_answer_safely_and_through_raw_pointers(rig: &Rig
         0
     );
     // SAFETY: as above.
-    assert_eq!(
-        unsafe { OwnedString::from_raw(out, Some(renderer.plugin_free_string)) }.as_str_lossy(),
-        "[2]"
-    );
+    let output = unsafe { OwnedString::from_raw(out, Some(renderer.plugin_free_string)) };
+    assert_eq!(output.as_str_lossy(), "[2]");
     assert_eq!(
         (command.handler)(StbStringRef::empty(), ptr::null_mut(), ptr::null_mut()),
         -1

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use rpi_agent::AgentToolResult;
 use rpi_extensions::ToolCallContext;
@@ -20,6 +21,7 @@ tests!(
     a_late_wake_or_partial_is_harmless,
     a_partial_between_polls_comes_before_the_result,
     a_caller_does_not_wait_for_a_blocked_poll,
+    a_call_that_outlasts_its_caller_is_reported,
     cancellation_beats_a_result,
     a_call_cancelled_beforehand_is_started_and_cleaned_up,
     a_dropped_call_is_cleaned_up,
@@ -253,6 +255,30 @@ async fn a_caller_does_not_wait_for_a_blocked_poll(rig: &Rig) {
         "destroy",
     ];
     assert_eq!(rig.journal.lines(), calls);
+}
+
+async fn a_call_that_outlasts_its_caller_is_reported(rig: &Rig) {
+    let builder = rig.with(json!([["tool", "t"]]));
+    let host = builder
+        .handler_limit(Duration::from_millis(50))
+        .load()
+        .await;
+    let statuses = host.bridge().extension_status_mailbox();
+    for (round, gate) in [(1, "cancelled"), (2, "dropped")] {
+        let call = rig.start(&host, "t", json!({"polls": [[["wait", gate]]]}));
+        rig.journal.sees(gate).await;
+        match gate {
+            "cancelled" => call.signal.cancel(),
+            _ => call.task.abort(),
+        }
+        let stuck = "libp` is stuck in its tool `t`, 50ms after it was cancelled";
+        rig.warnings.sees_times(round, stuck).await;
+        assert_says(statuses.get("extensions:libp").unwrap(), &["is stuck"]);
+        rig.journal.open(gate);
+        while statuses.get("extensions:libp").is_some() {
+            tokio::task::yield_now().await;
+        }
+    }
 }
 
 async fn cancellation_beats_a_result(rig: &Rig) {

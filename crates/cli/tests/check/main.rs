@@ -1,13 +1,9 @@
 //! `rpi-ext check`: the samples pass, and each check has a plugin that does not.
 #![cfg(target_os = "linux")]
 
-#[path = "check/corpus.rs"]
 mod corpus;
-#[path = "check/exercises.rs"]
 mod exercises;
-#[path = "check/loading.rs"]
 mod loading;
-#[path = "check/program.rs"]
 mod program;
 
 use std::path::Path;

@@ -1,0 +1,7 @@
+//! Every command but `check`, through the binary and real Cargo.
+#![cfg(target_os = "linux")]
+
+mod dev;
+mod install;
+mod running;
+mod user;

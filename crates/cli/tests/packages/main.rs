@@ -1,7 +1,0 @@
-//! `new`, `dev`, `install` and `uninstall`, through the binary and real Cargo.
-#![cfg(target_os = "linux")]
-
-mod dev;
-mod install;
-mod running;
-mod user;
