@@ -1,7 +1,7 @@
 //! A plugin that does what a test scripts, faults included.
 //!
 //! A script is a JSON array of steps, each `"name"` or `["name", arguments…]`. The test writes the
-//! script for registration into [`SCRIPT`] in a copy of the library. `register.rs` has the steps
+//! script for registration into `SCRIPT` in a copy of the library. `register.rs` has the steps
 //! that register something, `tool.rs` the arguments of its tools, and `steps.rs` all other steps.
 //!
 //! The probe also watches the host. It notes `violation: …` in the test's journal for a call that
