@@ -2,6 +2,7 @@
 //! poll that finds nothing.
 
 use std::collections::VecDeque;
+use std::iter;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use tokio::time::timeout;
 
 use crate::job::{Job, Turn};
 
-/// How long a call waits behind others before it fetches one more thread: their polls may block.
+/// How long a call waits behind others before it fetches a thread of its own: their polls may block.
 const PATIENCE: Duration = Duration::from_millis(2);
 
 type Ticket = Mutex<Option<(Job, oneshot::Sender<Turn>)>>;
@@ -33,30 +34,27 @@ impl Round {
             due.len() == 1
         };
         if is_first {
-            self.fetch_thread();
+            self.fetch_thread(&ticket);
         }
         if let Ok(turn) = timeout(PATIENCE, &mut turn).await {
             return turn.ok();
         }
         if ticket.lock().is_some() {
-            self.fetch_thread();
+            self.fetch_thread(&ticket);
         }
         turn.await.ok()
     }
 
-    fn fetch_thread(self: &Arc<Self>) {
-        let round = Arc::clone(self);
+    /// The thread serves `first` before the others, any of which could block it for good.
+    fn fetch_thread(self: &Arc<Self>, first: &Arc<Ticket>) {
+        let (round, first) = (Arc::clone(self), Arc::downgrade(first));
         spawn_blocking(move || {
-            while let Some(ticket) = round.next() {
+            for ticket in iter::once(first).chain(iter::from_fn(|| round.0.lock().pop_front())) {
                 if let Some((job, send)) = ticket.upgrade().and_then(|ticket| ticket.lock().take())
                 {
                     let _ = send.send(job.take_turn());
                 }
             }
         });
-    }
-
-    fn next(&self) -> Option<Weak<Ticket>> {
-        self.0.lock().pop_front()
     }
 }
