@@ -55,6 +55,6 @@ impl ToolCallContext {
             params.retain(|key, _| !key.starts_with(HOST_CONTEXT_KEY));
             params.insert(HOST_CONTEXT_KEY.into(), host.collect());
         }
-        crate::json::to_string(&params)
+        params.to_string()
     }
 }

@@ -21,7 +21,6 @@ mod context;
 mod driver;
 mod inbox;
 mod job;
-mod json;
 mod pace;
 mod result;
 mod round;
