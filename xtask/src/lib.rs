@@ -3,10 +3,8 @@
 pub mod corpus;
 pub mod rpi;
 
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -51,7 +49,7 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Runs `command` to its end.
+/// Runs a [`cargo`] command to its end.
 ///
 /// # Errors
 /// If it cannot start, or fails.
@@ -59,7 +57,8 @@ pub fn run(command: &mut Command) -> Result<()> {
     let status = command
         .status()
         .with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed: {status}");
+    let arguments: Vec<_> = command.get_args().collect();
+    ensure!(status.success(), "cargo {arguments:?} failed: {status}");
     Ok(())
 }
 
@@ -77,14 +76,4 @@ pub fn build_plugins() -> Result<PathBuf> {
     }
     run(&mut build)?;
     Ok(target.join("debug"))
-}
-
-/// The library of a package in `test-plugins/`, which the first call builds.
-pub fn plugin(package: &str) -> PathBuf {
-    static FOLDER: LazyLock<PathBuf> =
-        LazyLock::new(|| build_plugins().expect("the test plugins build"));
-    FOLDER.join(format!(
-        "{DLL_PREFIX}{}{DLL_SUFFIX}",
-        package.replace('-', "_")
-    ))
 }

@@ -2,9 +2,11 @@
 
 mod bench;
 
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+
 use anyhow::Result;
 use clap::Parser;
-use xtask::{SAMPLES, build_plugins, cargo, plugin, run};
+use xtask::{SAMPLES, build_plugins, cargo, run};
 
 const DEMO_PROMPT: &str = "call count {\"to\":3}\ncall timer {\"ms\":200}";
 
@@ -51,7 +53,7 @@ fn main() -> Result<()> {
 
 fn demo() -> Result<()> {
     eprintln!("building the sample plugins");
-    let mut demo = cargo();
+    let (folder, mut demo) = (build_plugins()?, cargo());
     demo.args([
         "run",
         "--package",
@@ -61,7 +63,8 @@ fn demo() -> Result<()> {
         "--local-only",
     ]);
     for sample in SAMPLES {
-        demo.arg("--extension").arg(plugin(sample));
+        let file = format!("{DLL_PREFIX}{}{DLL_SUFFIX}", sample.replace('-', "_"));
+        demo.arg("--extension").arg(folder.join(file));
     }
     run(demo.arg(DEMO_PROMPT))
 }

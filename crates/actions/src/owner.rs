@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use serde_json::{Value, json};
 
 use crate::invoke::{CALLERS, Caller};
-use crate::{ActionBridge, ActionResult, ExtensionStatusMailbox, SideQuestionSink};
+use crate::{ActionBridge, ActionResult, SideQuestionSink};
 
 static NEXT_OWNER: AtomicU64 = AtomicU64::new(1);
 
@@ -85,11 +85,6 @@ impl PluginActions {
     /// What the plugin passes to [`invoke`](crate::invoke()).
     pub fn handle(&self) -> usize {
         self.handle
-    }
-
-    /// The mailbox where the plugin's statuses go.
-    pub fn statuses(&self) -> &ExtensionStatusMailbox {
-        &self.owner.bridge.statuses
     }
 
     /// Claims standard input and output.

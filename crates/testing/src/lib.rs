@@ -2,6 +2,7 @@
 
 mod footprint;
 mod journal;
+mod plugins;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use tempfile::TempDir;
 
 pub use footprint::Footprint;
 pub use journal::{Journal, PATIENCE};
-pub use xtask::{SAMPLES, plugin};
+pub use plugins::plugin;
 
 const SCRIPT_MARK: &[u8] = b"<the probe's script goes here>!";
 const SCRIPT_BYTES: usize = 1 << 16;

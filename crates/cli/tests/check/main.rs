@@ -137,7 +137,7 @@ fn the_samples_pass_every_check() {
         ),
         (&["--call", "timer", r#"{"ms":50}"#], &["chunks"]),
     ];
-    for (sample, (flags, skipped)) in testing::SAMPLES.into_iter().zip(runs) {
+    for (sample, (flags, skipped)) in xtask::SAMPLES.into_iter().zip(runs) {
         check(&Lab::new(), &plugin(sample), flags).is_clean_but_for(skipped);
     }
 }

@@ -5,7 +5,8 @@ use std::process::{Command, Stdio};
 
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
-use testing::{Lab, SAMPLES, declare_model, final_message, plugin};
+use testing::{Lab, declare_model, final_message, plugin};
+use xtask::SAMPLES;
 
 use crate::user::{Ran, User};
 

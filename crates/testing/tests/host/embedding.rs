@@ -8,8 +8,9 @@ use rpi_ai::{AssistantMessage, Content, Model, Provider, UserMessage};
 use rpi_extensions::ExtensionHost;
 use rpi_plugin_sdk::EventTag::*;
 use serde_json::{Value, json};
-use testing::{Journal, SAMPLES, plugin};
+use testing::{Journal, plugin};
 use tracing::span;
+use xtask::SAMPLES;
 
 use crate::rig::{Rig, assert_says, model, on, outcome, play, snapshot};
 

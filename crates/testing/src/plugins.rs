@@ -1,0 +1,22 @@
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+/// By way of the command: `cargo package` refuses a library that depends on an unpublished one.
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let built = Command::new(env!("CARGO"))
+        .args(["xtask", "plugins"])
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+        .stderr(Stdio::inherit())
+        .output()
+        .unwrap();
+    assert!(built.status.success(), "the test plugins do not build");
+    String::from_utf8(built.stdout).unwrap().trim_end().into()
+});
+
+/// The library of a package in `test-plugins/`, which the first call builds.
+pub fn plugin(package: &str) -> PathBuf {
+    let stem = package.replace('-', "_");
+    FOLDER.join(format!("{DLL_PREFIX}{stem}{DLL_SUFFIX}"))
+}
