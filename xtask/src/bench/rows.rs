@@ -96,7 +96,8 @@ pub(super) const ROWS: &[Row] = &[
     row("Stream 10,000 text deltas", "stream/text_10000", &[]).isolated(&[Faster(1.0)]),
     row("Stream 100,000 text deltas", "stream/text_100000", &[Faster(2.5), TenTimes("stream/text_10000")])
         .floor("stream/native_100000").isolated(&[Faster(1.0)]),
-    row("Stream 20,000 deltas that cannot merge", "stream/alternating_20000", &[TenTimes("stream/alternating_2000")]),
+    row("Stream 20,000 deltas that cannot merge", "stream/alternating_20000", &[TenTimes("stream/alternating_2000")])
+        .floor("stream/native_20000"),
     row("The same in the agent loop", "stream/agent_20000", &[TenTimes("stream/agent_2000")]),
     row("Tool call in 1,000 deltas", "stream/arguments_1000", &[Faster(20.0), TenTimes("stream/arguments_100")])
         .isolated(&[Faster(1.0)]),

@@ -41,9 +41,11 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
             agent_turn(provider, deltas).await;
         });
     }
-    rig.bench(group, "native_100000", async || {
-        read_text(native(100_000), 100_000).await;
-    });
+    for deltas in [20_000, 100_000] {
+        rig.bench(group, &format!("native_{deltas}"), async || {
+            read_text(native(deltas), deltas).await;
+        });
+    }
 
     for deltas in [100, 1000] {
         rig.bench(group, &format!("arguments_{deltas}"), async || {

@@ -63,6 +63,10 @@ impl Sender {
         encode(message, &mut self.queued)
     }
 
+    pub(crate) fn queued_bytes(&self) -> usize {
+        self.queued.len()
+    }
+
     pub(crate) fn flush(&mut self, keep_waiting: KeepWaiting<'_>) -> Result<(), Broken> {
         let mut rest = &self.queued[..];
         while !rest.is_empty() {

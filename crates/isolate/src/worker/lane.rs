@@ -6,17 +6,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rpi_ext_actions::ActionReply;
-use rpi_ext_registry::seam::{ChunkSink, Fault, MAX_PAYLOAD_BYTES, emit_status_when_cancelled};
+use rpi_ext_actions::{ActionReply, in_background};
+use rpi_ext_registry::seam::{Fault, MAX_PAYLOAD_BYTES};
 use rpi_plugin_sdk::EVENT_HANDLER_ERROR;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
 use super::{WORKER, Worker, surroundings};
 use crate::wire::frame::{self, Receiver, Sender, forever};
 use crate::wire::{Action, Call, Outcome, Polled, Progress};
+
+/// Past this, [`Voice::say_soon`] sends by itself, and so feels the host's back-pressure.
+const BATCH_BYTES: usize = 32 << 10;
 
 thread_local! {
     static THIS_THREADS: RefCell<Option<Rc<Lane>>> = const { RefCell::new(None) };
@@ -36,6 +38,20 @@ impl Voice {
         let mut sender = self.0.lock();
         let _ = sender.queue(message);
         let _ = sender.flush(&mut forever);
+    }
+
+    /// Leaves the sending to another thread, which takes along all that is said until it runs.
+    pub(super) fn say_soon(&self, message: &Progress<'_>) {
+        let mut sender = self.0.lock();
+        let is_first = sender.queued_bytes() == 0;
+        let _ = sender.queue(message);
+        if sender.queued_bytes() >= BATCH_BYTES {
+            let _ = sender.flush(&mut forever);
+        } else if is_first {
+            drop(sender);
+            let sender = Arc::clone(&self.0);
+            in_background(move || _ = sender.lock().flush(&mut forever));
+        }
     }
 
     /// Goes with the next thing that is said.
@@ -111,11 +127,6 @@ impl Lane {
         }
         let _ = sender.flush(&mut forever);
     }
-
-    pub(super) fn chunk_sink(&self, abandoned: CancellationToken) -> Arc<Chunks> {
-        let voice = Mutex::new(Some(self.voice.clone()));
-        Arc::new(Chunks { voice, abandoned })
-    }
 }
 
 fn this_threads_lane() -> Option<Rc<Lane>> {
@@ -145,45 +156,20 @@ pub(super) fn send_patch(json: &str) -> i32 {
     status.unwrap_or(EVENT_HANDLER_ERROR)
 }
 
-/// Works out `emit`'s status here, so that a chunk needs no round trip. The socket's buffer gives
-/// the back-pressure.
-pub(super) struct Chunks {
-    /// `None` once the request has returned, and the lane may carry another call.
-    voice: Mutex<Option<Voice>>,
-    abandoned: CancellationToken,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Chunks {
-    pub(super) fn close(&self) {
-        self.voice.lock().take();
-    }
-}
-
-impl ChunkSink for Chunks {
-    fn emit(&self, chunk: &str) -> i32 {
-        #[derive(Deserialize)]
-        struct Typed<'a> {
-            #[serde(borrow)]
-            r#type: Option<&'a RawValue>,
+    #[test]
+    fn a_burst_arrives_in_order_with_nothing_said_after_it() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let voice = Voice(Arc::new(Mutex::new(frame::split(ours).0)));
+        let chunks = || (0..50_001).map(|number| number.to_string());
+        std::thread::spawn(move || chunks().for_each(|c| voice.say_soon(&Progress::Chunk(&c))));
+        let (_, mut receiver) = frame::split(theirs);
+        for sent in chunks() {
+            let received = receiver.receive(&mut forever);
+            assert!(matches!(received, Ok(Progress::Chunk(chunk)) if chunk == sent));
         }
-        let is_object = chunk.trim_start().starts_with('{');
-        let parsed = serde_json::from_str::<Typed<'_>>(chunk)
-            .ok()
-            .filter(|_| is_object);
-        if let Some(Typed { r#type }) = parsed.as_ref().filter(|_| self.abandoned.is_cancelled()) {
-            return emit_status_when_cancelled(
-                r#type.map_or("", |raw| raw.get().trim_matches('"')),
-            );
-        }
-        // A bad chunk goes too, for the host to report.
-        self.voice
-            .lock()
-            .iter()
-            .for_each(|voice| voice.say(&Progress::Chunk(chunk)));
-        parsed.is_none().into()
-    }
-
-    fn abandoned(&self) -> &CancellationToken {
-        &self.abandoned
     }
 }

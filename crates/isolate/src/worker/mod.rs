@@ -2,6 +2,7 @@
 //! host's death whatever the plugin does.
 
 mod catalog;
+mod chunks;
 mod control;
 mod lane;
 #[allow(unsafe_code)]
@@ -26,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use crate::session;
 use crate::wire::{Loaded, Request, VERSION, door};
 use catalog::{Catalog, Target};
+use chunks::Chunks;
 use control::Control;
 use lane::Lane;
 use tools::Runs;
@@ -114,7 +116,7 @@ impl Worker {
                 let Target::Stream(callback) = self.target(item) else {
                     corrupted()
                 };
-                let chunks = lane.chunk_sink(abandoned.clone());
+                let chunks = Chunks::new(&lane.voice, abandoned.clone());
                 let reply: Result<Reply, Fault> =
                     callback.call(&input, chunks.clone()).map_err(fault);
                 chunks.close();
