@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -128,12 +129,7 @@ impl Link {
         listener: Listener<'_>,
         patience: Patience<'_>,
     ) -> Result<T, Fault> {
-        let mut lane = self
-            .lane()
-            .map_err(|error| match self.process.has_exited() {
-                true => self.fault(Broken::Closed),
-                false => Fault::Unavailable(format!("cannot be reached ({error}); try again")),
-            })?;
+        let mut lane = self.lane().map_err(|error| self.unreachable(&error))?;
         let call = Call {
             id: self.new_id(),
             is_abandoned: patience.is_abandoned(),
@@ -162,6 +158,15 @@ impl Link {
         let mut idle = self.idle_lanes.lock();
         if idle.len() < MAX_IDLE_LANES && !self.has_ended() {
             idle.push(lane);
+        }
+    }
+
+    fn unreachable(&self, error: &io::Error) -> Fault {
+        // A dying worker's sockets close before it counts as exited.
+        let is_closed = matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected);
+        match is_closed || self.process.has_exited() {
+            true => self.fault(Broken::Closed),
+            false => Fault::Unavailable(format!("cannot be reached ({error}); try again")),
         }
     }
 
@@ -203,5 +208,35 @@ impl Link {
                 "did not shut down within {grace:?}"
             )));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_call_that_finds_the_door_closed_learns_how_the_worker_ended() {
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join("worker");
+        fs::write(&program, "#!/bin/sh\nexec sleep 600\n").unwrap();
+        fs::set_permissions(&program, fs::Permissions::from_mode(0o700)).unwrap();
+        let (library, on_end) = (
+            File::open(&program).unwrap(),
+            Box::new(|_: &_, _: &_, _: &_| {}),
+        );
+        let link = Link::spawn(&program, "p", &library, &Isolation::all(), on_end).unwrap();
+
+        // As a dying worker is for a moment: its sockets are closed, and it has not yet exited.
+        link.door.shutdown(Shutdown::Both).unwrap();
+        let patience = Patience::limit(Duration::from_secs(600), "answer");
+        let answer = link.call::<()>(Request::BeginShutdown, Listener::Nobody, patience);
+
+        let obituary = link.end(Broken::Closed).to_owned();
+        assert!(obituary.starts_with("crashed (signal: 9"), "{obituary}");
+        assert_eq!(answer, Err(Fault::Crashed(obituary)));
     }
 }
