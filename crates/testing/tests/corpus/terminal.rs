@@ -54,9 +54,11 @@ impl<'a> Terminal<'a> {
         self.press("Enter");
     }
 
-    /// Waits until no run is under way.
+    /// Waits until no run is under way. A line typed while a run is still aborting joins that run.
     pub(crate) fn settle(&self) {
-        self.loses("Working");
+        self.wait("the end of the run", |screen| {
+            !screen.contains("Working") && !screen.contains("Aborting")
+        });
     }
 
     pub(crate) fn reload(&self) {
