@@ -11,6 +11,9 @@ use crate::home::{Exit, Home, PARROT, RPI};
 /// tmux cannot wait for text, so we look this often.
 const GLANCE: Duration = Duration::from_millis(50);
 
+/// Runs its arguments and shows how they ended. tmux 3.3 sometimes misses the exit of a pane's process.
+const REPORT_EXIT: &str = r#""$0" "$@"; echo "ended with status $?"; read _"#;
+
 pub(crate) struct Terminal<'a>(&'a Home);
 
 impl<'a> Terminal<'a> {
@@ -29,6 +32,7 @@ impl<'a> Terminal<'a> {
         let mut start = terminal.tmux();
         prepare(&mut start);
         start.args(["new-session", "-d", "-x", "300", "-y", "100"]);
+        start.args(["sh", "-c", REPORT_EXIT]);
         Exit::of(start.arg(&*RPI).args(args)).answer();
         terminal.sees("parrot");
         terminal
@@ -68,13 +72,8 @@ impl<'a> Terminal<'a> {
 
     /// Quits, and waits for the process to end.
     pub(crate) fn quit(self) {
-        Exit::of(
-            self.tmux()
-                .args(["set-option", "-g", "remain-on-exit", "on"]),
-        )
-        .answer();
         self.press("C-d");
-        self.sees("Pane is dead (status 0");
+        self.sees("ended with status 0");
     }
 
     fn screen(&self) -> String {
