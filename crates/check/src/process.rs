@@ -26,7 +26,8 @@ const OUTPUT_BYTES: usize = 2048;
 const MAX_LINE_BYTES: u64 = 16 << 20;
 /// How often to look whether the worker lives. Its socket may not tell: a fork holds it too.
 const PATROL: Duration = Duration::from_millis(20);
-/// For the last of its output, which a process that left the session could hold open for ever.
+/// For the last of its messages and output, which a process that left the session could hold open
+/// for ever.
 const DRAIN_LIMIT: Duration = Duration::from_millis(500);
 
 const REMEDY_FOR_HANG: &str =
@@ -54,6 +55,7 @@ pub(crate) fn run(library: &Path, job: &Job) -> io::Result<(Verdict, bool)> {
     let _ = child.kill();
     rpi_ext_isolate::kill_session(Pid::from_child(&child));
     let status = child.wait()?;
+    let answer = answer.or_else(|| hear_out(&messages, &mut stage));
 
     let survived = answer.is_some();
     let outcome = answer.unwrap_or_else(|| match timed_out {
@@ -114,6 +116,18 @@ fn await_outcome(
     None
 }
 
+/// Takes what a dead worker had sent: its death can be seen before its last messages.
+fn hear_out(messages: &Receiver<Message>, stage: &mut String) -> Option<Outcome> {
+    let deadline = Instant::now() + DRAIN_LIMIT;
+    loop {
+        let left = deadline.checked_duration_since(Instant::now())?;
+        match messages.recv_timeout(left).ok()? {
+            Message::Stage(next) => *stage = next,
+            Message::Done(outcome) => return Some(outcome),
+        }
+    }
+}
+
 /// Leaves it unreaped, so that its number still names its session.
 fn has_exited(child: &Child) -> bool {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
@@ -159,5 +173,22 @@ impl Output {
         String::from_utf8_lossy(tail.make_contiguous())
             .trim()
             .to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dead_worker_was_at_the_last_stage_that_it_sent() {
+        let (sender, messages) = mpsc::channel();
+        for stage in ["in its registration", "in its begin-shutdown hook"] {
+            sender.send(Message::Stage(stage.into())).unwrap();
+        }
+        drop(sender);
+        let mut stage = "before the plugin was opened".to_owned();
+        assert!(hear_out(&messages, &mut stage).is_none());
+        assert_eq!(stage, "in its begin-shutdown hook");
     }
 }
