@@ -153,9 +153,12 @@ async fn an_index_past_the_limit_ends_the_stream(rig: &Rig) {
 }
 
 async fn a_long_stream_waits_for_its_consumer_and_loses_nothing(rig: &Rig) {
-    const CHUNKS: usize = 20_000;
+    const ROUNDS: usize = 10_000;
     let host = load(rig).await;
-    let steps = json!([["repeat", CHUNKS, [text("$round,"), "count"]], finish()]);
+    // Without this between them, the queue could merge the whole stream into a few chunks.
+    let divider = json!(["emit", {"type": "start"}]);
+    let round = json!([text("$round"), text(","), divider, "count"]);
+    let steps = json!([["repeat", ROUNDS, round], finish()]);
     let mut stream = request(&host, steps, &Default::default()).await;
     let (mut received, mut commas, mut lead) = (String::new(), 0, 0);
     while let Some(event) = stream.next().await {
@@ -167,11 +170,11 @@ async fn a_long_stream_waits_for_its_consumer_and_loses_nothing(rig: &Rig) {
     }
     assert_eq!(
         received,
-        (0..CHUNKS)
+        (0..ROUNDS)
             .map(|round| format!("{round},"))
             .collect::<String>()
     );
-    assert!(lead < CHUNKS / 2, "the plugin was {lead} chunks ahead");
+    assert!(lead < ROUNDS / 2, "the plugin was {lead} rounds ahead");
 }
 
 fn listens() -> Value {
