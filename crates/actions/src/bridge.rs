@@ -1,30 +1,24 @@
+//! The bridge that ties the plugins of one load to their session's services.
+
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use crate::owner::Owner;
+use crate::services::SessionServices;
 use crate::{
-    EditorTextMailbox, ExtensionStatusMailbox, PluginActions, RuntimeActionHost, StdioLifecycle,
-    UiDialogMailbox,
+    ActionObserver, EditorTextMailbox, ExtensionStatusMailbox, PluginActions, ReloadFn,
+    RuntimeActionHost, StdioLifecycle, UiDialogMailbox,
 };
-
-/// Asks the embedder to reload its plugins, in place of [`RuntimeActionHost::reload`].
-pub type ReloadFn = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// Serves the runtime actions of one load of plugins.
 ///
 /// A reload makes a new bridge with the same host and mailboxes.
 pub struct ActionBridge {
-    pub(crate) runtime: Handle,
-    pub(crate) host: Arc<dyn RuntimeActionHost>,
-    pub(crate) reload: Option<ReloadFn>,
-    pub(crate) dialogs: UiDialogMailbox,
-    pub(crate) statuses: ExtensionStatusMailbox,
-    pub(crate) editor: EditorTextMailbox,
+    pub(crate) session: Arc<SessionServices>,
     pub(crate) stdio: StdioLifecycle,
     active: AtomicBool,
     owners: Mutex<Vec<Weak<Owner>>>,
@@ -33,7 +27,7 @@ pub struct ActionBridge {
 impl ActionBridge {
     /// A bridge with mailboxes of its own, whose forwarded actions run on `runtime`.
     pub fn new(runtime: Handle, host: Arc<dyn RuntimeActionHost>) -> Arc<Self> {
-        Arc::new(Self::plain(runtime, host))
+        Self::for_session(SessionServices::new(runtime, host))
     }
 
     /// Like [`new`](Self::new), with the given dialog mailbox.
@@ -42,9 +36,9 @@ impl ActionBridge {
         host: Arc<dyn RuntimeActionHost>,
         dialogs: UiDialogMailbox,
     ) -> Arc<Self> {
-        Arc::new(Self {
+        Self::for_session(SessionServices {
             dialogs,
-            ..Self::plain(runtime, host)
+            ..SessionServices::new(runtime, host)
         })
     }
 
@@ -57,38 +51,33 @@ impl ActionBridge {
         statuses: ExtensionStatusMailbox,
         editor: EditorTextMailbox,
     ) -> Arc<Self> {
-        Arc::new(Self {
+        Self::for_session(SessionServices {
             reload: Some(reload),
             dialogs,
             statuses,
             editor,
-            ..Self::plain(runtime, host)
+            ..SessionServices::new(runtime, host)
         })
     }
 
-    /// The bridge for the next load: same runtime, host, reload callback and mailboxes.
+    /// The bridge for the next load, with the same runtime, host, reload callback and mailboxes.
     pub fn successor(&self) -> Arc<Self> {
-        Arc::new(Self {
-            reload: self.reload.clone(),
-            dialogs: self.dialogs.clone(),
-            statuses: self.statuses.clone(),
-            editor: self.editor.clone(),
-            ..Self::plain(self.runtime.clone(), self.clone_host())
-        })
+        Self::for_session(Arc::clone(&self.session))
     }
 
-    fn plain(runtime: Handle, host: Arc<dyn RuntimeActionHost>) -> Self {
-        Self {
-            runtime,
-            host,
-            reload: None,
-            dialogs: UiDialogMailbox::new(),
-            statuses: ExtensionStatusMailbox::new(),
-            editor: EditorTextMailbox::new(),
+    fn for_session(session: impl Into<Arc<SessionServices>>) -> Arc<Self> {
+        Arc::new(Self {
+            session: session.into(),
             stdio: StdioLifecycle::default(),
             active: AtomicBool::new(true),
             owners: Mutex::default(),
-        }
+        })
+    }
+
+    /// Tells `observer` of each action that this bridge and its successors serve. Only the first
+    /// observer that is set takes effect.
+    pub fn observe(&self, observer: ActionObserver) {
+        self.session.observer.get_or_init(|| observer);
     }
 
     /// Gives the plugin `name` its handle. Loaders call this once for each plugin.
@@ -102,7 +91,7 @@ impl ActionBridge {
 
     /// Refuses all further actions, and retires what the plugins have on screen or running.
     ///
-    /// Actions under way finish. Statuses, dialogs and editor text stay.
+    /// Actions under way finish. The plugins' statuses and components go; dialogs and editor text stay.
     pub fn invalidate(&self) {
         self.active.store(false, Ordering::SeqCst);
         let owners = std::mem::take(&mut *self.owners.lock());
@@ -117,7 +106,7 @@ impl ActionBridge {
 
     /// The host that actions are forwarded to.
     pub fn clone_host(&self) -> Arc<dyn RuntimeActionHost> {
-        Arc::clone(&self.host)
+        Arc::clone(&self.session.host)
     }
 
     /// Who owns standard input and output in this load, and when they have finished.
@@ -127,17 +116,17 @@ impl ActionBridge {
 
     /// The dialogs that plugins have opened.
     pub fn ui_dialog_mailbox(&self) -> UiDialogMailbox {
-        self.dialogs.clone()
+        self.session.dialogs.clone()
     }
 
     /// The statuses and components that plugins have published.
     pub fn extension_status_mailbox(&self) -> ExtensionStatusMailbox {
-        self.statuses.clone()
+        self.session.statuses.clone()
     }
 
     /// The text that plugins have offered to the prompt editor.
     pub fn editor_text_mailbox(&self) -> EditorTextMailbox {
-        self.editor.clone()
+        self.session.editor.clone()
     }
 }
 

@@ -1,11 +1,12 @@
+//! Measures the time that a plugin waits for the host, which its time limits leave out.
+
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rpi_ext_base::wait;
 use tokio::runtime::Id;
-
-use crate::wait;
 
 thread_local! {
     static RUNNING: RefCell<Option<Arc<ActionClock>>> = const { RefCell::new(None) };

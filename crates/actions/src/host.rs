@@ -1,7 +1,9 @@
+//! The trait through which an embedding program serves runtime actions.
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// The answer to an action, or the text that the plugin gets as `{"error": text}`.
 pub type ActionResult = Result<Value, String>;
@@ -135,6 +137,37 @@ pub trait RuntimeActionHost: Send + Sync {
         _sink: SideQuestionSink,
     ) -> ActionResult {
         unsupported("side_question")
+    }
+
+    /// Starts, polls, cancels or disposes of a run whose whole prompt the plugin `owner` wrote.
+    async fn independent_run(&self, _owner: u64, _args: Value) -> ActionResult {
+        unsupported("independent_run")
+    }
+
+    /// Answers `{commands: [{name, description, source}]}`.
+    async fn list_commands(&self, _args: Value) -> ActionResult {
+        unsupported("list_commands")
+    }
+
+    /// Cancels the run under way; answers `{aborted, runId, steer, followUp}`.
+    async fn abort(&self, _args: Value) -> ActionResult {
+        unsupported("abort")
+    }
+
+    /// Ends the run under way after its current turn; answers `{requested: true}`.
+    async fn stop_round(&self, _args: Value) -> ActionResult {
+        unsupported("stop_round")
+    }
+
+    /// Reads the list of models again; answers `{models}` with their number.
+    async fn reload_models(&self, _args: Value) -> ActionResult {
+        unsupported("reload_models")
+    }
+
+    /// Answers `{text}` with the content of the prompt editor. By default there is no editor, and
+    /// the text is empty.
+    async fn get_editor_text(&self, _args: Value) -> ActionResult {
+        Ok(json!({"text": ""}))
     }
 
     /// Serves the user's input to a side question. For the user interface; plugins cannot call it.

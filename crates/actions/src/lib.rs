@@ -20,25 +20,25 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod background;
+mod action;
 mod bridge;
 mod clock;
-mod forward;
-mod handles;
+mod context;
 mod host;
 mod invoke;
 mod mailbox;
 mod memory;
 mod owner;
+mod route;
 mod scope;
-pub mod wait;
+mod services;
 
-pub use background::in_background;
-pub use bridge::{ActionBridge, ReloadFn};
+pub use action::Action;
+pub use bridge::ActionBridge;
 pub use clock::ActionClock;
-pub use handles::HandleTable;
+pub use context::SessionContext;
 pub use host::{ActionResult, RuntimeActionHost, SideQuestionSink, UnsupportedHost};
-pub use invoke::{ActionReply, invoke};
+pub use invoke::{ActionObserver, ActionReply, ServedAction, invoke, invoke_as};
 pub use mailbox::dialog::{UiDialogMailbox, UiDialogRequest};
 pub use mailbox::editor::{EditorTextEdit, EditorTextMailbox, EditorTextMode};
 pub use mailbox::panel::{
@@ -49,4 +49,9 @@ pub use mailbox::status::ExtensionStatusMailbox;
 pub use mailbox::stdio::StdioLifecycle;
 pub use memory::MemoryHost;
 pub use owner::PluginActions;
+pub use rpi_ext_base::{HandleTable, in_background, wait};
 pub use scope::CallScope;
+pub use services::ReloadFn;
+
+/// The error of an action whose plugin has been replaced. Plugins may match this text.
+const STALE: &str = "runtime_action on a stale ActionBridge (session reloaded/swapped)";

@@ -1,3 +1,5 @@
+//! A minimal action host that keeps entries and active tools in memory.
+
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::Deserialize;

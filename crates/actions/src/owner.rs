@@ -1,3 +1,5 @@
+//! A loaded plugin as the owner of its handle, statuses, components, dialogs and child runs.
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -9,7 +11,7 @@ use crate::{ActionBridge, ActionResult, SideQuestionSink};
 
 static NEXT_OWNER: AtomicU64 = AtomicU64::new(1);
 
-/// One loaded plugin, as the owner of components, dialogs and child runs.
+/// One loaded plugin. Its `id` marks all that it owns.
 #[derive(Debug)]
 pub(crate) struct Owner {
     pub(crate) id: u64,
@@ -29,8 +31,13 @@ impl Owner {
     }
 
     pub(crate) fn component(&self, args: Value) -> ActionResult {
-        let statuses = &self.bridge.statuses;
+        let statuses = &self.bridge.session.statuses;
         statuses.component_unless(&self.retired, self.id, args)
+    }
+
+    pub(crate) fn set_status(&self, args: &Value) -> ActionResult {
+        let statuses = &self.bridge.session.statuses;
+        statuses.set_status_unless(&self.retired, self.id, args)
     }
 
     pub(crate) fn side_question_sink(self: &Arc<Self>) -> SideQuestionSink {
@@ -47,9 +54,9 @@ impl Owner {
         })
     }
 
-    fn remove_components(&self) {
+    fn leave_screen(&self) {
         self.retired.store(true, Ordering::SeqCst);
-        self.bridge.statuses.remove_components(self.id);
+        self.bridge.session.statuses.remove_owner(self.id);
     }
 
     pub(crate) fn retire(&self) {
@@ -58,9 +65,9 @@ impl Owner {
     }
 
     fn clear(&self) {
-        self.bridge.statuses.remove_components(self.id);
+        self.bridge.session.statuses.remove_owner(self.id);
         // This runs in destructors, where the embedder's panic would be an abort.
-        let host = &self.bridge.host;
+        let host = &self.bridge.session.host;
         let _ = catch_unwind(AssertUnwindSafe(|| host.cancel_child_agents(self.id)));
         let _ = catch_unwind(AssertUnwindSafe(|| host.cancel_side_questions(self.id)));
     }
@@ -92,22 +99,30 @@ impl PluginActions {
     /// # Errors
     /// If another plugin of this load has them.
     pub fn claim_stdio(&self) -> Result<(), String> {
-        self.owner.bridge.stdio.claim(&self.owner)
+        self.owner
+            .bridge
+            .stdio
+            .claim(self.owner.id, &self.owner.name)
     }
 
-    /// Takes back the components and the stdio claim of a plugin whose registration failed.
+    /// Takes back the statuses, the components and the stdio claim of a plugin whose registration failed.
     pub fn withdraw(&self) {
-        self.owner.remove_components();
+        self.owner.leave_screen();
         self.owner.bridge.stdio.release(self.owner.id);
     }
 
-    /// Ends all that the plugin has on screen or running, for one that will start afresh.
+    /// Ends all that the plugin has on screen or running. Its handle stays valid, so that it can be
+    /// restarted.
     pub fn reset(&self) {
         self.owner.clear();
-        self.owner.bridge.dialogs.remove_owner(self.owner.id);
+        self.owner
+            .bridge
+            .session
+            .dialogs
+            .remove_owner(self.owner.id);
     }
 
-    /// Expires the handle and retires all that the plugin owns. Dropping does the same.
+    /// Expires the handle and retires all that the plugin owns. Dropping this value does the same.
     pub fn release(&self) {
         if CALLERS.remove(self.handle).is_some() {
             self.owner.retired.store(true, Ordering::SeqCst);

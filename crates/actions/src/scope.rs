@@ -1,3 +1,5 @@
+//! Ties runtime actions to the tool call that they are made for.
+
 use std::cell::Cell;
 use std::sync::Arc;
 

@@ -90,7 +90,7 @@ async fn call_tool(
     let id = format!("call-{}", CALLS.fetch_add(1, Ordering::Relaxed));
     let dialogs = host.bridge().ui_dialog_mailbox();
     if let Some(reason) =
-        dispatch_tool_call_event(&host.session(), &id, name, arguments, &signal, &dialogs).await
+        dispatch_tool_call_event(&host.plugin_set(), &id, name, arguments, &signal, &dialogs).await
     {
         bail!(reason);
     }
@@ -106,7 +106,7 @@ async fn call_tool(
 }
 
 async fn call_command(host: &ExtensionHost, name: &str, args: String) -> Result<String> {
-    let snapshot = host.session().snapshot_arc();
+    let snapshot = host.plugin_set().snapshot_arc();
     let commands = snapshot.iter().flat_map(|snapshot| snapshot.commands());
     let command = snapshot
         .as_ref()

@@ -103,7 +103,7 @@ fn choose_model(host: &ExtensionHost, wanted: Option<&str>) -> Result<Model> {
 }
 
 fn api_key(host: &ExtensionHost, model: &Model) -> Result<Option<String>> {
-    let (session, provider) = (host.session(), &model.provider);
+    let (session, provider) = (host.plugin_set(), &model.provider);
     let manifest = session
         .snapshot()
         .and_then(|snapshot| snapshot.provider_manifest(provider));

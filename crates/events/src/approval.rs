@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use rpi_ext_actions::{ActionClock, UiDialogMailbox};
 use rpi_ext_registry::seam::Event;
-use rpi_ext_registry::watch::{NoAnswer, Watched};
-use rpi_ext_registry::{ExtensionSession, RegisteredHandler};
+use rpi_ext_registry::watch::{NoAnswer, TimedCall};
+use rpi_ext_registry::{PluginSet, RegisteredHandler};
 use rpi_plugin_sdk::{EVENT_HANDLER_ABORT, EVENT_HANDLER_CONTINUE, EventTag};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -11,21 +11,19 @@ use tokio_util::sync::CancellationToken;
 use crate::log::Entry;
 use crate::translate;
 
-/// An approval may wait for the user: ten minutes with the default handler limit.
-const LIMIT_FACTOR: u32 = 60;
-
 /// Asks the `ToolCall` handlers whether a tool may run. `Some(reason)` blocks it.
 ///
 /// This fails closed: anything but a 0 from each handler blocks, be it an error, a crash, a
 /// time-out, cancellation or a stale session. A block also cancels the call's dialogs.
 pub async fn dispatch_tool_call_event(
-    session: &ExtensionSession,
+    session: &PluginSet,
     tool_call_id: &str,
     tool_name: &str,
     params: &Value,
     signal: &CancellationToken,
     dialogs: &UiDialogMailbox,
 ) -> Option<String> {
+    dialogs.begin_tool_call(tool_call_id);
     let snapshot = session.snapshot()?;
     let if_stale = || {
         let reason = || format!("tool `{tool_name}` approval session is stale; retry after reload");
@@ -67,11 +65,8 @@ async fn ask(
     tool: &str,
 ) -> Option<(&'static str, String)> {
     let plugin = handler.site().plugin();
-    let (name, limit) = (
-        plugin.name(),
-        plugin.handler_limit().saturating_mul(LIMIT_FACTOR),
-    );
-    let call = Watched::handler(handler, event, None, ActionClock::default());
+    let (name, limit) = (plugin.name(), plugin.limits().approval);
+    let call = TimedCall::handler(handler, event, None, ActionClock::default());
     let (result, how) = match call.wait(limit).await {
         Ok(Ok(EVENT_HANDLER_CONTINUE)) => return None,
         Ok(Ok(EVENT_HANDLER_ABORT)) => {

@@ -8,9 +8,9 @@
 //! use std::sync::Arc;
 //! use rpi_agent::{AgentEmitter, CollectorEmitter};
 //! use rpi_ext_events::{ExtensionEmitter, TeeEmitter};
-//! use rpi_ext_registry::ExtensionSession;
+//! use rpi_ext_registry::PluginSet;
 //!
-//! let session = ExtensionSession::none();
+//! let session = PluginSet::none();
 //! let mut emitters: Vec<Arc<dyn AgentEmitter>> = vec![Arc::new(CollectorEmitter::default())];
 //! if let Some(snapshot) = session.snapshot_arc() {
 //!     emitters.push(Arc::new(ExtensionEmitter::new(snapshot, session.keepalive())));

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use rpi_ext_actions::ActionClock;
 use rpi_ext_registry::seam::{Event, Payload};
-use rpi_ext_registry::watch::{NoAnswer, Watched};
+use rpi_ext_registry::watch::{NoAnswer, TimedCall};
 use rpi_ext_registry::{PluginKeepalive, RegistrySnapshot};
 use rpi_plugin_sdk::{EVENT_HANDLER_ABORT, EventTag};
 
@@ -21,8 +21,7 @@ pub struct Veto {
 
 /// Gives a lifecycle event to its handlers until one vetoes it. Failures and time-outs go on.
 ///
-/// Each has its plugin's handler limit: half of it for `BeforeTuiStart`, one and a half times for
-/// `SessionShutdown`.
+/// Each handler may take as long as its plugin's [`Limits`](rpi_ext_registry::Limits) allow.
 pub async fn find_veto(snapshot: &RegistrySnapshot, tag: EventTag) -> Option<Veto> {
     let event = Arc::new(Event {
         tag,
@@ -34,12 +33,12 @@ pub async fn find_veto(snapshot: &RegistrySnapshot, tag: EventTag) -> Option<Vet
         }
         let plugin = handler.site().plugin();
         let limit = match tag {
-            EventTag::BeforeTuiStart => plugin.handler_limit() / 2,
-            EventTag::SessionShutdown => (plugin.handler_limit() / 2).saturating_mul(3),
+            EventTag::BeforeTuiStart => plugin.limits().before_tui_start,
+            EventTag::SessionShutdown => plugin.limits().session_shutdown,
             _ => plugin.handler_limit(),
         };
         let entry = Entry::start(tag, handler);
-        match Watched::handler(handler, &event, None, ActionClock::default())
+        match TimedCall::handler(handler, &event, None, ActionClock::default())
             .wait(limit)
             .await
         {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
+use rpi_ext_base::AgentDir;
 use rpi_ext_registry::{CallError, RegisteredHandler};
 use rpi_plugin_sdk::{EVENT_HANDLER_CLAIMED, EVENT_HANDLER_CONTINUE, EventTag};
 use serde_json::json;
@@ -21,18 +22,15 @@ static LOG: LazyLock<Option<File>> = LazyLock::new(|| {
 ///
 /// `RPI_EVENT_LOG_PATH`, or else `logs/events.jsonl` beside `RPI_CODING_AGENT_DIR` or in `~/.rpi`.
 pub fn event_log_path() -> Option<PathBuf> {
-    let setting = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    setting("RPI_EVENT_LOG_PATH").or_else(|| {
-        let root = match setting("RPI_CODING_AGENT_DIR") {
-            Some(agent_dir) => agent_dir.parent().unwrap_or(&agent_dir).to_owned(),
-            None => env::home_dir()?.join(".rpi"),
-        };
-        Some(root.join("logs").join("events.jsonl"))
-    })
+    match env::var_os("RPI_EVENT_LOG_PATH").filter(|path| !path.is_empty()) {
+        Some(path) => Some(path.into()),
+        None => Some(
+            AgentDir::from_env()?
+                .parent()
+                .join("logs")
+                .join("events.jsonl"),
+        ),
+    }
 }
 
 fn open() -> io::Result<File> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rpi_ext_actions::ActionClock;
 use rpi_ext_registry::seam::{Event, PatchSink, Payload};
-use rpi_ext_registry::watch::{NoAnswer, Watched};
+use rpi_ext_registry::watch::{NoAnswer, TimedCall};
 use rpi_ext_registry::{RegisteredHandler, RegistrySnapshot};
 use rpi_plugin_sdk::{EVENT_HANDLER_CLAIMED, EVENT_HANDLER_ERROR, EventTag};
 
@@ -39,7 +39,7 @@ pub fn dispatch_data_event_claiming(
         |handler, event| {
             if handler.runs_here() && !handler.site().is_overdue() {
                 let call =
-                    Watched::handler(handler, event, None, ActionClock::for_blocked_caller());
+                    TimedCall::handler(handler, event, None, ActionClock::for_blocked_caller());
                 let answer = call.block(handler.site().plugin().handler_limit());
                 claimed |= answer == Ok(Ok(EVENT_HANDLER_CLAIMED));
             }
@@ -120,7 +120,8 @@ fn deliver(handler: &RegisteredHandler, event: &Arc<Event>, patches: Option<Patc
         Entry::start(event.tag, handler),
         handler.site().plugin().handler_limit(),
     );
-    match Watched::handler(handler, event, patches, ActionClock::for_blocked_caller()).block(limit)
+    match TimedCall::handler(handler, event, patches, ActionClock::for_blocked_caller())
+        .block(limit)
     {
         Ok(outcome) => entry.returned(&outcome),
         Err(NoAnswer::TimedOut) => entry.timed_out(limit),

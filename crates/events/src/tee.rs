@@ -1,3 +1,4 @@
+use std::fmt;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -43,5 +44,11 @@ impl AgentEmitter for TeeEmitter {
                 .for_each(|emitter| emitter.try_emit(event.clone()));
             last.try_emit(event);
         }
+    }
+}
+
+impl fmt::Debug for TeeEmitter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TeeEmitter").finish_non_exhaustive()
     }
 }

@@ -24,17 +24,12 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod host;
-mod load;
-mod output_log;
-
-pub use host::{ExtensionHost, ExtensionHostBuilder};
-pub use load::{load_dir, load_one, load_session, load_session_mixed};
 pub use rpi_ext_actions::{
     ActionBridge, ActionResult, EditorTextEdit, EditorTextMailbox, EditorTextMode, ExtensionPanel,
     ExtensionStatusMailbox, MemoryHost, PanelAnchor, PanelHighlight, PanelHighlightColor,
-    PanelLayout, ReloadFn, ReloadMailbox, RuntimeActionHost, SideQuestionSink, StdioLifecycle,
-    UiDialogMailbox, UiDialogRequest, UnsupportedHost, reload_callback_from_mailbox,
+    PanelLayout, ReloadFn, ReloadMailbox, RuntimeActionHost, SessionContext, SideQuestionSink,
+    StdioLifecycle, UiDialogMailbox, UiDialogRequest, UnsupportedHost,
+    reload_callback_from_mailbox,
 };
 pub use rpi_ext_events::{
     DiscoveredResources, ExtensionEmitter, TeeEmitter, Veto, dispatch_data_event,
@@ -42,20 +37,25 @@ pub use rpi_ext_events::{
     dispatch_tool_call_event, emit_before_agent_start, emit_resources_discover, event_log_path,
     find_veto,
 };
+pub use rpi_ext_host::{
+    ExtensionHost, ExtensionHostBuilder, load_dir, load_one, load_session, load_session_mixed,
+};
 pub use rpi_ext_isolate::{Isolation, serve_if_worker};
-pub use rpi_ext_loader::{Discovery, DiscoveryError, Loader, Origin, Sources};
+pub use rpi_ext_loader::{Backend, Discovery, DiscoveryError, Loader, Origin, Sources};
 pub use rpi_ext_providers::{
     ExtensionProviderHooks, OAuthActionResponse, OAuthCredential, OAuthExtensionError,
     OAuthProviderInfo, OAuthResponseKind, PluggableProvider, list_oauth_providers, request_oauth,
 };
-pub use rpi_ext_registry::seam::Fault;
+#[expect(deprecated)]
+pub use rpi_ext_registry::PluginSettings;
+pub use rpi_ext_registry::seam::{self, Fault};
 pub use rpi_ext_registry::{
-    CallError, CallUnderWay, Clash, ExtensionRegistry, ExtensionSession, ExtensionTool, LoadCause,
-    LoadReport, LoadedPlugin, NullDiagnostics, Plugin, PluginDiagnostics, PluginKeepalive,
-    PluginLoadError, PluginSettings, PluginSummary, PluginToolHandle, ProviderManifest,
-    RegisteredCommand, RegisteredFlag, RegisteredHandler, RegisteredOAuthProvider,
-    RegisteredProvider, RegisteredRenderer, RegisteredRendererKind, RegisteredShortcut,
-    Registration, RegistrationKind, RegistrySnapshot, ToolPromptMetadata, host_free_string,
-    merge_registries, printable,
+    CallError, CallSite, CallUnderWay, Callback, Clash, ExtensionRegistry, ExtensionSession,
+    ExtensionTool, Limits, LoadCause, LoadOptions, LoadReport, LoadedPlugin, NullDiagnostics,
+    Plugin, PluginDiagnostics, PluginKeepalive, PluginLoadError, PluginSet, PluginSummary,
+    PluginToolHandle, ProviderManifest, RegisteredCommand, RegisteredFlag, RegisteredHandler,
+    RegisteredOAuthProvider, RegisteredProvider, RegisteredRenderer, RegisteredRendererKind,
+    RegisteredShortcut, Registration, RegistrationKind, RegistrySnapshot, Rejection, Reporter,
+    ToolPromptMetadata, host_free_string, merge_registries, printable,
 };
 pub use rpi_ext_tools::{PluginToolAdapter, ToolCallContext};

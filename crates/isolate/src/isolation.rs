@@ -1,23 +1,20 @@
+use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fmt};
 
+use rpi_ext_base::plugin_name;
 use rpi_ext_loader::{Backend, InProcess};
-use rpi_ext_registry::{LoadCause, LoadedPlugin, Plugin, PluginSettings};
+use rpi_ext_registry::{LoadCause, LoadOptions, LoadedPlugin};
 
-pub(crate) type OnOutput = Arc<dyn Fn(&str, &str) + Send + Sync>;
+use crate::WorkerOptions;
 
 /// Which plugins get a process of their own, and its limits. The others run in this one.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct Isolation {
     /// `None` is all.
     names: Option<Vec<String>>,
-    pub(crate) worker: Option<PathBuf>,
-    pub(crate) registration_limit: Duration,
-    pub(crate) cancel_grace: Duration,
-    pub(crate) shutdown_grace: Duration,
-    pub(crate) on_output: Option<OnOutput>,
+    worker: WorkerOptions,
 }
 
 impl Isolation {
@@ -25,11 +22,7 @@ impl Isolation {
     pub fn all() -> Self {
         Self {
             names: None,
-            worker: None,
-            registration_limit: Duration::from_secs(5),
-            cancel_grace: Duration::from_secs(5),
-            shutdown_grace: Duration::from_secs(2),
-            on_output: None,
+            worker: WorkerOptions::default(),
         }
     }
 
@@ -40,7 +33,9 @@ impl Isolation {
 
     /// Isolates the named plugins. `librpi_todo`, `librpi_todo.so` and `rpi-todo` name the same.
     pub fn only(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let names = names.into_iter().map(|name| spelling(name.as_ref()));
+        let names = names
+            .into_iter()
+            .map(|name| plugin_name::normalize(name.as_ref()));
         Self {
             names: Some(names.collect()),
             ..Self::all()
@@ -55,7 +50,7 @@ impl Isolation {
 
     fn parse(setting: &str) -> Self {
         let names = || setting.split(',').filter(|name| !name.trim().is_empty());
-        if names().any(|name| spelling(name) == "all") {
+        if names().any(|name| plugin_name::normalize(name) == "all") {
             Self::all()
         } else {
             Self::only(names())
@@ -65,41 +60,42 @@ impl Isolation {
     /// Uses `program` as the worker, and looks for no other.
     #[must_use]
     pub fn worker(mut self, program: impl Into<PathBuf>) -> Self {
-        self.worker = Some(program.into());
+        self.worker.program = Some(program.into());
         self
     }
 
     /// How long a plugin may take to load and register; 5 s by default.
     #[must_use]
     pub fn registration_limit(mut self, limit: Duration) -> Self {
-        self.registration_limit = limit;
+        self.worker.registration_limit = limit;
         self
     }
 
     /// How long a cancelled call may go on before its worker is killed; 5 s by default.
     #[must_use]
     pub fn cancel_grace(mut self, grace: Duration) -> Self {
-        self.cancel_grace = grace;
+        self.worker.cancel_grace = grace;
         self
     }
 
     /// How long a plugin may take to shut down before its worker is killed; 2 s by default.
     #[must_use]
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
-        self.shutdown_grace = grace;
+        self.worker.shutdown_grace = grace;
         self
     }
 
     /// Gives `receive` the plugin's name and each line that it prints, as well as `tracing`.
     #[must_use]
     pub fn on_output(mut self, receive: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
-        self.on_output = Some(Arc::new(receive));
+        self.worker.on_output = Some(Arc::new(receive));
         self
     }
 
     /// Whether the plugin at `path` gets a process of its own.
     pub fn covers(&self, path: &Path) -> bool {
-        let is_listed = |names: &Vec<String>| names.iter().any(|name| is_name_of(name, path));
+        let is_listed =
+            |names: &Vec<String>| names.iter().any(|name| plugin_name::matches(name, path));
         self.names.as_ref().is_none_or(is_listed)
     }
 
@@ -107,42 +103,20 @@ impl Isolation {
     pub fn unmatched<'a>(&self, paths: impl Iterator<Item = &'a Path> + Clone) -> Vec<&str> {
         let names = self.names.iter().flatten().map(String::as_str);
         names
-            .filter(|name| !paths.clone().any(|path| is_name_of(name, path)))
+            .filter(|name| !paths.clone().any(|path| plugin_name::matches(name, path)))
             .collect()
     }
 }
 
-fn is_name_of(name: &str, path: &Path) -> bool {
-    let stem = spelling(&Plugin::name_of(path));
-    let file = spelling(&path.file_name().unwrap_or_default().to_string_lossy());
-    [Some(&*stem), stem.strip_prefix("lib"), Some(&*file)].contains(&Some(name))
-}
-
-fn spelling(name: &str) -> String {
-    name.trim().to_lowercase().replace('-', "_")
-}
-
 impl Backend for Isolation {
-    fn load(&self, path: &Path, settings: &PluginSettings) -> Result<LoadedPlugin, LoadCause> {
+    fn load(&self, path: &Path, settings: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
         if !self.covers(path) {
             return InProcess::new().load(path, settings);
         }
         #[cfg(unix)]
-        return crate::host::load(self, path, settings);
+        return crate::host::load(&self.worker, path, settings);
         #[cfg(not(unix))]
         Err(LoadCause::NoIsolation)
-    }
-}
-
-impl fmt::Debug for Isolation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Isolation")
-            .field("names", &self.names)
-            .field("worker", &self.worker)
-            .field("registration_limit", &self.registration_limit)
-            .field("cancel_grace", &self.cancel_grace)
-            .field("shutdown_grace", &self.shutdown_grace)
-            .finish_non_exhaustive()
     }
 }
 

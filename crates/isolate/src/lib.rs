@@ -18,17 +18,19 @@
 #[cfg(unix)]
 mod host;
 mod isolation;
+mod options;
 #[cfg(unix)]
-mod session;
+mod process_tree;
 #[cfg(unix)]
 mod wire;
 #[cfg(unix)]
 mod worker;
 
 pub use isolation::Isolation;
+use options::WorkerOptions;
 #[cfg(unix)]
 #[doc(hidden)]
-pub use session::{kill as kill_session, members as session_members};
+pub use process_tree::{kill as kill_session, members as session_members};
 
 /// Makes this program the worker for the plugins that it isolates. Call it first in `main`.
 ///

@@ -2,6 +2,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use rpi_ext_base::AgentDir;
 use serde::de::DeserializeOwned;
 
 use crate::config::{self, Packages, Settings, Trust};
@@ -53,15 +54,11 @@ impl Discovery {
     /// If one of the first two cannot be had.
     pub fn from_env() -> Result<Self, DiscoveryError> {
         let project = env::current_dir().map_err(DiscoveryError::NoWorkingDirectory)?;
-        let chosen = env::var_os("RPI_CODING_AGENT_DIR").filter(|dir| !dir.is_empty());
-        let agent_dir = match chosen.map(PathBuf::from) {
-            Some(dir) if dir.is_absolute() => dir,
-            Some(dir) => return Err(DiscoveryError::RelativeAgentDir(dir)),
-            None => env::home_dir()
-                .ok_or(DiscoveryError::NoHome)?
-                .join(".rpi")
-                .join("agent"),
-        };
+        let agent_dir = AgentDir::from_env().ok_or(DiscoveryError::NoHome)?;
+        let agent_dir = agent_dir.path();
+        if agent_dir.is_relative() {
+            return Err(DiscoveryError::RelativeAgentDir(agent_dir.to_owned()));
+        }
         Ok(Self {
             search_path: env::var_os("RPI_EXTENSIONS_DIR").unwrap_or_default(),
             ..Self::new(project, agent_dir)

@@ -1,7 +1,9 @@
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use rpi_ext_registry::{LoadCause, LoadedPlugin, Plugin, PluginSettings};
+use parking_lot::Mutex;
+use rpi_ext_registry::{LoadCause, LoadOptions, LoadedPlugin, Plugin, PluginTemplate};
 
 use crate::{Backend, Relay, abi, library, shut_down_at_exit};
 
@@ -39,7 +41,7 @@ impl InProcess {
         &self,
         library: &File,
         path: &Path,
-        settings: &PluginSettings,
+        settings: &LoadOptions,
         relay: Option<Relay>,
     ) -> Result<LoadedPlugin, LoadCause> {
         let plugin = Plugin::new(path, settings);
@@ -49,10 +51,33 @@ impl InProcess {
 }
 
 impl Backend for InProcess {
-    fn load(&self, path: &Path, settings: &PluginSettings) -> Result<LoadedPlugin, LoadCause> {
+    fn load(&self, path: &Path, settings: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
+        let template = Template {
+            backend: self.clone(),
+            library: Arc::new(Mutex::new(library::read(path)?)),
+            path: path.to_owned(),
+        };
+        template.instantiate(settings)
+    }
+}
+
+/// Loads the same file again for each instance, which gives each its own statics.
+#[derive(Debug, Clone)]
+struct Template {
+    backend: InProcess,
+    /// The file stays open, so that an upgrade that replaces it does not change later instances.
+    /// Reading moves its cursor, so one load runs at a time.
+    library: Arc<Mutex<File>>,
+    path: PathBuf,
+}
+
+impl PluginTemplate for Template {
+    fn instantiate(&self, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
         crate::room::check()?;
-        let loaded = self.load_relayed(&library::read(path)?, path, settings, None);
+        let loaded = self
+            .backend
+            .load_relayed(&self.library.lock(), &self.path, options, None);
         shut_down_at_exit();
-        loaded
+        Ok(loaded?.with_template(Arc::new(self.clone())))
     }
 }

@@ -23,10 +23,20 @@ mod sources;
 
 pub use abi::Relay;
 #[cfg(unix)]
-pub use abi::{Specimen, Trial};
+pub use abi::{MappedLibrary, RegistrationAttempt};
 pub use discovery::{Discovery, DiscoveryError};
 pub use exit::shut_down_at_exit;
 pub use in_process::InProcess;
 pub use library::{snapshot_library, sweep_copies};
 pub use loader::{Backend, Loader};
 pub use sources::{Origin, Sources};
+
+/// The former name of [`MappedLibrary`].
+#[cfg(unix)]
+#[deprecated = "use `MappedLibrary`"]
+pub type Specimen = MappedLibrary;
+
+/// The former name of [`RegistrationAttempt`].
+#[cfg(unix)]
+#[deprecated = "use `RegistrationAttempt`"]
+pub type Trial = RegistrationAttempt;

@@ -1,9 +1,10 @@
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use rpi_ext_registry::{
-    ExtensionSession, LoadCause, LoadReport, LoadedPlugin, PluginLoadError, PluginSettings,
+    LoadCause, LoadOptions, LoadReport, LoadedPlugin, PluginLoadError, PluginSet,
 };
 
 use crate::{InProcess, Sources};
@@ -14,25 +15,25 @@ pub trait Backend: Send + Sync {
     ///
     /// # Errors
     /// Says why it did not load. Nothing of it is left registered.
-    fn load(&self, path: &Path, settings: &PluginSettings) -> Result<LoadedPlugin, LoadCause>;
+    fn load(&self, path: &Path, settings: &LoadOptions) -> Result<LoadedPlugin, LoadCause>;
 }
 
 /// Loads plugins, one after another, on the calling thread.
 #[derive(Clone)]
 pub struct Loader {
-    settings: PluginSettings,
+    settings: LoadOptions,
     backend: Arc<dyn Backend>,
 }
 
 impl Default for Loader {
     fn default() -> Self {
-        Self::new(PluginSettings::default())
+        Self::new(LoadOptions::default())
     }
 }
 
 impl Loader {
     /// A loader whose plugins run in this process.
-    pub fn new(settings: PluginSettings) -> Self {
+    pub fn new(settings: LoadOptions) -> Self {
         let backend = Arc::new(InProcess::new());
         Self { settings, backend }
     }
@@ -56,7 +57,7 @@ impl Loader {
     }
 
     /// Loads all that `sources` hold. What fails is in the session's report.
-    pub fn session(&self, sources: &Sources) -> ExtensionSession {
+    pub fn session(&self, sources: &Sources) -> PluginSet {
         self.reload(sources, &[]).0
     }
 
@@ -67,7 +68,7 @@ impl Loader {
         &self,
         sources: &Sources,
         previous: &[LoadedPlugin],
-    ) -> (ExtensionSession, Vec<LoadedPlugin>) {
+    ) -> (PluginSet, Vec<LoadedPlugin>) {
         let (files, mut failed) = sources.scan();
         let mut plugins = Vec::new();
         for path in files {
@@ -80,9 +81,12 @@ impl Loader {
             }
         }
         let report = LoadReport::new(&plugins, failed, sources.notes().to_vec());
-        (
-            ExtensionSession::new(&plugins, report, &self.settings),
-            plugins,
-        )
+        (PluginSet::new(&plugins, report, &self.settings), plugins)
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader").finish_non_exhaustive()
     }
 }

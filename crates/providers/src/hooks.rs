@@ -6,9 +6,10 @@ use rpi_ai::{
     AssistantMessage, Content, Context, ContextPatch, Message, Model, ProviderHooks,
     SimpleStreamOptions, SimpleStreamOptionsPatch, UserContent, UserMessage,
 };
+use rpi_ext_actions::SessionContext;
 use rpi_ext_events::{dispatch_data_event, dispatch_for_patches, emit_before_agent_start};
-use rpi_ext_registry::{ExtensionSession, PluginKeepalive, RegistrySnapshot};
-use rpi_plugin_sdk::{EventTag, HOST_NAME, SESSION_ID_ENV};
+use rpi_ext_registry::{PluginKeepalive, PluginSet, RegistrySnapshot};
+use rpi_plugin_sdk::{EventTag, HOST_NAME};
 use serde::Serialize;
 use serde_json::json;
 
@@ -31,6 +32,7 @@ const HOOK_TAGS: [EventTag; 4] = [
 #[derive(Debug)]
 pub struct ExtensionProviderHooks {
     snapshot: Arc<RegistrySnapshot>,
+    session: SessionContext,
     /// A run makes many requests for one prompt, which is known by its timestamp.
     transformed: Mutex<Option<(i64, Option<String>)>>,
     announced: Mutex<Option<i64>>,
@@ -39,13 +41,14 @@ pub struct ExtensionProviderHooks {
 
 impl ExtensionProviderHooks {
     /// `None` if no plugin of `session` takes an interest in requests.
-    pub fn from_session(session: &ExtensionSession) -> Option<Self> {
+    pub fn from_session(session: &PluginSet) -> Option<Self> {
         let snapshot = session.snapshot_arc()?;
         let has_handlers = HOOK_TAGS
             .iter()
             .any(|&tag| !snapshot.handlers_for(tag).is_empty());
         (has_handlers || !snapshot.before_agent_start().is_empty()).then(|| Self {
             snapshot,
+            session: session.context().clone(),
             transformed: Mutex::default(),
             announced: Mutex::default(),
             _session: session.keepalive(),
@@ -81,7 +84,8 @@ impl ProviderHooks for ExtensionProviderHooks {
             .clone()
             .filter(|(at, _)| *at == prompt.timestamp);
         let system_prompt = known.map(|(_, outcome)| outcome).unwrap_or_else(|| {
-            let outcome = emit_before_agent_start(&envelope(prompt, context), &self.snapshot);
+            let outcome =
+                emit_before_agent_start(&envelope(prompt, context, &self.session), &self.snapshot);
             *self.transformed.lock() = Some((prompt.timestamp, outcome.clone()));
             outcome
         });
@@ -99,7 +103,9 @@ impl ProviderHooks for ExtensionProviderHooks {
         if let Some(prompt) = last_prompt(context) {
             let previous = self.announced.lock().replace(prompt.timestamp);
             if previous != Some(prompt.timestamp) {
-                self.announce(EventTag::BeforeAgentStart, || envelope(prompt, context));
+                self.announce(EventTag::BeforeAgentStart, || {
+                    envelope(prompt, context, &self.session)
+                });
             }
         }
         let mut options = original.clone();
@@ -128,7 +134,7 @@ fn last_prompt(context: &Context) -> Option<&UserMessage> {
         })
 }
 
-fn envelope(prompt: &UserMessage, context: &Context) -> String {
+fn envelope(prompt: &UserMessage, context: &Context, session: &SessionContext) -> String {
     let (text, images) = match &prompt.content {
         UserContent::Text(text) => (text.clone(), 0),
         UserContent::Blocks(blocks) => {
@@ -142,7 +148,7 @@ fn envelope(prompt: &UserMessage, context: &Context) -> String {
         "prompt": text,
         "imageCount": images,
         "systemPrompt": context.system_prompt,
-        "sessionId": std::env::var(SESSION_ID_ENV).ok(),
+        "sessionId": session.session_id(),
         "host": {"name": HOST_NAME, "version": env!("CARGO_PKG_VERSION")},
     }))
 }

@@ -5,10 +5,10 @@
 //!
 //! ```
 //! use rpi_ext_providers::PluggableProvider;
-//! use rpi_ext_registry::ExtensionSession;
+//! use rpi_ext_registry::PluginSet;
 //!
 //! let runtime = tokio::runtime::Runtime::new()?;
-//! let session = ExtensionSession::none();
+//! let session = PluginSet::none();
 //! for provider in PluggableProvider::from_session(&session, runtime.handle().clone()) {
 //!     println!("{} has {} models", provider.id(), provider.models().len());
 //! }

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rpi_ext_actions::wait;
+use rpi_ext_base::wait;
 use rpi_ext_registry::seam::Reply;
 use rpi_ext_registry::{CallError, RegistrySnapshot};
 use serde_json::{Map, Value, json};

@@ -4,11 +4,10 @@ use async_trait::async_trait;
 use rpi_agent::tool_execution_scope::track_background_tool;
 use rpi_ai::event_stream::create_assistant_message_event_stream_with_cancellation;
 use rpi_ai::{AssistantMessageEventStream, Context, Model, Provider, SimpleStreamOptions};
-use rpi_ext_actions::in_background;
+use rpi_ext_base::in_background;
 use rpi_ext_registry::seam::Reply;
 use rpi_ext_registry::{
-    CallError, ExtensionSession, PluginKeepalive, ProviderCallback, RegisteredProvider,
-    RegistrySnapshot,
+    CallError, PluginKeepalive, PluginSet, ProviderCallback, RegisteredProvider, RegistrySnapshot,
 };
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -29,7 +28,7 @@ pub struct PluggableProvider {
 
 impl PluggableProvider {
     /// All the providers of `session`. Their streams are served by tasks on `runtime`.
-    pub fn from_session(session: &ExtensionSession, runtime: Handle) -> Vec<Arc<dyn Provider>> {
+    pub fn from_session(session: &PluginSet, runtime: Handle) -> Vec<Arc<dyn Provider>> {
         let Some(snapshot) = session.snapshot_arc() else {
             return Vec::new();
         };

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::seam::{Fault, JsonCallback, Reply};
-use crate::watch::Watched;
+use crate::watch::TimedCall;
 use crate::{Alert, Plugin};
 
 /// A call into a plugin gave no answer.
@@ -96,6 +96,7 @@ impl CallSite {
         Ok(Admission {
             site: Arc::clone(self),
             ticket,
+            has_failed: false,
         })
     }
 
@@ -103,8 +104,10 @@ impl CallSite {
         self: &Arc<Self>,
         call: impl FnOnce() -> Result<R, Fault>,
     ) -> Result<R, CallError> {
-        let _admission = self.admit()?;
-        self.span().in_scope(call).map_err(|f| self.error(f))
+        let mut admission = self.admit()?;
+        let answer = self.span().in_scope(call);
+        admission.has_failed = answer.is_err();
+        answer.map_err(|fault| self.error(fault))
     }
 }
 
@@ -116,11 +119,12 @@ pub(crate) fn span(plugin: &str, call: &str) -> tracing::Span {
 pub(crate) struct Admission {
     pub(crate) site: Arc<CallSite>,
     ticket: usize,
+    pub(crate) has_failed: bool,
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        self.site.plugin.leave(self.ticket);
+        self.site.plugin.leave(self.ticket, self.has_failed);
     }
 }
 
@@ -183,7 +187,7 @@ impl Callback {
         let this = self.clone();
         let call = move |abandoned: &_| this.call(&input, abandoned);
         let answer =
-            Watched::start(&self.site, ActionClock::for_blocked_caller(), call).block(limit);
+            TimedCall::start(&self.site, ActionClock::for_blocked_caller(), call).block(limit);
         answer.unwrap_or_else(|_| Err(self.site.error(Fault::Stuck(limit))))
     }
 

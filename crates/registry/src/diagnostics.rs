@@ -1,8 +1,9 @@
-use std::borrow::Cow;
+use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rpi_ext_actions::ExtensionStatusMailbox;
+use rpi_ext_base::printable;
 
 /// Receives what goes wrong with plugins, from any thread. It must not block.
 pub trait PluginDiagnostics: Send + Sync {
@@ -95,20 +96,8 @@ pub(crate) fn status_line(text: &str) -> String {
     printable(text).replace(['\n', '\t'], " ")
 }
 
-/// `text` with every control character but newline and tab spelled out, so that it cannot
-/// command a terminal.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c: char| c.is_control() && c != '\n' && c != '\t';
-    if !text.contains(is_unsafe) {
-        return text.into();
+impl fmt::Debug for Reporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reporter").finish_non_exhaustive()
     }
-    let mut safe = String::with_capacity(text.len());
-    for c in text.replace("\r\n", "\n").chars() {
-        if is_unsafe(c) {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe.into()
 }

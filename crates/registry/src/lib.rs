@@ -5,42 +5,55 @@
 //! Each callback owns its [`Plugin`]: holding a tool, a command or a snapshot is enough to call it.
 //!
 //! ```
-//! use rpi_ext_registry::ExtensionSession;
+//! use rpi_ext_registry::PluginSet;
 //!
-//! fn run_command(session: &ExtensionSession, name: &str) -> Option<String> {
+//! fn run_command(session: &PluginSet, name: &str) -> Option<String> {
 //!     let command = session.snapshot()?.command(name)?;
 //!     Some(match command.call("") {
 //!         Ok(output) => output.to_string(),
 //!         Err(error) => error.to_string(),
 //!     })
 //! }
-//! assert_eq!(run_command(&ExtensionSession::none(), "todos"), None);
+//! assert_eq!(run_command(&PluginSet::none(), "todos"), None);
 //! ```
 #![deny(unsafe_code)]
 
 mod call;
 mod declaration;
+mod descriptor;
 mod diagnostics;
-mod interactive;
-mod keyed;
+mod health;
+mod limits;
 mod load_error;
+mod named_list;
+mod options;
 mod plugin;
+mod plugin_set;
 mod records;
 mod registry;
 mod report;
 pub mod seam;
-mod session;
 #[allow(unsafe_code)]
 mod shim;
 mod snapshot;
 mod tool;
+mod ui_callback;
 pub mod watch;
 
 pub use call::{CallError, CallSite, CallUnderWay, Callback, Overdue};
 pub use declaration::ProviderManifest;
-pub use diagnostics::{Alert, NullDiagnostics, PluginDiagnostics, Reporter, printable};
+pub use descriptor::{Descriptor, Target, TargetKind};
+pub use diagnostics::{Alert, NullDiagnostics, PluginDiagnostics, Reporter};
+pub use health::{HealthMonitor, PluginHealth, RunState};
+pub use limits::Limits;
 pub use load_error::{LoadCause, PluginLoadError};
-pub use plugin::{Plugin, PluginSettings, shut_down_all};
+pub use options::LoadOptions;
+#[expect(deprecated)]
+pub use options::PluginSettings;
+pub use plugin::{Plugin, shut_down_all};
+pub use plugin_set::{
+    ExtensionSession, LoadedPlugin, PluginKeepalive, PluginSet, PluginTemplate, merge_registries,
+};
 pub use records::{
     ProviderBackend, ProviderCallback, RegisteredCommand, RegisteredFlag, RegisteredHandler,
     RegisteredOAuthProvider, RegisteredProvider, RegisteredRenderer, RegisteredRendererKind,
@@ -48,7 +61,7 @@ pub use records::{
 };
 pub use registry::{ExtensionRegistry, MAX_REGISTRATIONS, Rejection};
 pub use report::{Clash, LoadReport, PluginSummary, Registration, RegistrationKind};
-pub use session::{ExtensionSession, LoadedPlugin, PluginKeepalive, merge_registries};
+pub use rpi_ext_base::printable;
 pub use shim::host_free_string;
 pub use snapshot::RegistrySnapshot;
 pub use tool::{ExtensionTool, PluginToolHandle, ToolCall, ToolPromptMetadata};

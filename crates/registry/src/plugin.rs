@@ -1,4 +1,4 @@
-//! A plugin's life: the gate that its calls pass, and its shutdown.
+//! A plugin's shared: the gate that its calls pass, and its shutdown.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -6,59 +6,41 @@ use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use rpi_ext_actions::{ActionBridge, PluginActions, in_background};
+use rpi_ext_actions::{PluginActions, SessionContext};
+use rpi_ext_base::{in_background, plugin_name};
 use slab::Slab;
 
 use crate::seam::{Fault, ShutdownHook};
-use crate::{CallUnderWay, NullDiagnostics, PluginDiagnostics, Reporter};
+use crate::{CallUnderWay, HealthMonitor, Limits, LoadOptions, PluginHealth, Reporter, RunState};
 
 /// Every plugin of the process whose shutdown has not finished.
-static UNFINISHED: Mutex<Vec<Weak<Life>>> = Mutex::new(Vec::new());
-
-/// What the plugins of one load share.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct PluginSettings {
-    /// Gets their warnings.
-    pub diagnostics: Arc<dyn PluginDiagnostics>,
-    /// Serves their runtime actions. Without one, every action returns -1.
-    pub bridge: Option<Arc<ActionBridge>>,
-    /// How long an event handler may take; 10 s by default. The limits of lifecycle events,
-    /// approvals, commands and renderers are multiples of it.
-    pub handler_limit: Duration,
-}
-
-impl Default for PluginSettings {
-    fn default() -> Self {
-        Self {
-            diagnostics: Arc::new(NullDiagnostics),
-            bridge: None,
-            handler_limit: Duration::from_secs(10),
-        }
-    }
-}
+static UNFINISHED: Mutex<Vec<Weak<PluginState>>> = Mutex::new(Vec::new());
 
 /// One load of one library.
 ///
 /// When the last owner drops it, its shutdown hooks run in the background.
-pub struct Plugin(Arc<Life>);
+pub struct Plugin(Arc<PluginState>);
 
 /// The part of a plugin that outlives its last owner, until the hooks have run.
-struct Life {
+struct PluginState {
     path: PathBuf,
     reporter: Reporter,
     actions: Option<PluginActions>,
-    handler_limit: Duration,
+    limits: Limits,
+    context: SessionContext,
+    monitor: HealthMonitor,
     begun: Once,
-    state: Mutex<State>,
+    state: Mutex<Status>,
     finished: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct Status {
     phase: Phase,
     calls: Slab<(Arc<str>, Instant)>,
     hooks: Vec<Arc<dyn ShutdownHook>>,
+    /// The totals of the calls that have ended.
+    totals: PluginHealth,
 }
 
 #[derive(Default, PartialEq)]
@@ -73,10 +55,10 @@ enum Phase {
 
 impl Plugin {
     /// A plugin for the library at `path`, for a backend to register.
-    pub fn new(path: &Path, settings: &PluginSettings) -> Arc<Self> {
+    pub fn new(path: &Path, settings: &LoadOptions) -> Arc<Self> {
         let name = Self::name_of(path);
         let bridge = settings.bridge.as_ref();
-        let life = Arc::new(Life {
+        let shared = Arc::new(PluginState {
             path: path.to_owned(),
             actions: bridge.map(|bridge| bridge.admit(&name)),
             reporter: Reporter {
@@ -85,21 +67,22 @@ impl Plugin {
                 statuses: bridge.map(|bridge| bridge.extension_status_mailbox()),
                 last_alert: Arc::default(),
             },
-            handler_limit: settings.handler_limit,
+            limits: settings.effective_limits(),
+            context: settings.context.clone(),
+            monitor: HealthMonitor::default(),
             begun: Once::new(),
             state: Mutex::default(),
             finished: Condvar::new(),
         });
         let mut unfinished = UNFINISHED.lock();
-        unfinished.retain(|life| life.strong_count() > 0);
-        unfinished.push(Arc::downgrade(&life));
-        Arc::new(Self(life))
+        unfinished.retain(|shared| shared.strong_count() > 0);
+        unfinished.push(Arc::downgrade(&shared));
+        Arc::new(Self(shared))
     }
 
     /// The name of the plugin at `path`: the file's stem, `lib` prefix included.
     pub fn name_of(path: &Path) -> String {
-        let stem = path.file_stem().unwrap_or_default();
-        stem.to_string_lossy().into_owned()
+        plugin_name::of(path)
     }
 
     /// See [`name_of`](Self::name_of).
@@ -122,9 +105,40 @@ impl Plugin {
         self.0.actions.as_ref()
     }
 
-    /// See [`PluginSettings::handler_limit`].
+    /// How long each kind of call into it may take.
+    pub fn limits(&self) -> &Limits {
+        &self.0.limits
+    }
+
+    /// How long one of its event handlers may take.
     pub fn handler_limit(&self) -> Duration {
-        self.0.handler_limit
+        self.limits().handler
+    }
+
+    /// The working directory and the id of the session that it works for.
+    pub fn context(&self) -> &SessionContext {
+        &self.0.context
+    }
+
+    /// Where its backend reports crashes and restarts.
+    pub fn monitor(&self) -> &HealthMonitor {
+        &self.0.monitor
+    }
+
+    /// Its state, and its totals since it was loaded.
+    pub fn health(&self) -> PluginHealth {
+        let (state, restarts) = self.0.monitor.state_and_restarts();
+        let status = self.0.state.lock();
+        PluginHealth {
+            plugin: self.name().to_owned(),
+            state: if status.phase == Phase::Open {
+                state
+            } else {
+                RunState::ShutDown
+            },
+            restarts,
+            ..status.totals.clone()
+        }
     }
 
     /// Adds a pair of hooks. They run in the order added.
@@ -169,14 +183,17 @@ impl Plugin {
         }
     }
 
-    pub(crate) fn leave(&self, ticket: usize) {
+    pub(crate) fn leave(&self, ticket: usize, has_failed: bool) {
         let mut state = self.0.state.lock();
-        state.calls.remove(ticket);
+        let (_, started) = state.calls.remove(ticket);
+        state.totals.calls += 1;
+        state.totals.failures += u64::from(has_failed);
+        state.totals.time += started.elapsed();
         self.0.finish_if_drained(state);
     }
 }
 
-impl Life {
+impl PluginState {
     fn hooks(&self) -> Vec<Arc<dyn ShutdownHook>> {
         self.state.lock().hooks.clone()
     }
@@ -208,7 +225,7 @@ impl Life {
         self.finish_if_drained(state);
     }
 
-    fn finish_if_drained(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+    fn finish_if_drained(self: &Arc<Self>, mut state: MutexGuard<'_, Status>) {
         if state.phase == Phase::Draining && state.calls.is_empty() {
             state.phase = Phase::Finishing;
             drop(state);
@@ -217,8 +234,8 @@ impl Life {
     }
 
     fn detach(self: &Arc<Self>, work: fn(&Self)) {
-        let life = Arc::clone(self);
-        in_background(move || work(&life));
+        let shared = Arc::clone(self);
+        in_background(move || work(&shared));
     }
 
     fn finish(&self) {
@@ -241,7 +258,7 @@ impl Life {
 
     fn wait(&self, deadline: Instant) -> bool {
         let mut state = self.state.lock();
-        let is_running = |state: &mut State| state.phase != Phase::Finished;
+        let is_running = |state: &mut Status| state.phase != Phase::Finished;
         self.finished
             .wait_while_until(&mut state, is_running, deadline);
         state.phase == Phase::Finished
@@ -265,9 +282,9 @@ impl fmt::Debug for Plugin {
 /// The loader does this when the process exits.
 pub fn shut_down_all(limit: Duration) {
     let deadline = Instant::now() + limit;
-    let lives: Vec<_> = UNFINISHED.lock().iter().filter_map(Weak::upgrade).collect();
-    lives.iter().for_each(Life::shut_down);
-    for life in lives {
-        life.wait(deadline);
+    let plugins: Vec<_> = UNFINISHED.lock().iter().filter_map(Weak::upgrade).collect();
+    plugins.iter().for_each(PluginState::shut_down);
+    for shared in plugins {
+        shared.wait(deadline);
     }
 }

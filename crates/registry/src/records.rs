@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::interactive::Interactive;
 use crate::seam::{ChunkSink, Event, EventHandler, JsonCallback, PatchSink, Reply, StreamCallback};
 use crate::shim::Shim;
 use crate::shim::call_shim;
+use crate::ui_callback::UiCallback;
 use crate::{CallError, CallSite, Callback, ProviderManifest, host_free_string};
 
 /// A slash command.
@@ -32,7 +32,7 @@ pub struct RegisteredCommand {
 
 impl RegisteredCommand {
     pub(crate) fn new(name: &str, description: &str, callback: Callback) -> Self {
-        let shim = Arc::new(Shim::new(Interactive::command(callback)));
+        let shim = Arc::new(Shim::new(UiCallback::command(callback)));
         Self {
             name: name.to_owned(),
             description: description.to_owned(),
@@ -88,7 +88,7 @@ pub struct RegisteredRenderer {
 
 impl RegisteredRenderer {
     pub(crate) fn new(kind: RegisteredRendererKind, name: &str, callback: Callback) -> Self {
-        let shim = Arc::new(Shim::new(Interactive::renderer(callback)));
+        let shim = Arc::new(Shim::new(UiCallback::renderer(callback)));
         Self {
             name: name.to_owned(),
             kind,
@@ -264,4 +264,10 @@ pub struct RegisteredOAuthProvider {
     pub manifest: Map<String, Value>,
     /// Its callback and owner.
     pub callback: Callback,
+}
+
+impl fmt::Debug for ProviderBackend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProviderBackend").finish_non_exhaustive()
+    }
 }

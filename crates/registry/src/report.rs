@@ -135,7 +135,7 @@ impl LoadReport {
 }
 
 fn find_clashes(plugins: &[LoadedPlugin]) -> Vec<Clash> {
-    let mut owners: HashMap<&Registration, &Path> = HashMap::new();
+    let mut owners: HashMap<(RegistrationKind, &str), &Path> = HashMap::new();
     let mut clashes: Vec<Clash> = Vec::new();
     for LoadedPlugin { path, registry, .. } in plugins {
         for wanted in registry
@@ -143,7 +143,7 @@ fn find_clashes(plugins: &[LoadedPlugin]) -> Vec<Clash> {
             .iter()
             .filter(|r| r.kind.is_exclusive())
         {
-            let winner = *owners.entry(wanted).or_insert(path);
+            let winner = *owners.entry(wanted.key()).or_insert(path);
             if winner == path {
                 continue;
             }
@@ -178,6 +178,14 @@ impl Registration {
     pub(crate) fn new(kind: RegistrationKind, name: &str) -> Self {
         let name = name.to_owned();
         Self { kind, name }
+    }
+
+    /// What two plugins cannot both have. The commands `/x` and `x` are the same.
+    fn key(&self) -> (RegistrationKind, &str) {
+        match self.kind {
+            RegistrationKind::Command => (self.kind, self.name.trim_start_matches('/')),
+            kind => (kind, &self.name),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Every method may block for as long as the plugin likes. The `abandoned` tokens fire when the
 //! caller has stopped waiting; a backend that can end a stuck call watches them.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,6 +82,14 @@ pub struct ToolRequest {
     pub sink: Arc<dyn ToolSink>,
     /// Fires when the call is cancelled.
     pub abandoned: CancellationToken,
+}
+
+impl fmt::Debug for ToolRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ToolRequest")
+            .field("id", &self.id)
+            .finish_non_exhaustive()
+    }
 }
 
 /// Hears from a tool, on any thread. Neither method may block.

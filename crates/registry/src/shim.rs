@@ -7,23 +7,23 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
-use rpi_ext_actions::HandleTable;
+use rpi_ext_base::HandleTable;
 use rpi_plugin_sdk::{StbString, StbStringRef, callbacks};
 
-use crate::interactive::Interactive;
+use crate::ui_callback::UiCallback;
 use crate::{RegisteredCommand, RegisteredRenderer};
 
-static SHIMS: HandleTable<Interactive> = HandleTable::new();
+static SHIMS: HandleTable<UiCallback> = HandleTable::new();
 
 /// Makes a callback reachable through [`call_shim`], until it is dropped.
 #[derive(Debug)]
 pub(crate) struct Shim {
-    pub(crate) target: Interactive,
+    pub(crate) target: UiCallback,
     handle: usize,
 }
 
 impl Shim {
-    pub(crate) fn new(target: Interactive) -> Self {
+    pub(crate) fn new(target: UiCallback) -> Self {
         let handle = SHIMS.insert(target.clone());
         Self { target, handle }
     }

@@ -64,9 +64,7 @@ impl RegistrySnapshot {
 
     /// The command with this name. A leading slash makes no difference.
     pub fn command(&self, name: &str) -> Option<&RegisteredCommand> {
-        let name = name.trim_start_matches('/');
-        let mut commands = self.commands().iter();
-        commands.find(|command| command.name.trim_start_matches('/') == name)
+        self.registry.commands.get(name.trim_start_matches('/'))
     }
 
     /// The command-line flags.

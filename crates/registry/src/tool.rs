@@ -109,6 +109,7 @@ impl ToolCall {
     pub fn poll(&mut self) -> Result<Step, CallError> {
         let run = self.run.as_mut().expect("present until dropped");
         let step = self.span.in_scope(|| run.poll());
+        self.admission.has_failed = matches!(step, Err(_) | Ok(Step::Failed(_)));
         step.map_err(|fault| self.admission.site.error(fault))
     }
 
@@ -123,5 +124,11 @@ impl ToolCall {
 impl Drop for ToolCall {
     fn drop(&mut self) {
         self.span.in_scope(|| drop(self.run.take()));
+    }
+}
+
+impl fmt::Debug for ToolCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ToolCall").finish_non_exhaustive()
     }
 }

@@ -1,12 +1,14 @@
 //! One call into a plugin on a thread of its own, which the caller can stop waiting for.
 
+use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
 use rpi_agent::tool_execution_scope::track_background_tool;
-use rpi_ext_actions::{ActionClock, in_background, wait};
+use rpi_ext_actions::ActionClock;
+use rpi_ext_base::{in_background, wait};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::seam::{Event, PatchSink};
@@ -25,7 +27,7 @@ pub enum NoAnswer {
 pub type Answer<T> = Result<Result<T, CallError>, NoAnswer>;
 
 /// A call under way. Dropping it abandons the call.
-pub struct Watched<T> {
+pub struct TimedCall<T> {
     site: Arc<CallSite>,
     answer: oneshot::Receiver<Result<T, CallError>>,
     clock: Arc<ActionClock>,
@@ -35,7 +37,7 @@ pub struct Watched<T> {
     _abandon: DropGuard,
 }
 
-impl<T: Send + 'static> Watched<T> {
+impl<T: Send + 'static> TimedCall<T> {
     /// Makes `call`, whose time in runtime actions `clock` measures.
     pub fn start(
         site: &Arc<CallSite>,
@@ -54,8 +56,9 @@ impl<T: Send + 'static> Watched<T> {
         };
         let clock = Arc::clone(&watched.clock);
         let until_it_returns = (Arc::clone(&watched.overdue), track_background_tool());
+        let caller = tracing::Span::current();
         in_background(move || {
-            let answer = clock.measure(|| call(&abandoned));
+            let answer = caller.in_scope(|| clock.measure(|| call(&abandoned)));
             drop(until_it_returns);
             let _ = send.send(answer);
         });
@@ -97,7 +100,7 @@ impl<T: Send + 'static> Watched<T> {
     }
 }
 
-impl Watched<i32> {
+impl TimedCall<i32> {
     /// Gives `event` to `handler`.
     pub fn handler(
         handler: &RegisteredHandler,
@@ -109,5 +112,15 @@ impl Watched<i32> {
         Self::start(handler.site(), clock, move |abandoned| {
             owned.handle(&event, patches, abandoned)
         })
+    }
+}
+
+/// The former name of [`TimedCall`].
+#[deprecated = "use `TimedCall`"]
+pub type Watched<T> = TimedCall<T>;
+
+impl<T> fmt::Debug for TimedCall<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TimedCall").finish_non_exhaustive()
     }
 }

@@ -29,7 +29,7 @@ fn main() {
             ("cd", folder) => println!("{:?}", std::env::set_current_dir(folder)),
             ("session", id) => println!("{:?}", set_session(id)),
             (command, args) => {
-                let snapshot = host.session().snapshot_arc().unwrap();
+                let snapshot = host.plugin_set().snapshot_arc().unwrap();
                 match snapshot.command(command).unwrap().call(args) {
                     Ok(output) => println!("{output}"),
                     Err(error) => println!("{:?}", error.to_string()),

@@ -13,7 +13,7 @@ use rpi_ai::{AssistantMessageEvent, Content, Context, SimpleStreamOptions, StopR
 use rpi_extensions::{ExtensionHost, Isolation, MemoryHost, serve_if_worker};
 use rpi_plugin_sdk::EventTag;
 use serde_json::json;
-use testing::{Footprint, Lab, PATIENCE, declare_model, final_message};
+use testing::{Footprint, ProbeDir, TIMEOUT, declare_model, final_message};
 use tokio_util::sync::CancellationToken;
 
 const TASKS: u64 = 16;
@@ -51,8 +51,9 @@ fn main() {
 }
 
 async fn soak(is_isolated: bool, operations: u64) {
-    let (lab, started, tally) = (Lab::new(), Instant::now(), Arc::<Tally>::default());
-    let handler = json!(["handler", EventTag::TurnStart as u32, [["action", 18, {"key": "k"}]]]);
+    let (probes, started, tally) = (ProbeDir::new(), Instant::now(), Arc::<Tally>::default());
+    let handler =
+        json!(["handler", EventTag::TurnStart as u32, [["action", "SetStatus", {"key": "k"}]]]);
     let steps = json!([
         ["tool", "polled"],
         ["wake_tool", "woken"],
@@ -66,13 +67,10 @@ async fn soak(is_isolated: bool, operations: u64) {
     } else {
         Isolation::none()
     };
-    let builder = ExtensionHost::builder().isolate(
-        isolation
-            .registration_limit(PATIENCE)
-            .cancel_grace(PATIENCE),
-    );
+    let builder = ExtensionHost::builder()
+        .isolate(isolation.registration_limit(TIMEOUT).cancel_grace(TIMEOUT));
     let host = builder
-        .file(lab.probe("p", steps))
+        .file(probes.probe("p", steps))
         .actions(Arc::new(MemoryHost::new("")))
         .load()
         .await;
@@ -150,7 +148,7 @@ async fn work(
             Some(())
         };
         let operation =
-            tokio::time::timeout(PATIENCE * 2, operate(&host, &mut rng, &answer, &signal));
+            tokio::time::timeout(TIMEOUT * 2, operate(&host, &mut rng, &answer, &signal));
         let counter = match tokio::join!(operation, cancel)
             .0
             .expect("an operation hangs")
@@ -176,7 +174,7 @@ async fn operate(
         kind @ (0 | 1) => {
             let polls = json!([
                 [["partial", "a"], "wake"],
-                [["action", 4], ["done", answer]]
+                [["action", "GetActiveTools"], ["done", answer]]
             ]);
             let tool = host.tools().remove(kind);
             let result = tool
@@ -208,7 +206,7 @@ async fn operate(
 
 async fn command(host: &ExtensionHost, steps: serde_json::Value) -> Result<String, String> {
     let command = host
-        .session()
+        .plugin_set()
         .snapshot()
         .unwrap()
         .command("do")

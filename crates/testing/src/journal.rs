@@ -10,20 +10,20 @@ use parking_lot::{Condvar, Mutex};
 use rpi_extensions::PluginDiagnostics;
 
 /// How long a test waits for something that must happen, before it fails.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Lines in the order that they came, from probes, from the test, or as a host's diagnostics.
 ///
 /// A probe's `["note", text]` is here before its next step. Its `["wait", gate]` notes
 /// `waiting at {gate}`, and blocks until the gate is [opened](Self::open).
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Journal {
     socket: PathBuf,
     state: Mutex<State>,
     changed: Condvar,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct State {
     lines: Vec<String>,
     open_gates: HashSet<String>,
@@ -118,7 +118,7 @@ impl Journal {
         };
         let mut state = self.state.lock();
         self.changed
-            .wait_while_for(&mut state, |state| find(state).is_none(), PATIENCE);
+            .wait_while_for(&mut state, |state| find(state).is_none(), TIMEOUT);
         find(&state)
             .unwrap_or_else(|| panic!("never saw {text:?} {count} time(s) in {:#?}", state.lines))
     }

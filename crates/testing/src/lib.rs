@@ -11,8 +11,9 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use ProbeDir as Lab;
 pub use footprint::Footprint;
-pub use journal::{Journal, PATIENCE};
+pub use journal::{Journal, TIMEOUT, TIMEOUT as PATIENCE};
 pub use plugins::plugin;
 
 const SCRIPT_MARK: &[u8] = b"<the probe's script goes here>!";
@@ -31,19 +32,20 @@ static PROBE: LazyLock<(Vec<u8>, usize)> = LazyLock::new(|| {
 });
 
 /// A scratch folder for probes. Dropping it fails the test if one of them saw a violation.
-pub struct Lab {
+#[derive(Debug)]
+pub struct ProbeDir {
     /// What its probes note.
     pub journal: Arc<Journal>,
     folder: TempDir,
 }
 
-impl Default for Lab {
+impl Default for ProbeDir {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl Lab {
+impl ProbeDir {
     /// An empty one.
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
@@ -77,7 +79,7 @@ impl Lab {
     }
 }
 
-impl Drop for Lab {
+impl Drop for ProbeDir {
     fn drop(&mut self) {
         self.journal.close();
         if !std::thread::panicking() {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use rpi_agent::{AgentError, AgentTool, AgentToolResult, ToolResultPartial};
 use rpi_ai::Tool;
-use rpi_ext_registry::{ExtensionSession, PluginKeepalive, PluginToolHandle};
+use rpi_ext_registry::{PluginKeepalive, PluginSet, PluginToolHandle};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -44,10 +44,7 @@ impl PluginToolAdapter {
     }
 
     /// All the tools of `session`.
-    pub fn from_session(
-        session: &ExtensionSession,
-        context: &ToolCallContext,
-    ) -> Vec<Arc<dyn AgentTool>> {
+    pub fn from_session(session: &PluginSet, context: &ToolCallContext) -> Vec<Arc<dyn AgentTool>> {
         let tools = session.snapshot().map(|s| s.tools()).unwrap_or_default();
         tools
             .iter()

@@ -1,37 +1,41 @@
-use std::sync::Arc;
+//! The `__rpi` object that the host adds to each tool call's arguments.
 
-use parking_lot::Mutex;
-use rpi_ext_actions::CallScope;
+use rpi_ext_actions::{CallScope, SessionContext};
 use rpi_plugin_sdk::HOST_CONTEXT_KEY;
 use serde_json::{Map, Value};
 
 /// The project and session that tools are called for. Clones share state.
-#[derive(Debug, Clone, Default)]
-pub struct ToolCallContext(Arc<Shared>);
+///
+/// The default names neither.
+#[derive(Debug, Clone)]
+pub struct ToolCallContext(SessionContext);
 
-#[derive(Debug, Default)]
-struct Shared {
-    cwd: String,
-    session_id: Mutex<Option<String>>,
+impl Default for ToolCallContext {
+    fn default() -> Self {
+        Self::new("")
+    }
+}
+
+impl From<SessionContext> for ToolCallContext {
+    fn from(context: SessionContext) -> Self {
+        Self(context)
+    }
 }
 
 impl ToolCallContext {
-    /// For the project folder `cwd`. Empty means unknown.
+    /// A context for the project folder `cwd`. An empty text means that it is unknown.
     pub fn new(cwd: impl Into<String>) -> Self {
-        Self(Arc::new(Shared {
-            cwd: cwd.into(),
-            session_id: Mutex::default(),
-        }))
+        Self(SessionContext::new(cwd.into()))
     }
 
     /// Names the session, from the next call on.
     pub fn set_session_id(&self, id: impl Into<String>) {
-        *self.0.session_id.lock() = Some(id.into()).filter(|id| !id.is_empty());
+        self.0.set_session_id(id);
     }
 
     /// The session's id.
     pub fn session_id(&self) -> Option<String> {
-        self.0.session_id.lock().clone()
+        self.0.session_id()
     }
 
     /// The text that the plugin gets: `params`, with the host's `__rpi` for any of the model's.
@@ -41,10 +45,7 @@ impl ToolCallContext {
         }
         if let Value::Object(params) = &mut params {
             let known = [
-                (
-                    "cwd",
-                    (!self.0.cwd.is_empty()).then(|| self.0.cwd.as_str().into()),
-                ),
+                ("cwd", self.0.cwd().map(|cwd| cwd.to_string_lossy().into())),
                 ("sessionId", self.session_id().map(Value::from)),
                 ("runtimeHandle", scope.map(|scope| scope.handle().into())),
                 ("runtimeKey", scope.map(|scope| scope.key().into())),

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use rpi_agent::AgentToolResult;
 use rpi_agent::tool_execution_scope::{BackgroundToolGuard, track_background_tool};
-use rpi_ext_actions::{CallScope, in_background};
+use rpi_ext_actions::CallScope;
+use rpi_ext_base::in_background;
 use rpi_ext_registry::seam::{Step, ToolRequest, ToolSink};
 use rpi_ext_registry::{PluginToolHandle, ToolCall};
 use serde_json::Value;

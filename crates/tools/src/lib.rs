@@ -6,10 +6,10 @@
 //! ```
 //! use std::sync::Arc;
 //! use rpi_agent::AgentTool;
-//! use rpi_ext_registry::ExtensionSession;
+//! use rpi_ext_registry::PluginSet;
 //! use rpi_ext_tools::{PluginToolAdapter, ToolCallContext};
 //!
-//! let session = ExtensionSession::none();
+//! let session = PluginSet::none();
 //! let context = ToolCallContext::new("/path/to/project");
 //! let tools: Vec<Arc<dyn AgentTool>> = PluginToolAdapter::from_session(&session, &context);
 //! assert!(tools.is_empty());

@@ -95,7 +95,10 @@ impl Drop for Updates<'_> {
 
 /// Reports a call that outlasts its caller for long. Its partials end when it is destroyed.
 async fn see_off(site: Arc<CallSite>, partials: UnboundedReceiver<Partial>) {
-    let (mut destroyed, limit) = (pin!(partials.count()), site.plugin().handler_limit());
+    let (mut destroyed, limit) = (
+        pin!(partials.count()),
+        site.plugin().limits().cancelled_tool,
+    );
     if timeout(limit, &mut destroyed).await.is_err() {
         let alert = site.plugin().reporter().alert(&format!(
             "is stuck in its {}, {limit:?} after it was cancelled; isolate it, so that it can be stopped",

@@ -93,7 +93,7 @@ impl Scene {
                 return (name == "joined_thread").then(|| thread.join().unwrap());
             }
 
-            "action" => return Some(self.action(number as u32, step)),
+            "action" => return Some(self.action(action_id(&step[1]), step)),
             "partial" => self
                 .partial
                 .map(|(send, to)| send(hand_over(self.bytes(&step[1])), pointer(to)))?,
@@ -118,7 +118,7 @@ impl Scene {
         None
     }
 
-    /// `["action", id, arguments, handle?]`, where the handle is a number or `"call"`.
+    /// `["action", name, arguments, handle?]`, where the handle is a number or `"call"`.
     /// Gives `status output`.
     fn action(&self, id: u32, step: &Value) -> String {
         let (host, arguments) = (host(), self.bytes(&step[2]));
@@ -228,4 +228,16 @@ pub(crate) fn lend(bytes: &[u8]) -> StbStringRef {
 
 fn pointer(token: usize) -> *mut c_void {
     token as *mut c_void
+}
+
+/// The id of an action that a script gives by its name in the SDK, or by its number.
+fn action_id(action: &Value) -> u32 {
+    let mut known = (0..).map_while(|id| rpi_plugin_sdk::RuntimeActionId::try_from(id).ok());
+    match action.as_str() {
+        Some(name) => known
+            .find(|id| format!("{id:?}") == name)
+            .expect("no such action")
+            .into(),
+        None => action.as_u64().expect("an action is a name or a number") as u32,
+    }
 }

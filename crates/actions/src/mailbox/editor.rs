@@ -1,3 +1,5 @@
+//! The `SetEditorText` action.
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 

@@ -1,3 +1,5 @@
+//! A plugin's text component, as a user interface draws it.
+
 use serde::Deserialize;
 
 /// The part of the screen that a panel is in.

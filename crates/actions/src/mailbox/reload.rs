@@ -1,3 +1,5 @@
+//! Carries a plugin's `Reload` action to the user interface.
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;

@@ -1,3 +1,5 @@
+//! The `StdioLifecycle` action, for a plugin that takes over standard input and output.
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -5,7 +7,6 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use crate::ActionResult;
-use crate::owner::Owner;
 
 /// The claim that one plugin of a load may make on standard input and output. Clones share state.
 #[derive(Debug, Clone, Default)]
@@ -48,19 +49,19 @@ impl StdioLifecycle {
         }
     }
 
-    pub(crate) fn claim(&self, owner: &Owner) -> Result<(), String> {
+    pub(crate) fn claim(&self, owner: u64, name: &str) -> Result<(), String> {
         let mut state = self.state.lock();
         let claim = state.claim.get_or_insert_with(|| Claim {
-            owner: owner.id,
-            name: owner.name.clone(),
+            owner,
+            name: name.to_owned(),
             exit_code: None,
         });
-        if claim.owner == owner.id {
+        if claim.owner == owner {
             return Ok(());
         }
         let conflict = format!(
-            "stdio is already owned by `{}`; `{}` cannot claim it",
-            claim.name, owner.name
+            "stdio is already owned by `{}`; `{name}` cannot claim it",
+            claim.name
         );
         state.conflict.get_or_insert_with(|| conflict.clone());
         Err(conflict)

@@ -10,7 +10,7 @@ use rpi_ai::{Api, AssistantMessage, AssistantMessageEvent, Content};
 use rpi_extensions::{ExtensionEmitter, ExtensionRegistry, PluginKeepalive};
 
 use crate::Group;
-use crate::rig::{Rig, lines};
+use crate::fixture::{Fixture, lines};
 
 const DELTA: &str = "0123456789abcde ";
 
@@ -22,7 +22,7 @@ impl AgentEmitter for Discard {
     }
 }
 
-pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
+pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
     let partial = Arc::new(message(DELTA.into()));
     let delta = || AgentEvent::MessageUpdate {
         message_id: None,
@@ -42,11 +42,11 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
         ("discarded", &Discard),
     ] {
         let emitter = black_box(emitter);
-        rig.bench(group, &format!("{name}_delta"), async || {
+        fixture.bench(group, &format!("{name}_delta"), async || {
             emitter.emit(delta()).await;
             assert_eq!(Arc::strong_count(&partial), 1, "the event is not kept");
         });
-        rig.bench_part(group, &format!("{name}_message"), async || {
+        fixture.bench_part(group, &format!("{name}_message"), async || {
             let event = AgentEvent::MessageEnd {
                 message_id: None,
                 message: AgentMessage::Assistant(Box::new(long.clone())),
@@ -59,12 +59,12 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
         });
     }
 
-    let snapshot = rig.session.snapshot_arc().unwrap();
-    let heard = ExtensionEmitter::new(snapshot, rig.session.keepalive());
+    let snapshot = fixture.session.snapshot_arc().unwrap();
+    let heard = ExtensionEmitter::new(snapshot, fixture.session.keepalive());
     let payload = serde_json::json!({
         "assistantMessageEvent": {"type": "text_delta", "contentIndex": 0, "delta": DELTA},
     });
-    rig.bench_many(group, "heard_delta", async |times| {
+    fixture.bench_many(group, "heard_delta", async |times| {
         let start = Instant::now();
         for _ in 0..times {
             heard.emit(delta()).await;
@@ -73,7 +73,7 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
         heard.emit(AgentEvent::TurnStart).await;
         let elapsed = start.elapsed();
         let bytes = times * payload.to_string().len() as u64;
-        assert_eq!(rig.ask("update-bytes").await, bytes);
+        assert_eq!(fixture.ask("update-bytes").await, bytes);
         elapsed
     });
 }

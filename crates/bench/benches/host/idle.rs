@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::rig::{Rig, call, text};
+use crate::fixture::{Fixture, call, text};
 
 const SETTLING: Duration = Duration::from_secs(2);
 const WATCHING: Duration = Duration::from_secs(2);
@@ -21,14 +21,14 @@ type Figures = Vec<(&'static str, f64, &'static str)>;
 
 /// Prints each figure in the form of criterion's `bencher` output.
 pub(crate) fn measure(name: &str) {
-    let rig = Rig::new();
-    let figures = rig.runtime.block_on(async {
+    let fixture = Fixture::new();
+    let figures = fixture.runtime.block_on(async {
         match name {
-            "idle/polled_1000" => calls(&rig, &rig.polled, 1000).await,
-            "idle/polled_10000" => calls(&rig, &rig.polled, 10_000).await,
-            "idle/wake_10000" => calls(&rig, &rig.wake, 10_000).await,
-            "idle/lateness" => lateness(&rig).await,
-            "idle/worker" => worker(&rig).await,
+            "idle/polled_1000" => calls(&fixture, &fixture.polled, 1000).await,
+            "idle/polled_10000" => calls(&fixture, &fixture.polled, 10_000).await,
+            "idle/wake_10000" => calls(&fixture, &fixture.wake, 10_000).await,
+            "idle/lateness" => lateness(&fixture).await,
+            "idle/worker" => worker(&fixture).await,
             _ => panic!("there is no benchmark {name}"),
         }
     });
@@ -37,7 +37,7 @@ pub(crate) fn measure(name: &str) {
     }
 }
 
-async fn calls(rig: &Rig, tool: &Arc<dyn AgentTool>, count: usize) -> Figures {
+async fn calls(fixture: &Fixture, tool: &Arc<dyn AgentTool>, count: usize) -> Figures {
     let (started, stop) = (Arc::new(AtomicUsize::new(0)), CancellationToken::new());
     let before = private_bytes(&family());
     let start = |_| {
@@ -60,7 +60,7 @@ async fn calls(rig: &Rig, tool: &Arc<dyn AgentTool>, count: usize) -> Figures {
             family().iter().map(|p| tasks(p).count()).sum::<usize>() as f64,
             "threads",
         ),
-        ("other_tool", other_tool(rig).await, "ns"),
+        ("other_tool", other_tool(fixture).await, "ns"),
     ];
 
     stop.cancel();
@@ -75,7 +75,7 @@ async fn calls(rig: &Rig, tool: &Arc<dyn AgentTool>, count: usize) -> Figures {
         );
     }
     let destroyed = async {
-        while rig.ask("open-calls").await > 0 {
+        while fixture.ask("open-calls").await > 0 {
             sleep(Duration::from_millis(10)).await;
         }
     };
@@ -85,13 +85,13 @@ async fn calls(rig: &Rig, tool: &Arc<dyn AgentTool>, count: usize) -> Figures {
 }
 
 /// The mean time that a quick call takes. Infinite if it starves.
-async fn other_tool(rig: &Rig) -> f64 {
+async fn other_tool(fixture: &Fixture) -> f64 {
     const CALLS: u32 = 100;
     let mut total = Duration::ZERO;
     for _ in 0..CALLS {
         sleep(Duration::from_millis(2)).await;
         let start = Instant::now();
-        let Ok(answer) = timeout(WATCHING, call(&*rig.polled, "now", json!({}))).await else {
+        let Ok(answer) = timeout(WATCHING, call(&*fixture.polled, "now", json!({}))).await else {
             return f64::INFINITY;
         };
         total += start.elapsed();
@@ -101,10 +101,13 @@ async fn other_tool(rig: &Rig) -> f64 {
 }
 
 /// How late the results of polled calls come that take from 50 ms to 3 s.
-async fn lateness(rig: &Rig) -> Figures {
+async fn lateness(fixture: &Fixture) -> Figures {
     let late = async |wait: Duration| {
         let (order, start) = (format!("micros {}", wait.as_micros()), Instant::now());
-        assert_eq!(text(&call(&*rig.polled, &order, json!({})).await), "done");
+        assert_eq!(
+            text(&call(&*fixture.polled, &order, json!({})).await),
+            "done"
+        );
         (start.elapsed() - wait, wait)
     };
     let results = join_all((1..=60).map(|n| late(n * Duration::from_millis(50)))).await;
@@ -122,8 +125,8 @@ async fn lateness(rig: &Rig) -> Figures {
     ]
 }
 
-async fn worker(rig: &Rig) -> Figures {
-    assert_eq!(rig.ask("open-calls").await, 0);
+async fn worker(fixture: &Fixture) -> Figures {
+    assert_eq!(fixture.ask("open-calls").await, 0);
     let workers = family().split_off(1);
     assert_eq!(workers.len(), 1, "the plugin is isolated");
     vec![

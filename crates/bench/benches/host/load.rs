@@ -10,14 +10,14 @@ use std::{env, fs};
 use rpi_extensions::{NullDiagnostics, load_session_mixed};
 
 use crate::Group;
-use crate::rig::{Rig, bridge, plugin};
+use crate::fixture::{Fixture, bridge, plugin};
 
 /// The argument with which this program calls [`once`].
 pub(crate) const ONCE: &str = "--load-once";
 
-pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
+pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
     for (how, plugins) in [("host", 12), ("host", 50), ("system", 50)] {
-        rig.bench_part(group, &format!("{how}_{plugins}"), async || {
+        fixture.bench_part(group, &format!("{how}_{plugins}"), async || {
             let folder = tempfile::tempdir().unwrap();
             for number in 0..plugins {
                 let copy = folder.path().join(format!("p{number}.{DLL_EXTENSION}"));
@@ -37,9 +37,9 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
 pub(crate) fn once(how: &str, folder: &Path) {
     let report = |count, start: Instant| println!("{count} in {}", start.elapsed().as_nanos());
     if how == "system" {
-        let (rig, start) = (Rig::new(), Instant::now());
+        let (fixture, start) = (Fixture::new(), Instant::now());
         let order = format!("copy-and-open {}", folder.display());
-        return report(rig.runtime.block_on(rig.ask(&order)), start);
+        return report(fixture.runtime.block_on(fixture.ask(&order)), start);
     }
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let (bridge, start) = (Some(bridge(&runtime)), Instant::now());

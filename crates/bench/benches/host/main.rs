@@ -3,10 +3,10 @@
 //! They also build against the published host, so they use only the API that both hosts have.
 
 mod events;
+mod fixture;
 mod idle;
 mod load;
 mod providers;
-mod rig;
 mod tools;
 
 use std::time::Duration;
@@ -14,7 +14,7 @@ use std::time::Duration;
 use criterion::{Criterion, SamplingMode};
 
 type Group<'a> = criterion::BenchmarkGroup<'a, criterion::measurement::WallTime>;
-type Benchmarks = fn(&mut Group<'_>, &rig::Rig);
+type Benchmarks = fn(&mut Group<'_>, &fixture::Fixture);
 
 fn main() {
     #[cfg(feature = "worker")]
@@ -28,7 +28,7 @@ fn main() {
         _ => {}
     }
 
-    let rig = rig::Rig::new();
+    let fixture = fixture::Fixture::new();
     let mut criterion = Criterion::default()
         .sample_size(10)
         .nresamples(2000)
@@ -43,6 +43,6 @@ fn main() {
     ];
     for (name, benchmarks) in groups {
         let mut group = criterion.benchmark_group(name);
-        benchmarks(group.sampling_mode(SamplingMode::Flat), &rig);
+        benchmarks(group.sampling_mode(SamplingMode::Flat), &fixture);
     }
 }

@@ -15,13 +15,14 @@ use tokio::runtime::Handle;
 
 use crate::Group;
 use crate::events::message;
-use crate::rig::{Rig, lines};
+use crate::fixture::{Fixture, lines};
 
 const DELTA_BYTES: usize = 16;
 const ARGUMENT_DELTA_BYTES: usize = 64;
 
-pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
-    let provider = PluggableProvider::from_session(&rig.session, rig.runtime.handle().clone());
+pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
+    let provider =
+        PluggableProvider::from_session(&fixture.session, fixture.runtime.handle().clone());
     let provider = &provider[0];
     let request = async |order: &str, context: &Context| {
         let (model, options) = (model(&**provider, order), Default::default());
@@ -31,24 +32,24 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
 
     for (kind, deltas) in [("text", 10_000), ("alternating", 2000)] {
         for deltas in [deltas, 10 * deltas] {
-            rig.bench(group, &format!("{kind}_{deltas}"), async || {
+            fixture.bench(group, &format!("{kind}_{deltas}"), async || {
                 read_text(request(&format!("{kind} {deltas}"), &empty).await, deltas).await;
             });
         }
     }
     for deltas in [2000, 20_000] {
-        rig.bench(group, &format!("agent_{deltas}"), async || {
+        fixture.bench(group, &format!("agent_{deltas}"), async || {
             agent_turn(provider, deltas).await;
         });
     }
     for deltas in [20_000, 100_000] {
-        rig.bench(group, &format!("native_{deltas}"), async || {
+        fixture.bench(group, &format!("native_{deltas}"), async || {
             read_text(native(deltas), deltas).await;
         });
     }
 
     for deltas in [100, 1000] {
-        rig.bench(group, &format!("arguments_{deltas}"), async || {
+        fixture.bench(group, &format!("arguments_{deltas}"), async || {
             let mut events = request(&format!("arguments {deltas}"), &empty).await;
             let mut bytes = None;
             while let Some(event) = events.next().await {
@@ -66,13 +67,13 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
     ];
     let context = Context::new(turn.iter().cycle().take(200).cloned().collect());
     let bytes = serde_json::to_string(&context).unwrap().len();
-    rig.bench(group, "request", async || {
+    fixture.bench(group, "request", async || {
         let answer = request("request-bytes", &context).await.result().await;
         let received = texts(&answer.unwrap()).collect::<String>().parse().unwrap();
         // The host adds the model and the options, and may leave out repeated keys.
         assert!(bytes.abs_diff(received) < bytes / 100);
     });
-    rig.bench(group, "request_serde", async || {
+    fixture.bench(group, "request_serde", async || {
         let json = serde_json::to_string(black_box(&context)).unwrap();
         assert_eq!(json.len(), bytes);
     });

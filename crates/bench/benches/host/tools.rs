@@ -8,19 +8,19 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::Group;
-use crate::rig::{Rig, call, lines, text};
+use crate::fixture::{Fixture, call, lines, text};
 
 const MEBIBYTE: usize = 1 << 20;
 
-pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
-    rig.bench(group, "hop", async || {
+pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
+    fixture.bench(group, "hop", async || {
         assert_eq!(tokio::task::spawn_blocking(|| 1).await.unwrap(), 1);
     });
-    for (kind, tool) in [("polled", &*rig.polled), ("wake", &*rig.wake)] {
-        rig.bench(group, kind, async || {
+    for (kind, tool) in [("polled", &*fixture.polled), ("wake", &*fixture.wake)] {
+        fixture.bench(group, kind, async || {
             assert_eq!(text(&call(tool, "now", json!({})).await), "done");
         });
-        rig.bench(group, &format!("{kind}_steps"), async || {
+        fixture.bench(group, &format!("{kind}_steps"), async || {
             let partials = Arc::new(AtomicUsize::new(0));
             let counted = Arc::clone(&partials);
             let count = Arc::new(move |partial| {
@@ -31,48 +31,48 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, rig: &Rig) {
             assert_eq!(partials.load(Ordering::Relaxed), 1000);
         });
     }
-    rig.bench_part(group, "delay", async || {
+    fixture.bench_part(group, "delay", async || {
         let start = Instant::now();
-        let answer = call(&*rig.polled, "micros 200", json!({})).await;
+        let answer = call(&*fixture.polled, "micros 200", json!({})).await;
         assert_eq!(text(&answer), "done");
         start.elapsed() - Duration::from_micros(200)
     });
-    rig.bench_many(group, "set_status", async |times| {
+    fixture.bench_many(group, "set_status", async |times| {
         let start = Instant::now();
-        assert_eq!(rig.ask(&format!("statuses {times}")).await, times);
+        assert_eq!(fixture.ask(&format!("statuses {times}")).await, times);
         let elapsed = start.elapsed();
-        let status = rig.bridge.extension_status_mailbox().get("bench");
+        let status = fixture.bridge.extension_status_mailbox().get("bench");
         assert_eq!(status, Some(times.to_string()));
         elapsed
     });
-    payloads(group, rig);
+    payloads(group, fixture);
 }
 
-fn payloads(group: &mut Group<'_>, rig: &Rig) {
+fn payloads(group: &mut Group<'_>, fixture: &Fixture) {
     let file = lines(MEBIBYTE);
     let arguments = json!({"text": file});
     let bytes = arguments.to_string().len();
-    rig.bench_part(group, "arguments", async || {
+    fixture.bench_part(group, "arguments", async || {
         let (arguments, start) = (arguments.clone(), Instant::now());
-        let answer = call(&*rig.polled, "argument-bytes", arguments).await;
+        let answer = call(&*fixture.polled, "argument-bytes", arguments).await;
         // The host adds its `__rpi`.
         assert!((bytes..bytes + 200).contains(&text(&answer).parse().unwrap()));
         start.elapsed()
     });
-    rig.bench(group, "arguments_serde", async || {
+    fixture.bench(group, "arguments_serde", async || {
         let json = serde_json::to_string(black_box(&arguments)).unwrap();
         assert_eq!(json.len(), bytes);
     });
 
-    rig.bench_part(group, "result", async || {
+    fixture.bench_part(group, "result", async || {
         let start = Instant::now();
-        let answer = call(&*rig.polled, "mebibyte", json!({})).await;
+        let answer = call(&*fixture.polled, "mebibyte", json!({})).await;
         let elapsed = start.elapsed();
         assert!(text(&answer) == file);
         elapsed
     });
     let result = json!({"content": [{"type": "text", "text": file}]}).to_string();
-    rig.bench_part(group, "result_serde", async || {
+    fixture.bench_part(group, "result_serde", async || {
         let start = Instant::now();
         let parsed: Value = serde_json::from_str(black_box(&result)).unwrap();
         let elapsed = start.elapsed();

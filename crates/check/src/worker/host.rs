@@ -7,9 +7,9 @@ use std::{env, fs, io};
 
 use parking_lot::Mutex;
 use rpi_ext_actions::{ActionBridge, MemoryHost};
-use rpi_ext_loader::Specimen;
+use rpi_ext_loader::MappedLibrary;
 use rpi_ext_registry::{
-    LoadCause, LoadedPlugin, Plugin, PluginDiagnostics, PluginSettings, RegistrySnapshot,
+    LoadCause, LoadOptions, LoadedPlugin, Plugin, PluginDiagnostics, RegistrySnapshot,
 };
 use tokio::runtime::Runtime;
 
@@ -52,16 +52,16 @@ impl Host {
         })
     }
 
-    pub(super) fn open(&self) -> Result<Specimen, LoadCause> {
+    pub(super) fn open(&self) -> Result<MappedLibrary, LoadCause> {
         stage("in the library's initialisers");
-        Specimen::open(&self.library)
+        MappedLibrary::open(&self.library)
     }
 
     /// A plugin that is yet to register, and its bridge. It is never dropped, so its shutdown
     /// hooks run only in the checks that ask for them.
     pub(super) fn admit(&self) -> (Arc<Plugin>, Arc<ActionBridge>) {
         let bridge = ActionBridge::new(self.runtime.handle().clone(), self.session.clone());
-        let mut settings = PluginSettings::default();
+        let mut settings = LoadOptions::default();
         settings.diagnostics = self.warnings.clone();
         settings.bridge = Some(Arc::clone(&bridge));
         let plugin = Plugin::new(&self.library, &settings);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rpi_ext_loader::Specimen;
+use rpi_ext_loader::MappedLibrary;
 use rpi_ext_registry::LoadCause;
 
 use super::host::{Host, not_loaded, own_fault};
@@ -64,9 +64,12 @@ pub(super) fn rejections(host: &Host) -> Checked {
 /// Each table meets a fresh copy of the library.
 pub(super) fn older_host(host: &Host) -> Checked {
     let (mut outcome, mut refusals) = (Outcome::default(), 0);
-    for missing in 1..=Specimen::OPTIONAL_SLOTS {
+    for missing in 1..=MappedLibrary::OPTIONAL_SLOTS {
         // Counted from the oldest, so that the names stay right when the SDK adds a slot.
-        let slot = SLOTS.iter().rev().nth(Specimen::OPTIONAL_SLOTS - missing);
+        let slot = SLOTS
+            .iter()
+            .rev()
+            .nth(MappedLibrary::OPTIONAL_SLOTS - missing);
         let older = format!(
             "a host whose `PluginApi` ends before `{}`",
             slot.unwrap_or(&"a newer slot")
@@ -86,7 +89,7 @@ pub(super) fn older_host(host: &Host) -> Checked {
             Err(_) => refusals += 1,
         }
     }
-    let all = Specimen::OPTIONAL_SLOTS;
+    let all = MappedLibrary::OPTIONAL_SLOTS;
     Ok(outcome.noting(match refusals {
         0 => format!("it registers on all {all} older hosts"),
         _ => format!("it refuses {refusals} of {all} older hosts, cleanly"),

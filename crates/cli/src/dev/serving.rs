@@ -29,7 +29,7 @@ impl Serving {
             "loaded"
         };
         let is_loaded = match self.host() {
-            Some(host) if host.session().loaded_paths() == [&*built.library] => {
+            Some(host) if host.plugin_set().loaded_paths() == [&*built.library] => {
                 host.reload().await.failed.is_empty()
             }
             _ => self.start_afresh(&built.library).await?,
@@ -38,7 +38,7 @@ impl Serving {
             return Ok(false);
         };
         session.activate_all_tools();
-        let offers = Offers::of(&session.host.session());
+        let offers = Offers::of(&session.host.plugin_set());
         let changes = match offers.changes_since(&self.offers).join("\n  ").as_str() {
             "" => "; the registrations are the same".into(),
             lines => format!("\n  {lines}"),

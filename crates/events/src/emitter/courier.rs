@@ -3,7 +3,8 @@
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use rpi_ext_actions::{ActionClock, in_background};
+use rpi_ext_actions::ActionClock;
+use rpi_ext_base::in_background;
 use rpi_ext_registry::seam::Event;
 use rpi_ext_registry::{Overdue, RegisteredHandler};
 use tokio_util::sync::CancellationToken;

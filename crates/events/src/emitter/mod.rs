@@ -5,6 +5,7 @@ mod courier;
 mod queue;
 mod watchdog;
 
+use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -113,4 +114,10 @@ impl AgentEmitter for ExtensionEmitter {
 
 fn is_update(tag: EventTag) -> bool {
     matches!(tag, EventTag::MessageUpdate | EventTag::ToolExecutionUpdate)
+}
+
+impl fmt::Debug for ExtensionEmitter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ExtensionEmitter").finish_non_exhaustive()
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rpi_ext_actions::in_background;
+use rpi_ext_base::in_background;
 
 use super::queue::{Call, Queue};
 use super::{Shared, courier, is_update};

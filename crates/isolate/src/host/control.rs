@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use parking_lot::Mutex;
-use rpi_ext_actions::in_background;
+use rpi_ext_actions::SessionContext;
+use rpi_ext_base::in_background;
 
-use super::lane::{serve, too_big};
-use super::link::Link;
-use super::patience::TICK;
+use super::call_socket::{serve, too_big};
+use super::connection::WorkerConnection;
+use super::kill_policy::TICK;
 use crate::wire::frame::{self, Broken, Receiver, Sender};
-use crate::wire::{Action, Notice, Report};
+use crate::wire::{Action, ToHost, ToWorker};
 
 /// How often an idle worker is looked at, in case a fork of it keeps the channel open.
 const PULSE: Duration = Duration::from_secs(2);
@@ -22,10 +23,15 @@ pub(super) struct Control {
     sender: Mutex<Sender>,
     socket: Arc<UnixStream>,
     grace: Duration,
+    context: SessionContext,
 }
 
 impl Control {
-    pub(super) fn new(socket: UnixStream, grace: Duration) -> io::Result<(Self, Receiver)> {
+    pub(super) fn new(
+        socket: UnixStream,
+        grace: Duration,
+        context: SessionContext,
+    ) -> io::Result<(Self, Receiver)> {
         socket.set_write_timeout(Some(TICK))?;
         socket.set_read_timeout(Some(PULSE))?;
         let (sender, receiver) = frame::split(socket);
@@ -35,22 +41,26 @@ impl Control {
                 sender: Mutex::new(sender),
                 socket,
                 grace,
+                context,
             },
             receiver,
         ))
     }
 
     /// Serves the worker's reports on a thread, which is also what notices an idle worker's death.
-    pub(super) fn listen(link: Arc<Link>, mut reports: Receiver) -> io::Result<()> {
+    pub(super) fn listen(
+        connection: Arc<WorkerConnection>,
+        mut reports: Receiver,
+    ) -> io::Result<()> {
         let listen = move || loop {
-            let mut is_alive = || match link.process.has_exited() {
+            let mut is_alive = || match connection.process.has_exited() {
                 true => Err(Broken::Closed),
                 false => Ok(()),
             };
             match reports.receive(&mut is_alive) {
-                Ok(report) => heed(&link, report),
+                Ok(report) => handle_message(&connection, report),
                 Err(broken) => {
-                    link.end(broken);
+                    connection.end(broken);
                     return;
                 }
             }
@@ -61,12 +71,12 @@ impl Control {
         Ok(())
     }
 
-    pub(super) fn send(&self, notice: &Notice) -> Result<(), Broken> {
+    pub(super) fn send(&self, notice: &ToWorker) -> Result<(), Broken> {
         let mut sender = self.sender.lock();
-        if let (Err(_), &Notice::Outcome { ticket, .. }) = (sender.queue(notice), notice) {
-            let _ = sender.queue(&Notice::Outcome {
+        if let (Err(_), &ToWorker::Outcome { ticket, .. }) = (sender.queue(notice), notice) {
+            let _ = sender.queue(&ToWorker::Outcome {
                 ticket,
-                outcome: too_big(),
+                outcome: too_big(&self.context),
             });
         }
         let since = Instant::now();
@@ -81,25 +91,31 @@ impl Control {
     }
 }
 
-fn heed(link: &Arc<Link>, report: Report<'_>) {
+fn handle_message(connection: &Arc<WorkerConnection>, report: ToHost<'_>) {
     match report {
-        Report::Wake { run } => {
-            let sink = link.runs.lock().get(&run).cloned();
+        ToHost::Wake { run } => {
+            let sink = connection.runs.lock().get(&run).cloned();
             sink.inspect(|sink| sink.wake());
         }
-        Report::Action {
+        ToHost::Action {
             ticket,
             action: Action { handle, id, args },
         } => {
-            let (link, args) = (Arc::clone(link), args.to_vec());
+            let (connection, args) = (Arc::clone(connection), args.to_vec());
             let answer = move || {
-                let outcome = serve(&Action {
-                    handle,
-                    id,
-                    args: &args,
-                });
-                if let Err(broken) = link.control.send(&Notice::Outcome { ticket, outcome }) {
-                    link.end(broken);
+                let outcome = serve(
+                    &Action {
+                        handle,
+                        id,
+                        args: &args,
+                    },
+                    &connection.context,
+                );
+                if let Err(broken) = connection
+                    .control
+                    .send(&ToWorker::Outcome { ticket, outcome })
+                {
+                    connection.end(broken);
                 }
             };
             in_background(answer);

@@ -7,9 +7,9 @@ use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rpi_ext_registry::printable;
+use rpi_ext_base::printable;
 
-use crate::isolation::OnOutput;
+use crate::options::OnOutput;
 
 const KEPT_LINES: usize = 10;
 /// A longer line counts as several.
@@ -51,7 +51,7 @@ impl Output {
     }
 
     /// To append to a sentence. Call it once the worker is dead.
-    pub(super) fn last_words(&self) -> String {
+    pub(super) fn output_tail(&self) -> String {
         let _ = self.drained.lock().recv_timeout(DRAIN_LIMIT);
         let lines = self.last_lines.lock();
         if lines.is_empty() {

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::output::Output;
-use crate::isolation::OnOutput;
-use crate::session;
+use crate::options::OnOutput;
+use crate::process_tree;
 use crate::wire::WORKER_ARGUMENT;
 
 pub(super) struct Process {
@@ -22,11 +22,11 @@ pub(super) struct Process {
 }
 
 impl Process {
-    /// `door` becomes its standard input.
+    /// `descriptor socket` becomes its standard input.
     pub(super) fn spawn(
         program: &Path,
         plugin: &str,
-        door: UnixStream,
+        fd_socket: UnixStream,
         (printed, printing): (PipeReader, PipeWriter),
         on_output: Option<OnOutput>,
     ) -> io::Result<Self> {
@@ -34,7 +34,7 @@ impl Process {
         let child = Command::new(program)
             // The name is for people who read `ps`.
             .args([WORKER_ARGUMENT, plugin])
-            .stdin(OwnedFd::from(door))
+            .stdin(OwnedFd::from(fd_socket))
             .stdout(printing.try_clone()?)
             .stderr(printing)
             .spawn()?;
@@ -57,7 +57,7 @@ impl Process {
         let child = self.child.lock().take();
         let status = child.and_then(|mut child| {
             let _ = child.kill();
-            session::kill(Pid::from_child(&child));
+            process_tree::kill(Pid::from_child(&child));
             child.wait().ok()
         });
         match status {

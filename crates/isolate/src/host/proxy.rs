@@ -8,68 +8,80 @@ use rpi_ext_registry::seam::{
     ChunkSink, Event, EventHandler, Fault, JsonCallback, PatchSink, Reply, Step, StreamCallback,
     ToolDriver, ToolRequest, ToolRun, ToolSink,
 };
+use rpi_ext_registry::{Descriptor, Target, TargetKind};
 use rpi_plugin_sdk::{EVENT_HANDLER_CONTINUE, EventTag};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-use super::lane::Listener;
-use super::link::Link;
-use super::patience::Patience;
+use super::call_socket::Listener;
+use super::connection::WorkerConnection;
+use super::kill_policy::KillPolicy;
 use super::supervisor::Supervisor;
-use crate::wire::{Item, Polled, Request, ToolStart, ToolStep};
+use crate::wire::{Polled, Request, ToolStart, ToolStep};
 
 /// Each kill ends a hang, so a routine call could otherwise stall the agent again and again.
 const MAX_HANGS: u32 = 2;
 
 /// Stands in for one of the things that the plugin registered.
-pub(super) struct Proxy {
+struct Proxy {
     supervisor: Arc<Supervisor>,
     item: usize,
-    /// The host calls it all the time, unasked. So its successes say little about the plugin.
+    /// The host calls it all the time, unasked. So its successes send little about the plugin.
     is_routine: bool,
     has_crashed: AtomicBool,
     /// In a row.
     hangs: AtomicU32,
 }
 
-impl Proxy {
-    pub(super) fn new(supervisor: &Arc<Supervisor>, item: usize, what: &Item) -> Self {
-        Self {
-            supervisor: Arc::clone(supervisor),
-            item,
-            is_routine: match what {
-                Item::Handler { tag } => *tag != EventTag::ToolCall as u32,
-                other => matches!(other, Item::Renderer(..) | Item::BeforeAgentStart),
-            },
-            has_crashed: AtomicBool::new(false),
-            hangs: AtomicU32::new(0),
-        }
+/// The callback that passes calls of `descriptor` to the worker, which knows it as `item`.
+pub(super) fn target(supervisor: &Arc<Supervisor>, item: usize, descriptor: &Descriptor) -> Target {
+    let proxy = Proxy {
+        supervisor: Arc::clone(supervisor),
+        item,
+        is_routine: match descriptor {
+            Descriptor::Handler { tag } => *tag != EventTag::ToolCall as u32,
+            other => matches!(
+                other,
+                Descriptor::Renderer { .. } | Descriptor::BeforeAgentStart
+            ),
+        },
+        has_crashed: AtomicBool::new(false),
+        hangs: AtomicU32::new(0),
+    };
+    match descriptor.target_kind() {
+        TargetKind::None => Target::None,
+        TargetKind::Tool { wakes } => Target::Tool(Arc::new(ToolProxy { proxy, wakes })),
+        TargetKind::Json => Target::Json(Arc::new(proxy)),
+        TargetKind::Stream => Target::Stream(Arc::new(proxy)),
+        TargetKind::Handler => Target::Handler(Arc::new(HandlerProxy(proxy))),
     }
+}
 
-    fn link(&self) -> Result<Arc<Link>, Fault> {
+impl Proxy {
+    fn connection(&self) -> Result<Arc<WorkerConnection>, Fault> {
         if self.is_routine && self.hangs.load(Ordering::Relaxed) >= MAX_HANGS {
             return Err(Fault::Unavailable(
                 "hung here twice; reload to try it again".into(),
             ));
         }
-        self.supervisor.link()
+        self.supervisor.connection()
     }
 
     fn ask<T: DeserializeOwned>(
         &self,
-        link: &Link,
+        connection: &WorkerConnection,
         request: Request<'_>,
         listener: Listener<'_>,
-        patience: Patience<'_>,
+        policy: KillPolicy<'_>,
     ) -> Result<T, Fault> {
-        let answer: Result<Result<T, Fault>, Fault> = link.call(request, listener, patience);
+        let answer: Result<Result<T, Fault>, Fault> = connection.call(request, listener, policy);
         let had_crashed = self.has_crashed.swap(answer.is_err(), Ordering::Relaxed);
         if answer.is_ok() {
             self.hangs.store(0, Ordering::Relaxed);
             if had_crashed || !self.is_routine {
                 self.supervisor.note_success();
             }
-        } else if patience.is_abandoned() {
+        } else if policy.is_abandoned() {
             self.hangs.fetch_add(1, Ordering::Relaxed);
         }
         answer?
@@ -82,8 +94,8 @@ impl JsonCallback for Proxy {
             item: self.item,
             input: input.into(),
         };
-        let patience = Patience::until_unwanted(abandoned, self.supervisor.isolation.cancel_grace);
-        self.ask(&*self.link()?, request, Listener::Nobody, patience)
+        let policy = KillPolicy::until_unwanted(abandoned, self.supervisor.options().cancel_grace);
+        self.ask(&*self.connection()?, request, Listener::Nobody, policy)
     }
 }
 
@@ -93,17 +105,17 @@ impl StreamCallback for Proxy {
             item: self.item,
             input: input.into(),
         };
-        let grace = self.supervisor.isolation.cancel_grace;
+        let grace = self.supervisor.options().cancel_grace;
         self.ask(
-            &*self.link()?,
+            &*self.connection()?,
             request,
             Listener::Chunks(&*sink),
-            Patience::until_cancelled(sink.abandoned(), grace),
+            KillPolicy::until_cancelled(sink.abandoned(), grace),
         )
     }
 }
 
-pub(super) struct HandlerProxy(pub(super) Proxy);
+struct HandlerProxy(Proxy);
 
 impl EventHandler for HandlerProxy {
     fn handle(
@@ -121,9 +133,9 @@ impl EventHandler for HandlerProxy {
         ) {
             supervisor.in_session.store(false, Ordering::SeqCst);
         }
-        let link = match (event.tag, supervisor.running()) {
+        let connection = match (event.tag, supervisor.running()) {
             (EventTag::SessionShutdown, None) => return Ok(EVENT_HANDLER_CONTINUE),
-            _ => self.0.link(),
+            _ => self.0.connection(),
         };
         if event.tag == EventTag::SessionStart {
             supervisor.in_session.store(true, Ordering::SeqCst);
@@ -134,14 +146,14 @@ impl EventHandler for HandlerProxy {
             takes_patches: patches.is_some(),
         };
         let listener = patches.as_ref().map_or(Listener::Nobody, Listener::Patches);
-        let patience = Patience::until_unwanted(abandoned, supervisor.isolation.cancel_grace);
-        self.0.ask(&*link?, request, listener, patience)
+        let policy = KillPolicy::until_unwanted(abandoned, supervisor.options().cancel_grace);
+        self.0.ask(&*connection?, request, listener, policy)
     }
 }
 
-pub(super) struct ToolProxy {
-    pub(super) proxy: Proxy,
-    pub(super) wakes: bool,
+struct ToolProxy {
+    proxy: Proxy,
+    wakes: bool,
 }
 
 impl ToolDriver for ToolProxy {
@@ -161,10 +173,10 @@ impl ToolDriver for ToolProxy {
         let Proxy {
             supervisor, item, ..
         } = &self.proxy;
-        let place = supervisor.link().map(|link| {
-            let run = link.new_id();
-            link.runs.lock().insert(run, Arc::clone(&sink));
-            (link, run)
+        let place = supervisor.connection().map(|connection| {
+            let run = connection.new_id();
+            connection.runs.lock().insert(run, Arc::clone(&sink));
+            (connection, run)
         });
         Box::new(RemoteRun {
             supervisor: Arc::clone(supervisor),
@@ -184,7 +196,7 @@ impl ToolDriver for ToolProxy {
 struct RemoteRun {
     supervisor: Arc<Supervisor>,
     /// A call stays with the worker that it began in: none is ever replayed.
-    place: Result<(Arc<Link>, u64), Fault>,
+    place: Result<(Arc<WorkerConnection>, u64), Fault>,
     start: Option<ToolStart>,
     /// `None` once the worker has destroyed the call.
     last_step: Option<ToolStep>,
@@ -194,15 +206,15 @@ struct RemoteRun {
 
 impl RemoteRun {
     fn take(&mut self, step: ToolStep) -> Result<Polled, Fault> {
-        let (link, run) = self.place.as_ref().map_err(Fault::clone)?;
-        let grace = self.supervisor.isolation.cancel_grace;
-        let patience = Patience::until_cancelled(&self.abandoned, grace);
+        let (connection, run) = self.place.as_ref().map_err(Fault::clone)?;
+        let grace = self.supervisor.options().cancel_grace;
+        let policy = KillPolicy::until_cancelled(&self.abandoned, grace);
         let request = Request::Tool {
             run: *run,
             start: self.start.take(),
             step,
         };
-        link.call(request, Listener::Tool(&*self.sink), patience)
+        connection.call(request, Listener::Tool(&*self.sink), policy)
     }
 }
 
@@ -226,8 +238,8 @@ impl Drop for RemoteRun {
         if let Some(step) = self.last_step {
             let _ = self.take(step);
         }
-        if let Ok((link, run)) = &self.place {
-            link.runs.lock().remove(run);
+        if let Ok((connection, run)) = &self.place {
+            connection.runs.lock().remove(run);
         }
     }
 }

@@ -1,27 +1,26 @@
 //! One plugin's workers: the first, those that replace it after a crash, and the end of the last.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::path::{self, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use parking_lot::{Condvar, Mutex};
-use rpi_ext_actions::in_background;
-use rpi_ext_loader::{snapshot_library, sweep_copies};
+use rpi_ext_actions::SessionContext;
+use rpi_ext_base::in_background;
+use rpi_ext_loader::sweep_copies;
 use rpi_ext_registry::seam::{Fault, Payload, ShutdownHook};
-use rpi_ext_registry::{Alert, LoadCause, Plugin, Reporter};
+use rpi_ext_registry::{Alert, Descriptor, LoadCause, Plugin, Reporter, RunState};
 use rpi_plugin_sdk::EventTag;
 
-use super::lane::Listener;
-use super::link::Link;
-use super::patience::Patience;
-use super::program;
-use crate::Isolation;
+use super::Launch;
+use super::call_socket::Listener;
+use super::connection::WorkerConnection;
+use super::kill_policy::KillPolicy;
+use crate::WorkerOptions;
 use crate::wire::frame::Broken;
-use crate::wire::{Item, Loaded, Offer, Request};
+use crate::wire::{Loaded, Offer, Request};
 
 /// This many crashes in a row stop the plugin.
 const MAX_CRASHES: u32 = 5;
@@ -33,18 +32,15 @@ const STABLE_AFTER: Duration = Duration::from_secs(60);
 const SESSION_START_HEAD_START: Duration = Duration::from_secs(1);
 
 pub(super) struct Supervisor {
-    pub(super) isolation: Isolation,
     /// Between the plugin's `SessionStart` and its `SessionShutdown`.
     pub(super) in_session: AtomicBool,
     this: Weak<Self>,
     plugin: Weak<Plugin>,
     reporter: Reporter,
-    path: PathBuf,
+    context: SessionContext,
     handle: usize,
-    program: PathBuf,
-    /// The build that was first loaded, whatever becomes of its file.
-    library: File,
-    offer: OnceLock<Offer>,
+    launch: Arc<Launch>,
+    offer: OnceLock<Arc<Offer>>,
     state: Mutex<State>,
     restarted: Condvar,
 }
@@ -52,7 +48,7 @@ pub(super) struct Supervisor {
 #[derive(Default)]
 struct State {
     /// The live worker, and when it started.
-    worker: Option<(Arc<Link>, Instant)>,
+    worker: Option<(Arc<WorkerConnection>, Instant)>,
     /// While one thread restarts it: until when the others wait.
     restart: Option<Instant>,
     crashes: u32,
@@ -65,41 +61,57 @@ struct State {
 }
 
 impl Supervisor {
-    pub(super) fn new(plugin: &Arc<Plugin>, isolation: &Isolation) -> Result<Arc<Self>, LoadCause> {
-        let library = snapshot_library(plugin.path())?;
-        let program = program::find(isolation.worker.clone())?;
-        Ok(Arc::new_cyclic(|this| Self {
-            isolation: isolation.clone(),
+    /// A supervisor with no worker yet. Given the `offer` of an earlier load, it starts one at the
+    /// first call.
+    pub(super) fn new(
+        plugin: &Arc<Plugin>,
+        launch: Arc<Launch>,
+        offer: Option<Arc<Offer>>,
+    ) -> Arc<Self> {
+        let supervisor = Arc::new_cyclic(|this| Self {
             in_session: AtomicBool::new(false),
             this: this.clone(),
             plugin: Arc::downgrade(plugin),
             reporter: plugin.reporter().clone(),
-            path: path::absolute(plugin.path()).unwrap_or_else(|_| plugin.path().to_owned()),
+            context: plugin.context().clone(),
             handle: plugin.actions().map_or(0, |actions| actions.handle()),
-            program,
-            library,
-            offer: OnceLock::new(),
+            launch,
+            offer: offer.map_or_else(OnceLock::new, OnceLock::from),
             state: Mutex::default(),
             restarted: Condvar::new(),
-        }))
+        });
+        plugin.add_shutdown_hook(supervisor.clone());
+        plugin.monitor().set_state(RunState::Idle);
+        supervisor
+    }
+
+    pub(super) fn options(&self) -> &WorkerOptions {
+        &self.launch.options
     }
 
     /// Starts the first worker. It stays even if its plugin refuses, for the shutdown hooks.
-    pub(super) fn start(&self) -> Result<Offer, LoadCause> {
-        let (link, Loaded { offer, warnings }) = self.launch()?;
+    pub(super) fn start(&self) -> Result<Arc<Offer>, LoadCause> {
+        let (connection, Loaded { offer, warnings }) = self.launch()?;
         self.pass_on(&warnings);
-        self.adopt(&link);
-        offer.inspect(|offer| _ = self.offer.set(offer.clone()))
+        self.adopt(&connection);
+        let offer = Arc::new(offer?);
+        Ok(Arc::clone(self.offer.get_or_init(|| offer)))
+    }
+
+    fn report_state(&self, state: RunState) {
+        if let Some(plugin) = self.plugin.upgrade() {
+            plugin.monitor().set_state(state);
+        }
     }
 
     /// The live worker, restarted if need be.
-    pub(super) fn link(&self) -> Result<Arc<Link>, Fault> {
+    pub(super) fn connection(&self) -> Result<Arc<WorkerConnection>, Fault> {
         let mut state = self.state.lock();
         while let Some(until) = state.restart.filter(|until| Instant::now() < *until) {
             self.restarted.wait_until(&mut state, until);
         }
-        if let Some((link, _)) = &state.worker {
-            return Ok(Arc::clone(link));
+        if let Some((connection, _)) = &state.worker {
+            return Ok(Arc::clone(connection));
         } else if state.is_closing {
             return Err(Fault::ShutDown);
         } else if state.crashes >= MAX_CRASHES {
@@ -110,7 +122,7 @@ impl Supervisor {
             ));
         }
         let pause = FIRST_PAUSE * ((1 << state.crashes) / 4);
-        let limit = self.isolation.registration_limit.min(STABLE_AFTER);
+        let limit = self.options().registration_limit.min(STABLE_AFTER);
         state.restart = Some(Instant::now() + pause + limit);
         drop(state);
 
@@ -122,12 +134,12 @@ impl Supervisor {
     }
 
     /// The live worker, if there is one.
-    pub(super) fn running(&self) -> Option<Arc<Link>> {
+    pub(super) fn running(&self) -> Option<Arc<WorkerConnection>> {
         self.state
             .lock()
             .worker
             .as_ref()
-            .map(|(link, _)| Arc::clone(link))
+            .map(|(connection, _)| Arc::clone(connection))
     }
 
     /// A call has shown that the plugin is in no crash loop.
@@ -141,56 +153,59 @@ impl Supervisor {
         }
     }
 
-    fn launch(&self) -> Result<(Arc<Link>, Loaded), LoadCause> {
+    fn launch(&self) -> Result<(Arc<WorkerConnection>, Loaded), LoadCause> {
         let this = self.this.clone();
-        let on_end = Box::new(move |link: &Link, obituary: &str, broken: &Broken| {
-            this.upgrade()
-                .inspect(|this| this.mourn(link, obituary, broken));
-        });
+        let on_end = Box::new(
+            move |connection: &WorkerConnection, exit_reason: &str, broken: &Broken| {
+                this.upgrade()
+                    .inspect(|this| this.on_worker_exit(connection, exit_reason, broken));
+            },
+        );
         let name = self.reporter.plugin();
-        let link = Link::open(&self.program, name, &self.library, &self.isolation, on_end)
+        let connection = WorkerConnection::open(&self.launch, name, &self.context, on_end)
             .map_err(LoadCause::NoWorker)?;
         let request = Request::Load {
-            path: self.path.clone().into(),
+            path: self.launch.path.clone().into(),
             handle: self.handle,
         };
-        let patience = Patience::limit(self.isolation.registration_limit, "finish");
-        match link.call(request, Listener::Nobody, patience) {
-            Ok(loaded) => Ok((link, loaded)),
+        let policy = KillPolicy::limit(self.options().registration_limit, "finish");
+        match connection.call(request, Listener::Nobody, policy) {
+            Ok(loaded) => Ok((connection, loaded)),
             Err(fault) => {
-                link.end(Broken::Closed);
+                connection.end(Broken::Closed);
                 sweep_copies();
                 Err(LoadCause::Crashed(fault.to_string()))
             }
         }
     }
 
-    fn adopt(&self, link: &Arc<Link>) {
+    fn adopt(&self, connection: &Arc<WorkerConnection>) {
         let mut state = self.state.lock();
         if state.is_closing {
             drop(state);
-            link.end(Broken::Closed);
+            connection.end(Broken::Closed);
             return;
         }
-        state.worker = Some((Arc::clone(link), Instant::now()));
+        state.worker = Some((Arc::clone(connection), Instant::now()));
         state.restart = state
             .restart
             .map(|_| Instant::now() + SESSION_START_HEAD_START);
         drop(state);
+        self.report_state(RunState::Running);
         self.restarted.notify_all();
         // If it died before it was ours, nobody has mourned it.
-        if link.process.has_exited() {
-            self.mourn(link, link.end(Broken::Closed), &Broken::Closed);
+        if connection.process.has_exited() {
+            self.on_worker_exit(connection, connection.end(Broken::Closed), &Broken::Closed);
         }
     }
 
-    fn restart(&self) -> Result<Arc<Link>, Fault> {
+    fn restart(&self) -> Result<Arc<WorkerConnection>, Fault> {
         let failed = |why: String| {
             let what = format!("could not be restarted: {why}");
             self.count_crash(&what, true);
             Fault::Unavailable(what)
         };
-        let (link, loaded) = self.launch().map_err(|cause| failed(cause.to_string()))?;
+        let (connection, loaded) = self.launch().map_err(|cause| failed(cause.to_string()))?;
         let first = self.offer.get().expect("only a loaded plugin is called");
         let difference = match loaded.offer {
             Ok(offer) if offer.is_called_like(first) => None,
@@ -198,18 +213,22 @@ impl Supervisor {
             Err(cause) => Some(cause.to_string()),
         };
         if let Some(difference) = difference {
-            link.end(Broken::Closed);
+            connection.end(Broken::Closed);
             return Err(failed(difference));
         }
-        self.adopt(&link);
+        self.adopt(&connection);
         if self.in_session.load(Ordering::SeqCst) {
-            self.repeat_session_start(&link, first)?;
+            self.repeat_session_start(&connection, first)?;
         }
-        Ok(link)
+        Ok(connection)
     }
 
-    fn repeat_session_start(&self, link: &Link, offer: &Offer) -> Result<(), Fault> {
-        let wanted = Item::Handler {
+    fn repeat_session_start(
+        &self,
+        connection: &WorkerConnection,
+        offer: &Offer,
+    ) -> Result<(), Fault> {
+        let wanted = Descriptor::Handler {
             tag: EventTag::SessionStart as u32,
         };
         let limit = self
@@ -229,15 +248,18 @@ impl Supervisor {
                 payload,
                 takes_patches: false,
             };
-            let patience = Patience::limit(limit, "handle SessionStart");
-            link.call::<Result<i32, Fault>>(request, Listener::Nobody, patience)??;
+            let policy = KillPolicy::limit(limit, "handle SessionStart");
+            connection.call::<Result<i32, Fault>>(request, Listener::Nobody, policy)??;
         }
         Ok(())
     }
 
-    fn mourn(&self, link: &Link, obituary: &str, broken: &Broken) {
+    fn on_worker_exit(&self, connection: &WorkerConnection, exit_reason: &str, broken: &Broken) {
         let mut state = self.state.lock();
-        let Some((_, started)) = state.worker.take_if(|(ours, _)| ptr::eq(&**ours, link)) else {
+        let Some((_, started)) = state
+            .worker
+            .take_if(|(ours, _)| ptr::eq(&**ours, connection))
+        else {
             return;
         };
         if started.elapsed() >= STABLE_AFTER {
@@ -251,9 +273,9 @@ impl Supervisor {
         }
         if !is_closing {
             // A user who cancels five slow calls has not caused a crash loop.
-            self.count_crash(obituary, !matches!(broken, Broken::Unwanted(_)));
+            self.count_crash(exit_reason, !matches!(broken, Broken::Unwanted(_)));
         } else if !is_exiting {
-            self.reporter.warn(obituary);
+            self.reporter.warn(exit_reason);
         }
     }
 
@@ -262,6 +284,11 @@ impl Supervisor {
         state.crashes += u32::from(counts);
         let is_stopped = state.crashes == MAX_CRASHES;
         drop(state);
+        self.report_state(if is_stopped {
+            RunState::Stopped
+        } else {
+            RunState::Crashed
+        });
         let mut alert = self.reporter.alert(what);
         if is_stopped {
             alert = self.reporter.alert(&stopped());
@@ -277,39 +304,39 @@ impl Supervisor {
         }
     }
 
-    fn shutdown_patience(&self) -> Patience<'static> {
-        Patience::limit(self.isolation.shutdown_grace, "shut down")
+    fn shutdown_policy(&self) -> KillPolicy<'static> {
+        KillPolicy::limit(self.options().shutdown_grace, "shut down")
     }
 }
 
 impl ShutdownHook for Supervisor {
     fn begin(&self) {
         self.state.lock().is_closing = true;
-        if let Some(link) = self.running() {
-            let _ = link.call::<()>(
+        if let Some(connection) = self.running() {
+            let _ = connection.call::<()>(
                 Request::BeginShutdown,
                 Listener::Nobody,
-                self.shutdown_patience(),
+                self.shutdown_policy(),
             );
         }
     }
 
     fn close(&self) {
         self.state.lock().is_closing = true;
-        if let Some(link) = self.running() {
-            let grace = self.isolation.shutdown_grace;
-            in_background(move || link.end_within(grace));
+        if let Some(connection) = self.running() {
+            let grace = self.options().shutdown_grace;
+            in_background(move || connection.end_within(grace));
         }
     }
 
     fn finish(&self) -> Result<(), Fault> {
-        let Some(link) = self.running() else {
+        let Some(connection) = self.running() else {
             return Ok(());
         };
         self.state.lock().is_exiting = true;
         let exit =
-            link.call::<Vec<String>>(Request::Exit, Listener::Nobody, self.shutdown_patience());
-        link.end_within(self.isolation.shutdown_grace);
+            connection.call::<Vec<String>>(Request::Exit, Listener::Nobody, self.shutdown_policy());
+        connection.end_within(self.options().shutdown_grace);
         match exit {
             Ok(warnings) => self.pass_on(&warnings),
             Err(_) if !self.state.lock().is_exiting => {}

@@ -178,7 +178,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::wire::{Loaded, Polled, Progress, Report};
+    use crate::wire::{Loaded, Polled, Progress, ToHost};
 
     fn framed(length: usize, body: &[u8]) -> Vec<u8> {
         [&MARK, &(length as u32).to_le_bytes(), body].concat()
@@ -222,7 +222,7 @@ mod tests {
             let fresh = || Receiver::new(&bytes[..]);
             let failures = [
                 fresh().receive::<Progress<'_>>(&mut forever).err(),
-                fresh().receive::<Report<'_>>(&mut forever).err(),
+                fresh().receive::<ToHost<'_>>(&mut forever).err(),
                 fresh().receive::<Polled>(&mut forever).err(),
                 fresh().receive::<Loaded>(&mut forever).err(),
             ];

@@ -1,50 +1,49 @@
-//! What host and worker say to each other, over three kinds of socket pair.
+//! What host and worker send to each other, over three kinds of socket pair.
 //!
-//! - The [`door`] carries only descriptors: the library, the control channel, the reading end
-//!   of the worker's output, then lanes.
-//! - A *lane* carries one call at a time, between one host thread and one worker thread. What the
+//! - The [`fd_socket`] carries only descriptors: the library, the control channel, the reading end
+//!   of the worker's output, then call sockets.
+//! - A *call socket* carries one call at a time, between one host thread and one worker thread. What the
 //!   plugin does during the call comes back on it. So actions run on the caller's thread with its
 //!   scope and clock, as they do in process, and a slow consumer holds up only its own call.
-//! - The *control channel* carries what belongs to no lane.
+//! - The *control channel* carries what belongs to no call socket.
 
-pub(crate) mod door;
+pub(crate) mod fd_socket;
 pub(crate) mod frame;
 
 use std::borrow::Cow;
 use std::ffi::OsString;
-use std::mem::{Discriminant, discriminant};
 
-use rpi_ext_actions::ActionReply;
+use rpi_ext_actions::{ActionReply, SessionContext};
 use rpi_ext_registry::seam::{Fault, Payload, Step};
-use rpi_ext_registry::{LoadCause, RegisteredRendererKind, ToolPromptMetadata};
+use rpi_ext_registry::{Descriptor, LoadCause};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const WORKER_ARGUMENT: &str = "__rpi-ext-worker";
 
 /// The worker's first frame. Raise the last number with every change to this module.
-pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 1");
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 2");
 
-/// Opens a call on a lane.
+/// Opens a call on a call socket.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Call<'a> {
     pub(crate) id: u64,
     pub(crate) is_abandoned: bool,
-    pub(crate) surroundings: Surroundings,
+    pub(crate) call_env: CallEnv,
     pub(crate) request: Request<'a>,
 }
 
 /// What `rpi` changes as it runs, and plugins read.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Surroundings {
+pub(crate) struct CallEnv {
     pub(crate) directory: Option<OsString>,
     pub(crate) session_id: Option<OsString>,
 }
 
-impl Surroundings {
-    pub(crate) fn current() -> Self {
+impl CallEnv {
+    pub(crate) fn of(context: &SessionContext) -> Self {
         Self {
-            directory: std::env::current_dir().ok().map(Into::into),
-            session_id: std::env::var_os(rpi_plugin_sdk::SESSION_ID_ENV),
+            directory: context.cwd().map(Into::into),
+            session_id: context.session_id().map(Into::into),
         }
     }
 }
@@ -102,65 +101,19 @@ pub(crate) struct Loaded {
     pub(crate) warnings: Vec<String>,
 }
 
-/// All that a plugin registered.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+/// All that a plugin registered, and what it could not.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Offer {
-    pub(crate) items: Vec<Item>,
-    pub(crate) declarations: Vec<String>,
+    pub(crate) items: Vec<Descriptor>,
     pub(crate) rejections: Vec<String>,
 }
 
 impl Offer {
-    /// Whether the same calls fit both. Texts and addresses may differ from run to run.
+    /// Whether every call that is meant for an item of `other` fits the same item here.
     pub(crate) fn is_called_like(&self, other: &Self) -> bool {
-        fn key(item: &Item) -> (Discriminant<Item>, &str, u32) {
-            let (name, detail) = match item {
-                Item::Tool { name, wakes, .. } => (name.as_str(), u32::from(*wakes)),
-                Item::Provider { id, streams, .. } => (id.as_str(), u32::from(*streams)),
-                Item::Renderer(kind, name) => (name.as_str(), *kind as u32),
-                Item::Command(named) => (named.name.as_str(), 0),
-                Item::Handler { tag } => ("", *tag),
-                _ => ("", 0),
-            };
-            (discriminant(item), name, detail)
-        }
-        self.items.iter().map(key).eq(other.items.iter().map(key))
+        let mut pairs = self.items.iter().zip(&other.items);
+        self.items.len() == other.items.len() && pairs.all(|(a, b)| a.is_called_like(b))
     }
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Item {
-    Tool {
-        name: String,
-        description: String,
-        parameters: String,
-        prompt: ToolPromptMetadata,
-        wakes: bool,
-    },
-    Command(Named),
-    Flag(Named),
-    Shortcut(Named),
-    Provider {
-        id: String,
-        base_url: String,
-        api_style: String,
-        streams: bool,
-    },
-    OAuth {
-        manifest: String,
-    },
-    Renderer(RegisteredRendererKind, String),
-    Handler {
-        tag: u32,
-    },
-    ResourcesDiscover,
-    BeforeAgentStart,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Named {
-    pub(crate) name: String,
-    pub(crate) help: String,
 }
 
 /// From the worker, during a call.
@@ -189,22 +142,25 @@ pub(crate) struct Action<'a> {
 pub(crate) struct Outcome {
     pub(crate) status: i32,
     pub(crate) output: Option<String>,
-    pub(crate) surroundings: Surroundings,
+    pub(crate) call_env: CallEnv,
 }
 
-impl From<ActionReply> for Outcome {
-    fn from(ActionReply { status, output }: ActionReply) -> Self {
+impl Outcome {
+    pub(crate) fn new(
+        ActionReply { status, output }: ActionReply,
+        context: &SessionContext,
+    ) -> Self {
         Self {
             status,
             output,
-            surroundings: Surroundings::current(),
+            call_env: CallEnv::of(context),
         }
     }
 }
 
 /// From the worker, on the control channel.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Report<'a> {
+pub(crate) enum ToHost<'a> {
     Wake {
         run: u64,
     },
@@ -218,7 +174,7 @@ pub(crate) enum Report<'a> {
 
 /// From the host, on the control channel.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Notice {
+pub(crate) enum ToWorker {
     /// Repeated until the call ends, because it may overtake the call.
     Abandon {
         call: u64,

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
-use super::lane::Voice;
+use super::call_socket::CallSender;
 use crate::wire::Progress;
 
 /// Chunks that come closer than this share a system call, which takes longer than making them.
@@ -18,35 +18,40 @@ const BURST: Duration = Duration::from_micros(5);
 /// Works out `emit`'s status here, so that a chunk needs no round trip. The socket's buffer gives
 /// the back-pressure.
 pub(super) struct Chunks {
-    /// `None` once the request has returned, and the lane may carry another call.
-    outlet: Mutex<Option<Outlet>>,
+    /// `None` once the request has returned, and the call socket may carry another call.
+    chunk_sender: Mutex<Option<ChunkSender>>,
     abandoned: CancellationToken,
 }
 
-struct Outlet {
-    voice: Voice,
+struct ChunkSender {
+    sender: CallSender,
     last_chunk: Option<Instant>,
 }
 
 impl Chunks {
-    pub(super) fn new(voice: &Voice, abandoned: CancellationToken) -> Arc<Self> {
-        let outlet = Mutex::new(Some(Outlet {
-            voice: voice.clone(),
+    pub(super) fn new(sender: &CallSender, abandoned: CancellationToken) -> Arc<Self> {
+        let chunk_sender = Mutex::new(Some(ChunkSender {
+            sender: sender.clone(),
             last_chunk: None,
         }));
-        Arc::new(Self { outlet, abandoned })
+        Arc::new(Self {
+            chunk_sender,
+            abandoned,
+        })
     }
 
     pub(super) fn close(&self) {
-        self.outlet.lock().take();
+        self.chunk_sender.lock().take();
     }
 }
 
-impl Outlet {
+impl ChunkSender {
     fn send(&mut self, chunk: &str) {
         match self.last_chunk {
-            Some(last) if last.elapsed() < BURST => self.voice.say_soon(&Progress::Chunk(chunk)),
-            _ => self.voice.say(&Progress::Chunk(chunk)),
+            Some(last) if last.elapsed() < BURST => {
+                self.sender.send_batched(&Progress::Chunk(chunk))
+            }
+            _ => self.sender.send(&Progress::Chunk(chunk)),
         }
         self.last_chunk = Some(Instant::now());
     }
@@ -69,8 +74,8 @@ impl ChunkSink for Chunks {
             );
         }
         // A bad chunk goes too, for the host to report.
-        if let Some(outlet) = &mut *self.outlet.lock() {
-            outlet.send(chunk);
+        if let Some(chunk_sender) = &mut *self.chunk_sender.lock() {
+            chunk_sender.send(chunk);
         }
         parsed.is_none().into()
     }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Worker;
 use crate::wire::frame::{self, Receiver, Sender, forever};
-use crate::wire::{Action, Notice, Outcome, Report};
+use crate::wire::{Action, Outcome, ToHost, ToWorker};
 
 pub(super) struct Control {
     sender: Mutex<Sender>,
@@ -29,7 +29,7 @@ impl Control {
         (control, notices)
     }
 
-    pub(super) fn send(&self, report: &Report<'_>) -> Option<()> {
+    pub(super) fn send(&self, report: &ToHost<'_>) -> Option<()> {
         let mut sender = self.sender.lock();
         sender.queue(report).ok()?;
         sender.flush(&mut forever).ok()
@@ -39,7 +39,7 @@ impl Control {
         let ticket = self.next_ticket.fetch_add(1, Ordering::Relaxed);
         let (answer, answered) = mpsc::sync_channel(1);
         self.waiting.lock().insert(ticket, answer);
-        self.send(&Report::Action { ticket, action })?;
+        self.send(&ToHost::Action { ticket, action })?;
         answered.recv().ok()
     }
 }
@@ -47,10 +47,10 @@ impl Control {
 pub(super) fn listen(worker: &Worker, mut notices: Receiver) {
     while let Ok(notice) = notices.receive(&mut forever) {
         match notice {
-            Notice::Abandon { call } => {
+            ToWorker::Abandon { call } => {
                 _ = worker.calls.lock().get(&call).inspect(|call| call.cancel())
             }
-            Notice::Outcome { ticket, outcome } => {
+            ToWorker::Outcome { ticket, outcome } => {
                 let answer = worker.control.waiting.lock().remove(&ticket);
                 answer.map(|answer| answer.send(outcome));
             }

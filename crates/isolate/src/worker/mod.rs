@@ -1,12 +1,11 @@
-//! The worker's side. Its main thread only takes lanes from the door, so that it notices the
+//! The worker's side. Its main thread only takes call sockets from the descriptor socket, so that it notices the
 //! host's death whatever the plugin does.
 
-mod catalog;
+#[allow(unsafe_code)]
+mod call_env;
+mod call_socket;
 mod chunks;
 mod control;
-mod lane;
-#[allow(unsafe_code)]
-mod surroundings;
 mod tools;
 
 use std::collections::HashMap;
@@ -20,16 +19,17 @@ use std::{io, process, thread};
 
 use parking_lot::Mutex;
 use rpi_ext_loader::{InProcess, Relay};
-use rpi_ext_registry::seam::{Event, Fault, PatchSink, Reply};
-use rpi_ext_registry::{CallError, PluginDiagnostics, PluginSettings, shut_down_all};
+use rpi_ext_registry::seam::{Event, PatchSink, event_tag};
+use rpi_ext_registry::{
+    Descriptor, LoadOptions, LoadedPlugin, PluginDiagnostics, Target, shut_down_all,
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::session;
-use crate::wire::{Loaded, Request, VERSION, door};
-use catalog::{Catalog, Target};
+use crate::process_tree;
+use crate::wire::{Loaded, Offer, Request, VERSION, fd_socket};
+use call_socket::CallSocket;
 use chunks::Chunks;
 use control::Control;
-use lane::Lane;
 use tools::Runs;
 
 /// As a main thread has, which is where `rpi` registers plugins and runs commands.
@@ -40,7 +40,7 @@ static WORKER: OnceLock<Worker> = OnceLock::new();
 struct Worker {
     library: File,
     control: Control,
-    catalog: OnceLock<Catalog>,
+    plugin: OnceLock<LoadedPlugin>,
     runs: Runs,
     /// The calls under way, and what tells each that it is abandoned.
     calls: Mutex<HashMap<u64, CancellationToken>>,
@@ -50,19 +50,20 @@ struct Worker {
 pub(crate) fn serve() -> ! {
     // Fails when started by hand from a shell, and then nothing must be killed.
     let leader = rustix::process::setsid();
-    if let Err(error) = accept_lanes() {
+    if let Err(error) = accept_call_sockets() {
         eprintln!("this is a worker, which only a plugin host can start ({error})");
     } else if let Ok(leader) = leader {
-        session::kill(leader);
+        process_tree::kill(leader);
     }
     process::exit(2)
 }
 
 /// Returns when the host is gone.
-fn accept_lanes() -> io::Result<()> {
-    let door = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+fn accept_call_sockets() -> io::Result<()> {
+    let fd_socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
-    let required = || door::receive(&door)?.ok_or_else(|| io::Error::other("no descriptor came"));
+    let required =
+        || fd_socket::receive(&fd_socket)?.ok_or_else(|| io::Error::other("no descriptor came"));
     let library = required()?.into();
     let (control, notices) = Control::new(required()?.into());
     // Never read or closed. Without a reader, a plugin that prints just as the host dies would
@@ -71,7 +72,7 @@ fn accept_lanes() -> io::Result<()> {
     let worker = WORKER.get_or_init(|| Worker {
         library,
         control,
-        catalog: OnceLock::new(),
+        plugin: OnceLock::new(),
         runs: Runs::default(),
         calls: Mutex::default(),
         warnings: Arc::default(),
@@ -79,16 +80,16 @@ fn accept_lanes() -> io::Result<()> {
     thread::Builder::new().spawn(move || control::listen(worker, notices))?;
 
     let mut greeting = Some(VERSION);
-    while let Ok(socket) = door::receive(&door) {
-        // Without a descriptor or a thread the lane closes, which the host takes for a crash.
-        if let Err(error) = start_lane(worker, socket, greeting.take()) {
+    while let Ok(socket) = fd_socket::receive(&fd_socket) {
+        // Without a descriptor or a thread the call socket closes, which the host takes for a crash.
+        if let Err(error) = start_call_thread(worker, socket, greeting.take()) {
             eprintln!("the worker cannot take another call: {error}");
         }
     }
     Ok(())
 }
 
-fn start_lane(
+fn start_call_thread(
     worker: &'static Worker,
     socket: Option<OwnedFd>,
     greeting: Option<&'static str>,
@@ -97,76 +98,90 @@ fn start_lane(
     let thread = thread::Builder::new()
         .name("plugin".into())
         .stack_size(STACK_BYTES);
-    thread.spawn(move || Lane::serve(worker, socket.into(), greeting))?;
+    thread.spawn(move || CallSocket::serve(worker, socket.into(), greeting))?;
     Ok(())
 }
 
 impl Worker {
-    fn answer(&'static self, request: Request<'_>, lane: &Lane, abandoned: &CancellationToken) {
-        let fault = |error: CallError| error.fault;
+    fn answer(
+        &'static self,
+        request: Request<'_>,
+        call_socket: &CallSocket,
+        abandoned: &CancellationToken,
+    ) {
         match request {
-            Request::Load { path, handle } => lane.answer(&self.load(path.as_ref(), handle)),
+            Request::Load { path, handle } => call_socket.answer(&self.load(path.as_ref(), handle)),
             Request::Json { item, input } => {
-                let Target::Json(callback) = self.target(item) else {
+                let (_, Target::Json(callback)) = self.entry(item) else {
                     corrupted()
                 };
-                lane.answer_or_fault(callback.call(&input, abandoned).map_err(fault));
+                call_socket.answer_or_fault(callback.call(&input, abandoned));
             }
             Request::Stream { item, input } => {
-                let Target::Stream(callback) = self.target(item) else {
+                let (_, Target::Stream(callback)) = self.entry(item) else {
                     corrupted()
                 };
-                let chunks = Chunks::new(&lane.voice, abandoned.clone());
-                let reply: Result<Reply, Fault> =
-                    callback.call(&input, chunks.clone()).map_err(fault);
+                let chunks = Chunks::new(&call_socket.sender, abandoned.clone());
+                let reply = callback.call(&input, chunks.clone());
                 chunks.close();
-                lane.answer_or_fault(reply);
+                call_socket.answer_or_fault(reply);
             }
             Request::Event {
                 item,
                 payload,
                 takes_patches,
             } => {
-                let Target::Handler(tag, handler) = self.target(item) else {
+                let (Descriptor::Handler { tag }, Target::Handler(handler)) = self.entry(item)
+                else {
                     corrupted()
                 };
                 let event = Event {
-                    tag: *tag,
+                    tag: event_tag(*tag).unwrap_or_else(|| corrupted()),
                     payload: payload.into_owned(),
                 };
-                let patches = takes_patches.then(|| Arc::new(lane::send_patch) as PatchSink);
-                lane.answer_or_fault(handler.handle(&event, patches, abandoned).map_err(fault));
+                let patches = takes_patches.then(|| Arc::new(call_socket::send_patch) as PatchSink);
+                call_socket.answer_or_fault(handler.handle(&event, patches, abandoned));
             }
             Request::Tool { run, start, step } => {
-                lane.answer_poll(self.runs.step(self, run, start, step, lane, abandoned));
+                call_socket.answer_poll(self.runs.step(
+                    self,
+                    run,
+                    start,
+                    step,
+                    call_socket,
+                    abandoned,
+                ));
             }
             Request::BeginShutdown => {
-                self.catalog
+                self.plugin
                     .get()
-                    .inspect(|catalog| catalog.plugin.begin_shutdown());
-                lane.answer(&());
+                    .inspect(|loaded| loaded.plugin().begin_shutdown());
+                call_socket.answer(&());
             }
             Request::Exit => {
                 // The host keeps the time.
                 shut_down_all(Duration::from_secs(u32::MAX.into()));
-                lane.answer(&self.warnings.take());
+                call_socket.answer(&self.warnings.take());
                 process::exit(0);
             }
         }
     }
 
     fn load(&self, path: &Path, handle: usize) -> Loaded {
-        let mut settings = PluginSettings::default();
+        let mut settings = LoadOptions::default();
         settings.diagnostics = self.warnings.clone();
         let relay = Relay {
             handle,
-            invoke: lane::relay_action,
+            invoke: call_socket::relay_action,
         };
         let loaded = InProcess::new().load_relayed(&self.library, path, &settings, Some(relay));
         let offer = loaded.map(|plugin| {
-            let (catalog, offer) = Catalog::of(&plugin);
-            let _ = self.catalog.set(catalog);
-            offer
+            let plugin = self.plugin.get_or_init(|| plugin);
+            let entries = plugin.registry.entries().iter();
+            Offer {
+                items: entries.map(|(descriptor, _)| descriptor.clone()).collect(),
+                rejections: plugin.rejections.clone(),
+            }
         });
         Loaded {
             offer,
@@ -174,12 +189,13 @@ impl Worker {
         }
     }
 
-    fn target(&self, item: usize) -> &Target {
-        let target = self
-            .catalog
+    /// The registration that the host names by `item`.
+    fn entry(&self, item: usize) -> &(Descriptor, Target) {
+        let entry = self
+            .plugin
             .get()
-            .and_then(|catalog| catalog.targets.get(item));
-        target.unwrap_or_else(|| corrupted())
+            .and_then(|plugin| plugin.registry.entries().get(item));
+        entry.unwrap_or_else(|| corrupted())
     }
 }
 

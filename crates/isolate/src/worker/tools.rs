@@ -4,19 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rpi_ext_registry::ToolCall;
-use rpi_ext_registry::seam::{Fault, Step, ToolRequest, ToolSink};
+use rpi_ext_registry::Target;
+use rpi_ext_registry::seam::{Fault, Step, ToolRequest, ToolRun, ToolSink};
 use tokio_util::sync::CancellationToken;
 
-use super::catalog::Target;
+use super::call_socket::{CallSender, CallSocket};
 use super::control::Control;
-use super::lane::{Lane, Voice};
 use super::{Worker, corrupted};
-use crate::wire::{Polled, Progress, Report, ToolStart, ToolStep};
+use crate::wire::{Polled, Progress, ToHost, ToolStart, ToolStep};
 
 /// Those between two steps.
 #[derive(Default)]
-pub(super) struct Runs(Mutex<HashMap<u64, (ToolCall, Arc<Sink>)>>);
+pub(super) struct Runs(Mutex<HashMap<u64, Run>>);
+
+type Run = (Box<dyn ToolRun>, Arc<Sink>);
 
 impl Runs {
     pub(super) fn step(
@@ -25,18 +26,18 @@ impl Runs {
         run: u64,
         start: Option<ToolStart>,
         step: ToolStep,
-        lane: &Lane,
+        call_socket: &CallSocket,
         abandoned: &CancellationToken,
     ) -> Polled {
         let ended = |step| Polled {
             step,
             is_destroyed: true,
         };
-        let (mut call, sink) = match self.resume(worker, run, start, lane) {
+        let (mut call, sink) = match self.resume(worker, run, start, call_socket) {
             Ok(resumed) => resumed,
             Err(fault) => return ended(Err(fault)),
         };
-        let polled = (step == ToolStep::Poll).then(|| call.poll().map_err(|error| error.fault));
+        let polled = (step == ToolStep::Poll).then(|| call.poll());
         let is_finished = |step: &_| matches!(step, Ok(Step::Done(_) | Step::Failed(_)));
         match polled {
             // The host cancels an abandoned call even if it has finished.
@@ -49,8 +50,9 @@ impl Runs {
                 };
             }
             None if step == ToolStep::CancelAndDestroy => call.cancel(),
-            _ => drop(call),
+            _ => {}
         }
+        drop(call);
         sink.detach();
         ended(polled.unwrap_or(Ok(Step::Done(String::new()))))
     }
@@ -60,8 +62,8 @@ impl Runs {
         worker: &'static Worker,
         run: u64,
         start: Option<ToolStart>,
-        lane: &Lane,
-    ) -> Result<(ToolCall, Arc<Sink>), Fault> {
+        call_socket: &CallSocket,
+    ) -> Result<Run, Fault> {
         let Some(ToolStart {
             item,
             id,
@@ -70,10 +72,10 @@ impl Runs {
         else {
             // The host ends a call whose start it could not send.
             let (call, sink) = self.0.lock().remove(&run).ok_or(Fault::NullHandle)?;
-            sink.attach(&lane.voice);
+            sink.attach(&call_socket.sender);
             return Ok((call, sink));
         };
-        let Target::Tool(tool) = worker.target(item) else {
+        let (_, Target::Tool(tool)) = worker.entry(item) else {
             corrupted()
         };
         let sink = Arc::new(Sink {
@@ -81,17 +83,15 @@ impl Runs {
             run,
             route: Mutex::default(),
         });
-        sink.attach(&lane.voice);
+        sink.attach(&call_socket.sender);
         let abandoned = CancellationToken::new();
-        match tool.execute(ToolRequest {
+        let call = tool.execute(ToolRequest {
             id,
             arguments,
             sink: sink.clone(),
             abandoned,
-        }) {
-            Ok(call) => Ok((call, sink)),
-            Err(error) => Err(error.fault),
-        }
+        });
+        Ok((call, sink))
     }
 }
 
@@ -103,8 +103,8 @@ struct Sink {
 
 #[derive(Default)]
 struct Route {
-    /// The lane of the step under way.
-    voice: Option<Voice>,
+    /// The call socket of the step under way.
+    sender: Option<CallSender>,
     /// Partials from between steps. On the control channel, the result could overtake them.
     held: Vec<String>,
     /// The host has been woken since the step began, so it will poll again.
@@ -112,26 +112,26 @@ struct Route {
 }
 
 impl Sink {
-    fn attach(&self, voice: &Voice) {
+    fn attach(&self, sender: &CallSender) {
         let mut route = self.route.lock();
         for partial in std::mem::take(&mut route.held) {
-            voice.say(&Progress::Partial(&partial));
+            sender.send(&Progress::Partial(&partial));
         }
-        route.voice = Some(voice.clone());
+        route.sender = Some(sender.clone());
         route.has_woken = false;
     }
 
     fn detach(&self) {
-        self.route.lock().voice = None;
+        self.route.lock().sender = None;
     }
 
     fn wake_by(&self, route: &mut Route) {
         if std::mem::replace(&mut route.has_woken, true) {
             return;
         }
-        match &route.voice {
-            Some(voice) => voice.say_later(&Progress::Wake),
-            None => _ = self.control.send(&Report::Wake { run: self.run }),
+        match &route.sender {
+            Some(sender) => sender.queue(&Progress::Wake),
+            None => _ = self.control.send(&ToHost::Wake { run: self.run }),
         }
     }
 }
@@ -139,8 +139,8 @@ impl Sink {
 impl ToolSink for Sink {
     fn partial(&self, result: &str) {
         let mut route = self.route.lock();
-        if let Some(voice) = &route.voice {
-            return voice.say(&Progress::Partial(result));
+        if let Some(sender) = &route.sender {
+            return sender.send(&Progress::Partial(result));
         }
         route.held.push(result.to_owned());
         self.wake_by(&mut route);

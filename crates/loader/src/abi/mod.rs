@@ -9,10 +9,10 @@ mod action;
 mod api;
 mod callback;
 mod event;
+#[cfg(unix)]
+mod mapped_library;
 mod registrars;
 mod registration;
-#[cfg(unix)]
-mod specimen;
 mod stream;
 mod strings;
 mod tool;
@@ -23,9 +23,9 @@ use std::ptr;
 use rpi_plugin_sdk::PluginApi;
 
 pub use action::Relay;
-pub(crate) use registration::register;
 #[cfg(unix)]
-pub use specimen::{Specimen, Trial};
+pub use mapped_library::{MappedLibrary, RegistrationAttempt};
+pub(crate) use registration::register;
 
 /// `rpi_plugin_register`.
 ///

@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rpi_ext_actions::{HandleTable, wait};
+use rpi_ext_base::{HandleTable, wait};
 use rpi_ext_registry::seam::{ChunkSink, Fault, Reply, StreamCallback};
 use rpi_plugin_sdk::{
     FreeStringFn, ProviderChunkKind, ProviderStreamControl, ProviderStreamRequestFn, StbString,

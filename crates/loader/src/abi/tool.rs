@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
-use rpi_ext_actions::HandleTable;
+use rpi_ext_base::HandleTable;
 use rpi_ext_registry::host_free_string;
 use rpi_ext_registry::seam::{Fault, Step, ToolDriver, ToolRequest, ToolRun, ToolSink};
 use rpi_plugin_sdk::{

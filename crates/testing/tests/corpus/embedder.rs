@@ -67,7 +67,7 @@ impl Embedder {
 
     /// The text that a slash command shows.
     pub(crate) fn command(&self, name: &str, args: &str) -> String {
-        let snapshot = self.host.session().snapshot_arc().unwrap();
+        let snapshot = self.host.plugin_set().snapshot_arc().unwrap();
         let output = snapshot.command(name).unwrap().call(args).unwrap();
         output["text"].as_str().unwrap().to_owned()
     }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use serde_json::Value;
-use testing::{Lab, PATIENCE};
+use testing::{ProbeDir, TIMEOUT};
 use xtask::corpus::Published;
 
 pub(crate) const PARROT: [&str; 4] = ["--provider", "sample", "--model", "parrot"];
@@ -23,7 +23,7 @@ pub(crate) struct Case {
 }
 
 pub(crate) struct Home {
-    pub(crate) lab: Lab,
+    pub(crate) probes: ProbeDir,
     is_isolated: bool,
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct Exit {
 impl Home {
     pub(crate) fn new(is_isolated: bool) -> Self {
         let home = Self {
-            lab: Lab::new(),
+            probes: ProbeDir::new(),
             is_isolated,
         };
         for folder in [home.project(), home.extensions()] {
@@ -55,12 +55,12 @@ impl Home {
     }
 
     pub(crate) fn project(&self) -> PathBuf {
-        self.lab.path().join("project")
+        self.probes.path().join("project")
     }
 
     /// Where `rpi` finds the user's plugins.
     pub(crate) fn extensions(&self) -> PathBuf {
-        self.lab.path().join("home/.rpi/agent/extensions")
+        self.probes.path().join("home/.rpi/agent/extensions")
     }
 
     pub(crate) fn add_sample(&self, package: &str) {
@@ -80,7 +80,7 @@ impl Home {
     }
 
     pub(crate) fn add_probe(&self, name: &str, steps: Value) {
-        self.lab
+        self.probes
             .probe_at(&self.extensions().join(format!("lib{name}.so")), steps);
     }
 
@@ -102,7 +102,7 @@ impl Home {
             .stdin(Stdio::null())
             .env_clear()
             .env("PATH", env::var_os("PATH").unwrap())
-            .env("HOME", self.lab.path().join("home"))
+            .env("HOME", self.probes.path().join("home"))
             .env("LANG", "C.UTF-8")
             .env("RPI_OFFLINE", "1")
             .env("RPI_EXT_WORKER", env!("CARGO_BIN_EXE_test-host"))
@@ -115,7 +115,7 @@ impl Home {
         let mut command = self.command("timeout");
         command
             .arg("--signal=KILL")
-            .arg((2 * PATIENCE).as_secs().to_string())
+            .arg((2 * TIMEOUT).as_secs().to_string())
             .arg(program);
         command
     }

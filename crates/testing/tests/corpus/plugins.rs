@@ -58,7 +58,7 @@ fn a_child_can_be_spawned_after_lens_is_gone(case: Case) {
         let findings = app.tool("code_lens", json!({"check": "diff"})).await;
         assert_holds(&findings, &["exit=2", "notes:1: trailing whitespace"]);
 
-        let plugin = Arc::downgrade(&app.host.session().plugins()[0]);
+        let plugin = Arc::downgrade(&app.host.plugin_set().plugins()[0]);
         app.host.shutdown().await;
         drop(app);
         while plugin.strong_count() > 0 {

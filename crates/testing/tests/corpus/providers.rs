@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use rpi_agent::{AgentContext, AgentEmitter, AgentEvent, AgentMessage, run_agent_loop};
 use rpi_ai::{AssistantMessage, AssistantMessageEvent, Content, StopReason, UserMessage};
 use serde_json::{Value, json};
-use testing::{Journal, PATIENCE};
+use testing::{Journal, TIMEOUT};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use xtask::corpus::{PROVIDERS, TODO};
@@ -131,7 +131,7 @@ impl Run {
     /// Reads the next request, and begins its response.
     fn accept(&self) -> Request {
         let (mut socket, _) = self.server.accept().unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let (mut reader, mut head) = (BufReader::new(&socket), String::new());
         while reader.read_line(&mut head).unwrap() > "\r\n".len() {}
         let head = head.to_lowercase();

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rpi_plugin_sdk::{EVENT_HANDLER_ABORT, EventTag, RuntimeActionId};
+use rpi_plugin_sdk::{EVENT_HANDLER_ABORT, EventTag};
 use serde_json::{Value, json};
 use testing::{declare_model, final_message};
 use xtask::corpus::{OUTDATED_TODO, TODO};
@@ -37,7 +37,7 @@ fn add_one_shot_provider(home: &Home) {
 fn one_shot_request(home: &Home) -> Value {
     let exit = home.rpi(&[&PROBE_MODEL[..], &["-p", "Hello"]].concat());
     assert_eq!(exit.answer(), "All at once");
-    let requests = home.lab.journal.starting_with("request ");
+    let requests = home.probes.journal.starting_with("request ");
     assert_eq!(requests.len(), 1);
     serde_json::from_str(&requests[0]).unwrap()
 }
@@ -140,16 +140,13 @@ fn shutdown_hooks_finish_before_the_exit(case: Case) {
         json!([["lifecycle", [["note", "begin"]], [["note", "finish"]]]]),
     );
     home.ask("Hello");
-    assert_eq!(home.lab.journal.lines(), ["begin", "finish"]);
+    assert_eq!(home.probes.journal.lines(), ["begin", "finish"]);
 }
 
 fn home_with_stdio_owner(is_isolated: bool) -> Home {
     let home = Home::with_parrot(is_isolated);
     let finish = json!({"op": "finish", "exitCode": 42});
-    let serve = json!([
-        ["print", "served"],
-        ["action", RuntimeActionId::StdioLifecycle as u32, finish]
-    ]);
+    let serve = json!([["print", "served"], ["action", "StdioLifecycle", finish]]);
     let start = json!([
         "handler",
         EventTag::SessionStart as u32,

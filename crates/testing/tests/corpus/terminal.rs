@@ -4,7 +4,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use testing::PATIENCE;
+use testing::TIMEOUT;
 
 use crate::home::{Exit, Home, PARROT, RPI};
 
@@ -40,7 +40,7 @@ impl<'a> Terminal<'a> {
 
     fn tmux(&self) -> Command {
         let mut tmux = self.0.command("tmux");
-        tmux.env("TMUX_TMPDIR", self.0.lab.path());
+        tmux.env("TMUX_TMPDIR", self.0.probes.path());
         tmux.args(["-L", "corpus", "-f", "/dev/null"]);
         tmux
     }
@@ -94,7 +94,7 @@ impl<'a> Terminal<'a> {
 
     #[track_caller]
     fn wait(&self, what: &str, is_there: impl Fn(&str) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !is_there(&self.screen()) {
             assert!(
                 Instant::now() < deadline,

@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use rpi_plugin_sdk::RuntimeActionId;
 use serde_json::{Value, json};
 use xtask::corpus::{PLAN_MODE, RUN_STATS, TODO};
 
@@ -69,7 +68,7 @@ fn a_reload_runs_the_new_build(case: Case) {
 fn a_tool_asks_the_user(case: Case) {
     let home = Home::with_parrot(case.is_isolated);
     home.add_probe("asker", json!([["tool", "probe"]]));
-    let dialog = |arguments| json!(["action", RuntimeActionId::UiDialog as u32, arguments]);
+    let dialog = |arguments| json!(["action", "UiDialog", arguments]);
     let ui = json!({"question": "Pick $count", "options": ["Tea $count", "Milk $count"]});
     let tui = Terminal::open(&home);
     tui.enter(&call(json!([
@@ -82,7 +81,7 @@ fn a_tool_asks_the_user(case: Case) {
     tui.press("Down");
     tui.press("Enter");
     tui.loses("Tea 0");
-    home.lab.journal.open("answered");
+    home.probes.journal.open("answered");
     tui.sees(r#""values":["Milk 0"]"#);
 }
 
@@ -113,7 +112,7 @@ fn escape_leaves_a_stuck_tool_behind(case: Case) {
     home.add_probe("sleeper", json!([["tool", "probe"]]));
     let tui = Terminal::open(&home);
     tui.enter(&call(json!([["wait", "never"]])));
-    home.lab.journal.wait_for(1, "waiting at never");
+    home.probes.journal.wait_for(1, "waiting at never");
     tui.press("Escape");
     tui.settle();
     tui.enter("still there?");
@@ -154,7 +153,7 @@ fn an_isolated_endless_loop_does_not_keep_rpi_from_quitting() {
     home.add_probe("spinner", json!([["tool", "probe"]]));
     let tui = Terminal::open(&home);
     tui.enter(&call(json!([["note", "spinning"], "spin"])));
-    home.lab.journal.wait_for(1, "spinning");
+    home.probes.journal.wait_for(1, "spinning");
     tui.press("Escape");
     tui.settle();
     tui.quit();

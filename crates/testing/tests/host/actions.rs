@@ -9,7 +9,7 @@ use rpi_extensions::{
 use serde_json::{Value, json};
 use testing::Journal;
 
-use crate::rig::{Rig, assert_says, outcome, play, snapshot};
+use crate::fixture::{Fixture, assert_says, outcome, play, snapshot};
 
 tests!(
     each_forwarded_action_reaches_its_method,
@@ -66,32 +66,36 @@ echo!(
     16 get_cli_flag, 20 get_session_branch, 23 get_execution_context
 );
 
-async fn load(rig: &Rig, more: &[Value]) -> (ExtensionHost, Arc<Echo>) {
-    let echo = Arc::new(Echo(rig.journal.clone(), None.into()));
+async fn load(fixture: &Fixture, more: &[Value]) -> (ExtensionHost, Arc<Echo>) {
+    let echo = Arc::new(Echo(fixture.journal.clone(), None.into()));
     let steps = [&[json!(["wake_tool", "t"]), json!(["command", "do"])], more].concat();
     (
-        rig.with(steps.into()).actions(echo.clone()).load().await,
+        fixture
+            .with(steps.into())
+            .actions(echo.clone())
+            .load()
+            .await,
         echo,
     )
 }
 
 /// `status output`, for an action from the command `command`.
-fn act_as(host: &ExtensionHost, rig: &Rig, command: &str, action: Value) -> String {
+fn act_as(host: &ExtensionHost, fixture: &Fixture, command: &str, action: Value) -> String {
     let steps = json!([action, ["note", "acted $last"]]).to_string();
     snapshot(host)
         .command(command)
         .unwrap()
         .call(&steps)
         .unwrap();
-    rig.journal.starting_with("acted ").pop().unwrap()
+    fixture.journal.starting_with("acted ").pop().unwrap()
 }
 
-async fn each_forwarded_action_reaches_its_method(rig: &Rig) {
-    let (host, _) = load(rig, &[]).await;
+async fn each_forwarded_action_reaches_its_method(fixture: &Fixture) {
+    let (host, _) = load(fixture, &[]).await;
     for (id, method) in FORWARDED {
         let reply = act_as(
             &host,
-            rig,
+            fixture,
             "do",
             json!(["action", id, {"n": id, "__rpiRuntimeKey": "k"}]),
         );
@@ -102,35 +106,41 @@ async fn each_forwarded_action_reaches_its_method(rig: &Rig) {
     }
 }
 
-async fn a_bad_action_gets_a_status(rig: &Rig) {
-    let (host, _) = load(rig, &[]).await;
-    let act = |action| act_as(&host, rig, "do", action);
+async fn a_bad_action_gets_a_status(fixture: &Fixture) {
+    let (host, _) = load(fixture, &[]).await;
+    let act = |action| act_as(&host, fixture, "do", action);
     assert_eq!(
-        act(json!(["action", 26])),
-        r#"2 {"error":"unknown runtime action id 26"}"#
+        act(json!(["action", 30])),
+        r#"2 {"error":"unknown runtime action id 30"}"#
     );
-    assert_eq!(act(json!(["action", 4, {}, 0])), "-1 ");
+    assert_eq!(act(json!(["action", "GetActiveTools", {}, 0])), "-1 ");
     assert_eq!(
-        act(json!(["action", 4, {}, u32::MAX])),
+        act(json!(["action", "GetActiveTools", {}, u32::MAX])),
         r#"1 {"error":"expired runtime handle"}"#
     );
-    assert_eq!(act(json!(["action", 4, {"panic": true}])), "-2 ");
+    assert_eq!(
+        act(json!(["action", "GetActiveTools", {"panic": true}])),
+        "-2 "
+    );
     assert_says(
-        act(json!(["action", 4, "not JSON"])),
+        act(json!(["action", "GetActiveTools", "not JSON"])),
         &["0 ", r#""args":{}"#],
     );
     assert_says(
-        act(json!(["action", 4, {"$bytes": [255]}])),
+        act(json!(["action", "GetActiveTools", {"$bytes": [255]}])),
         &["1 ", "UTF-8"],
     );
     host.bridge().invalidate();
-    assert_says(act(json!(["action", 4])), &["1 ", "stale ActionBridge"]);
+    assert_says(
+        act(json!(["action", "GetActiveTools"])),
+        &["1 ", "stale ActionBridge"],
+    );
 }
 
-async fn actions_work_from_every_callback_and_thread(rig: &Rig) {
-    let act = json!([["action", 7], ["note", "$last"]]);
+async fn actions_work_from_every_callback_and_thread(fixture: &Fixture) {
+    let act = json!([["action", "GetThinkingLevel"], ["note", "$last"]]);
     let (host, _) = load(
-        rig,
+        fixture,
         &[json!(["repeat", 1, act]), json!(["lifecycle", act, act])],
     )
     .await;
@@ -139,44 +149,50 @@ async fn actions_work_from_every_callback_and_thread(rig: &Rig) {
         ["joined_thread", act],
         ["pending", "idle"]
     ]);
-    let call = rig.start(
+    let call = fixture.start(
         &host,
         "t",
         json!({"execute": act, "set_waker": act, "polls": [poll], "cancel": act, "destroy": act}),
     );
-    rig.journal.sees("update idle").await;
+    fixture.journal.sees("update idle").await;
     call.signal.cancel();
-    rig.journal.sees_times(7, "get_thinking_level").await;
+    fixture.journal.sees_times(7, "get_thinking_level").await;
     drop(host);
-    rig.journal.sees("side questions cancelled").await;
+    fixture.journal.sees("side questions cancelled").await;
     assert_eq!(
-        rig.journal
+        fixture
+            .journal
             .starting_with(r#"0 {"method":"get_thinking_level""#)
             .len(),
         9
     );
 }
 
-async fn a_child_agent_needs_a_live_parent_call(rig: &Rig) {
-    let (host, _) = load(rig, &[]).await;
+async fn a_child_agent_needs_a_live_parent_call(fixture: &Fixture) {
+    let (host, _) = load(fixture, &[]).await;
     let refused = "requires a live parent tool invocation";
     assert_says(
-        act_as(&host, rig, "do", json!(["action", 24, {"op": "start"}])),
+        act_as(
+            &host,
+            fixture,
+            "do",
+            json!(["action", "ChildAgent", {"op": "start"}]),
+        ),
         &[refused],
     );
 
     let in_call = async |action| {
-        rig.poll(&host, "t", json!([action, ["done", "=$last"]]))
+        fixture
+            .poll(&host, "t", json!([action, ["done", "=$last"]]))
             .await
             .unwrap()
     };
     assert_eq!(
-        in_call(json!(["action", 24, {"op": "start"}])).await,
+        in_call(json!(["action", "ChildAgent", {"op": "start"}])).await,
         r#"=0 "child""#
     );
-    rig.journal.sees("child stopped").await;
-    let from_thread =
-        |key| json!(["joined_thread", [["action", 24, {"__rpiRuntimeKey": key}, "call"]]]);
+    fixture.journal.sees("child stopped").await;
+    let from_thread = |key| json!(["joined_thread", [["action", "ChildAgent", {"__rpiRuntimeKey": key}, "call"]]]);
     assert_eq!(in_call(from_thread("$key")).await, r#"=0 "child""#);
     assert_says(in_call(from_thread("guess")).await, &[refused]);
 
@@ -184,24 +200,27 @@ async fn a_child_agent_needs_a_live_parent_call(rig: &Rig) {
         "thread",
         [
             ["wait", "gate"],
-            ["action", 4, {}, "call"],
+            ["action", "GetActiveTools", {}, "call"],
             ["note", "late $last"]
         ]
     ]))
     .await;
-    rig.journal.open("gate");
-    assert_says(rig.journal.sees("late ").await, &["expired runtime handle"]);
+    fixture.journal.open("gate");
+    assert_says(
+        fixture.journal.sees("late ").await,
+        &["expired runtime handle"],
+    );
 }
 
-async fn a_child_run_sees_its_own_context_and_starts_no_grandchild(rig: &Rig) {
-    let (host, _) = load(rig, &[]).await;
+async fn a_child_run_sees_its_own_context_and_starts_no_grandchild(fixture: &Fixture) {
+    let (host, _) = load(fixture, &[]).await;
     let scope = Arc::new(ToolExecutionScope::with_context(
         json!({"childAgent": true}),
     ));
     let steps = json!([
-        ["action", 23],
+        ["action", "GetExecutionContext"],
         ["note", "$last"],
-        ["action", 24],
+        ["action", "ChildAgent"],
         ["done", "=$last"]
     ]);
     let tool = host.tools().remove(0);
@@ -218,20 +237,24 @@ async fn a_child_run_sees_its_own_context_and_starts_no_grandchild(rig: &Rig) {
         &["recursive child agents are not allowed"],
     );
     assert_says(
-        &rig.journal.lines()[0],
+        &fixture.journal.lines()[0],
         &["get_execution_context", r#""childAgent":true"#],
     );
     scope.wait_idle().await;
 }
 
-async fn a_side_question_belongs_to_a_command_and_ends_with_the_bridge(rig: &Rig) {
-    let (host, echo) = load(rig, &[]).await;
-    let from_tool = rig
-        .poll(&host, "t", json!([["action", 25], ["done", "=$last"]]))
+async fn a_side_question_belongs_to_a_command_and_ends_with_the_bridge(fixture: &Fixture) {
+    let (host, echo) = load(fixture, &[]).await;
+    let from_tool = fixture
+        .poll(
+            &host,
+            "t",
+            json!([["action", "SideQuestion"], ["done", "=$last"]]),
+        )
         .await;
     assert_says(from_tool.unwrap(), &["requires a plugin command"]);
     assert_eq!(
-        act_as(&host, rig, "do", json!(["action", 25])),
+        act_as(&host, fixture, "do", json!(["action", "SideQuestion"])),
         r#"0 "side""#
     );
 
@@ -247,18 +270,18 @@ async fn a_side_question_belongs_to_a_command_and_ends_with_the_bridge(rig: &Rig
         "stale side question bridge"
     );
     assert!(statuses.panels().is_empty());
-    rig.journal.sees("side questions cancelled").await;
+    fixture.journal.sees("side questions cancelled").await;
 }
 
-async fn statuses_components_and_editor_text_reach_their_mailboxes(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn statuses_components_and_editor_text_reach_their_mailboxes(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let steps = json!([
-        ["action", 18, {"key": " b ", "value": "two"}],
-        ["action", 18, {"key": "a", "value": "one"}],
-        ["action", 19, {"text": "draft", "mode": "APPEND", "autoSendMs": 5}],
-        ["action", 22, {"op": "register", "id": "c", "slot": "footer.after"}],
-        ["action", 22, {"op": "update", "id": "c", "text": "x\ny"}],
-        ["action", 22, {"op": "configure", "id": "c", "width": 9999}],
+        ["action", "SetStatus", {"key": " b ", "value": "two"}],
+        ["action", "SetStatus", {"key": "a", "value": "one"}],
+        ["action", "SetEditorText", {"text": "draft", "mode": "APPEND", "autoSendMs": 5}],
+        ["action", "UiComponent", {"op": "register", "id": "c", "slot": "footer.after"}],
+        ["action", "UiComponent", {"op": "update", "id": "c", "text": "x\ny"}],
+        ["action", "UiComponent", {"op": "configure", "id": "c", "width": 9999}],
         ["note", "$last"],
     ]);
     play(&host, steps).await.unwrap();
@@ -280,26 +303,23 @@ async fn statuses_components_and_editor_text_reach_their_mailboxes(rig: &Rig) {
         (PanelLayout::Footer, 44, vec!["x".into(), "y".into()])
     );
     assert_eq!(
-        rig.journal.lines(),
+        fixture.journal.lines(),
         [r#"1 {"error":"panel geometry is out of range"}"#]
     );
 
     host.shutdown().await;
-    assert_eq!(
-        (statuses.panels().len(), statuses.get("a")),
-        (0, Some("one".into()))
-    );
+    assert_eq!((statuses.panels().len(), statuses.get("a")), (0, None));
 }
 
-async fn a_plugin_reaches_only_its_own_dialogs(rig: &Rig) {
-    let [a, b] = ["a", "b"].map(|name| rig.probe(name, json!([["command", name]])));
-    let host = rig.builder().file(a).file(b).load().await;
+async fn a_plugin_reaches_only_its_own_dialogs(fixture: &Fixture) {
+    let [a, b] = ["a", "b"].map(|name| fixture.probe(name, json!([["command", name]])));
+    let host = fixture.builder().file(a).file(b).load().await;
     let dialog = |plugin, op| {
         act_as(
             &host,
-            rig,
+            fixture,
             plugin,
-            json!(["action", 17, {"op": op, "requestId": "q", "ui": {}}]),
+            json!(["action", "UiDialog", {"op": op, "requestId": "q", "ui": {}}]),
         )
     };
     assert_says(dialog("a", "open"), &["requires an interactive UI"]);
@@ -319,15 +339,15 @@ async fn a_plugin_reaches_only_its_own_dialogs(rig: &Rig) {
     assert_says(dialog("b", "poll"), &["cancelled"]);
 }
 
-async fn one_plugin_may_own_stdio(rig: &Rig) {
+async fn one_plugin_may_own_stdio(fixture: &Fixture) {
     let [a, b] = ["a", "b"].map(|name| {
-        rig.probe(
+        fixture.probe(
             name,
             json!([["declare", {"ownsStdio": true}], ["command", name]]),
         )
     });
-    let host = rig.builder().file(a).file(b).load().await;
-    if rig.is_isolated {
+    let host = fixture.builder().file(a).file(b).load().await;
+    if fixture.is_isolated {
         let causes: Vec<_> = host
             .report()
             .failed
@@ -337,7 +357,7 @@ async fn one_plugin_may_own_stdio(rig: &Rig) {
         return assert_eq!(causes, [LoadCause::OwnsStdio, LoadCause::OwnsStdio]);
     }
     let stdio = host.bridge().stdio_lifecycle();
-    assert!(host.session().owns_stdio());
+    assert!(host.plugin_set().owns_stdio());
     assert_eq!(
         stdio.validate().unwrap_err(),
         "stdio is already owned by `liba`; `libb` cannot claim it"
@@ -345,9 +365,9 @@ async fn one_plugin_may_own_stdio(rig: &Rig) {
     let finish = |plugin| {
         act_as(
             &host,
-            rig,
+            fixture,
             plugin,
-            json!(["action", 21, {"op": "finish", "exitCode": 7}]),
+            json!(["action", "StdioLifecycle", {"op": "finish", "exitCode": 7}]),
         )
     };
     assert_says(finish("b"), &["only the stdio owner"]);
@@ -355,30 +375,35 @@ async fn one_plugin_may_own_stdio(rig: &Rig) {
     assert_eq!(stdio.wait().await, 7);
 }
 
-async fn without_a_bridge_every_action_fails(rig: &Rig) {
-    let library = rig.probe("p", json!([["action", 18], ["note", "$last"], ["declare", {"ownsStdio": true}], ["note", "$last"]]));
+async fn without_a_bridge_every_action_fails(fixture: &Fixture) {
+    let library = fixture.probe("p", json!([["action", "SetStatus"], ["note", "$last"], ["declare", {"ownsStdio": true}], ["note", "$last"]]));
     Loader::default()
-        .backend(Arc::new(rig.isolation()))
+        .backend(Arc::new(fixture.isolation()))
         .load_one(library)
         .unwrap();
-    assert_eq!(rig.journal.lines(), ["-1 ", "1"]);
+    assert_eq!(fixture.journal.lines(), ["-1 ", "1"]);
 }
 
 #[test]
 fn an_action_that_would_deadlock_says_so() {
-    for rig in [false, true].map(Rig::new) {
+    for fixture in [false, true].map(Fixture::new) {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
             .unwrap();
         runtime.block_on(async {
-            let (host, _) = load(&rig, &[]).await;
+            let (host, _) = load(&fixture, &[]).await;
             assert_says(
-                act_as(&host, &rig, "do", json!(["action", 4])),
+                act_as(&host, &fixture, "do", json!(["action", "GetActiveTools"])),
                 &["1 ", "current-thread runtime"],
             );
             assert_says(
-                act_as(&host, &rig, "do", json!(["action", 18, {"key": "k"}])),
+                act_as(
+                    &host,
+                    &fixture,
+                    "do",
+                    json!(["action", "SetStatus", {"key": "k"}]),
+                ),
                 &["0 "],
             );
         });

@@ -9,8 +9,8 @@ use rpi_plugin_sdk::EventTag::*;
 use serde_json::{Value, json};
 
 use crate::events::approve;
+use crate::fixture::{Fixture, WORKER, ask, assert_says, on, play, request};
 use crate::processes::kill;
-use crate::rig::{Rig, WORKER, ask, assert_says, on, play, request};
 
 tests!(isolated:
     a_fork_of_the_worker_does_not_hide_its_death,
@@ -43,7 +43,7 @@ fn deaths() -> [(Value, &'static str); 5] {
     ]
 }
 
-async fn every_death_in_every_call_is_named_and_survived(rig: &Rig) {
+async fn every_death_in_every_call_is_named_and_survived(fixture: &Fixture) {
     for (death, cause) in deaths() {
         let steps = json!([
             ["tool", "t"],
@@ -52,13 +52,13 @@ async fn every_death_in_every_call_is_named_and_survived(rig: &Rig) {
             on(ToolCall, death.clone()),
             on(TurnStart, death.clone())
         ]);
-        let host = rig.load(steps).await;
+        let host = fixture.load(steps).await;
         let mut pids = vec![ask(&host, "$pid").await];
         let mut survived = async |error: String| {
             assert_says(error, &["`libp`", cause, "last words"]);
             pids.push(ask(&host, "$pid").await);
         };
-        survived(rig.poll(&host, "t", death.clone()).await.unwrap_err()).await;
+        survived(fixture.poll(&host, "t", death.clone()).await.unwrap_err()).await;
         survived(play(&host, death.clone()).await.unwrap_err().to_string()).await;
         let reply = request(&host, death.clone(), &Default::default())
             .await
@@ -67,22 +67,26 @@ async fn every_death_in_every_call_is_named_and_survived(rig: &Rig) {
         survived(reply.unwrap().error_message.unwrap()).await;
         survived(approve(&host, "t", &Default::default()).await.unwrap()).await;
         host.emitter().emit(AgentEvent::TurnStart).await;
-        survived(rig.warnings.lines().pop().unwrap()).await;
+        survived(fixture.warnings.lines().pop().unwrap()).await;
         pids.dedup();
         assert_eq!(pids.len(), 6);
     }
-    assert_eq!(rig.warnings.lines().len(), 25, "one warning for each death");
+    assert_eq!(
+        fixture.warnings.lines().len(),
+        25,
+        "one warning for each death"
+    );
 }
 
-async fn a_death_in_registration_is_a_load_failure(rig: &Rig) {
+async fn a_death_in_registration_is_a_load_failure(fixture: &Fixture) {
     // The SDK catches a panic in registration.
     for (death, cause) in deaths()
         .into_iter()
         .filter(|(death, _)| death[0][0] != "panic")
     {
-        let host = rig
+        let host = fixture
             .with(death)
-            .file(rig.probe("sound", json!([])))
+            .file(fixture.probe("sound", json!([])))
             .load()
             .await;
         assert_says(
@@ -93,9 +97,9 @@ async fn a_death_in_registration_is_a_load_failure(rig: &Rig) {
     }
 }
 
-async fn all_calls_under_way_fail_and_other_plugins_do_not_notice(rig: &Rig) {
-    let bystander = rig.probe("bystander", json!([["tool", "other"]]));
-    let host = rig
+async fn all_calls_under_way_fail_and_other_plugins_do_not_notice(fixture: &Fixture) {
+    let bystander = fixture.probe("bystander", json!([["tool", "other"]]));
+    let host = fixture
         .with(json!([
             ["tool", "polled"],
             ["wake_tool", "woken"],
@@ -107,16 +111,16 @@ async fn all_calls_under_way_fail_and_other_plugins_do_not_notice(rig: &Rig) {
     let dialogs = host.bridge().ui_dialog_mailbox();
     dialogs.attach();
     let blocked = json!({"polls": [[["wait", "gate"], ["done", "fine"]]]});
-    let idle = json!({"execute": [["note", "execute"], ["action", 17, {"requestId": "q"}]], "polls": [[["pending", "idle"]], []]});
+    let idle = json!({"execute": [["note", "execute"], ["action", "UiDialog", {"requestId": "q"}]], "polls": [[["pending", "idle"]], []]});
     let [other, doomed @ ..] = [
         ("other", &blocked),
         ("polled", &blocked),
         ("polled", &idle),
         ("woken", &idle),
     ]
-    .map(|(tool, arguments)| rig.start(&host, tool, arguments.clone()).task);
-    rig.journal.sees_times(2, "waiting at gate").await;
-    rig.journal.sees_times(2, "update idle").await;
+    .map(|(tool, arguments)| fixture.start(&host, tool, arguments.clone()).task);
+    fixture.journal.sees_times(2, "waiting at gate").await;
+    fixture.journal.sees_times(2, "update idle").await;
 
     kill(ask(&host, "$pid").await, "KILL");
     for call in doomed {
@@ -129,25 +133,25 @@ async fn all_calls_under_way_fail_and_other_plugins_do_not_notice(rig: &Rig) {
             .get("extensions:libp")
     };
     assert_says(status().unwrap(), &["libp crashed"]);
-    rig.journal.open("gate");
+    fixture.journal.open("gate");
     assert_eq!(other.await.unwrap().unwrap(), "fine");
     assert_eq!(ask(&host, "$open").await, 0);
     assert_eq!(
-        (rig.journal.starting_with("execute").len(), status()),
+        (fixture.journal.starting_with("execute").len(), status()),
         (2, None),
         "nothing is replayed"
     );
 }
 
-async fn a_restart_runs_the_same_build_and_repeats_session_start(rig: &Rig) {
-    let host = rig
+async fn a_restart_runs_the_same_build_and_repeats_session_start(fixture: &Fixture) {
+    let host = fixture
         .load(json!([
             ["command", "do"],
             on(SessionStart, json!(["count"])),
             on(SessionShutdown, json!([["note", "bye"]]))
         ]))
         .await;
-    fs::write(rig.lab.path().join("libp.so"), "another build").unwrap();
+    fs::write(fixture.probes.path().join("libp.so"), "another build").unwrap();
     let crash = async || play(&host, json!(["abort"])).await.unwrap_err();
     crash().await;
     assert_eq!(ask(&host, "$count").await, 0);
@@ -159,14 +163,14 @@ async fn a_restart_runs_the_same_build_and_repeats_session_start(rig: &Rig) {
     crash().await;
     host.shutdown().await;
     assert_eq!(
-        rig.journal.lines(),
+        fixture.journal.lines(),
         [""; 0],
         "no worker is started only to be shut down"
     );
 }
 
-async fn a_crash_loop_stops_until_a_reload(rig: &Rig) {
-    let host = rig
+async fn a_crash_loop_stops_until_a_reload(fixture: &Fixture) {
+    let host = fixture
         .load(json!([["note", "started"], ["command", "do"]]))
         .await;
     for attempt in 1..=8 {
@@ -180,9 +184,10 @@ async fn a_crash_loop_stops_until_a_reload(rig: &Rig) {
             }],
         );
     }
-    assert_eq!(rig.journal.lines().len(), 5);
+    assert_eq!(fixture.journal.lines().len(), 5);
     assert_eq!(
-        rig.warnings
+        fixture
+            .warnings
             .starting_with("plugin `libp` is stopped after 5 crashes")
             .len(),
         1
@@ -191,9 +196,9 @@ async fn a_crash_loop_stops_until_a_reload(rig: &Rig) {
     assert_eq!(ask(&host, "$count").await, 0);
 }
 
-async fn a_restart_that_registers_other_things_is_refused(rig: &Rig) {
-    let switch = rig.lab.path().join("switch");
-    let host = rig
+async fn a_restart_that_registers_other_things_is_refused(fixture: &Fixture) {
+    let switch = fixture.probes.path().join("switch");
+    let host = fixture
         .load(json!([
             ["if_file", switch, [["flag", "new"]]],
             ["command", "do"]
@@ -209,12 +214,12 @@ async fn a_restart_that_registers_other_things_is_refused(rig: &Rig) {
     assert_eq!(ask(&host, "$count").await, 0);
 }
 
-async fn what_a_plugin_prints_is_logged_as_text(rig: &Rig) {
-    let journal = rig.journal.clone();
-    let isolation = rig
+async fn what_a_plugin_prints_is_logged_as_text(fixture: &Fixture) {
+    let journal = fixture.journal.clone();
+    let isolation = fixture
         .isolation()
         .on_output(move |plugin, line| journal.note(format!("{plugin}: {line}")));
-    let host = rig
+    let host = fixture
         .with(json!([["command", "do"]]))
         .isolate(isolation)
         .load()
@@ -226,12 +231,12 @@ async fn what_a_plugin_prints_is_logged_as_text(rig: &Rig) {
         ["out", 1]
     ]);
     assert_eq!(play(&host, steps).await.unwrap(), 1);
-    rig.journal.sees("libp: err").await;
-    assert_eq!(rig.journal.lines()[0], r"libp: \u{1b}[2Jout");
+    fixture.journal.sees("libp: err").await;
+    assert_eq!(fixture.journal.lines()[0], r"libp: \u{1b}[2Jout");
 }
 
-async fn a_wrong_worker_is_a_load_failure(rig: &Rig) {
-    let other_version = rig.lab.path().join("old-worker");
+async fn a_wrong_worker_is_a_load_failure(fixture: &Fixture) {
+    let other_version = fixture.probes.path().join("old-worker");
     fs::write(
         &other_version,
         "#!/bin/sh\necho unknown subcommand >&2; exit 2",
@@ -239,12 +244,12 @@ async fn a_wrong_worker_is_a_load_failure(rig: &Rig) {
     .unwrap();
     fs::set_permissions(&other_version, fs::Permissions::from_mode(0o755)).unwrap();
     for (worker, why) in [
-        (rig.lab.path().join("missing"), "cannot be started"),
+        (fixture.probes.path().join("missing"), "cannot be started"),
         (other_version, "old-worker"),
     ] {
-        let report = rig
+        let report = fixture
             .with(json!([["note", "ran"]]))
-            .isolate(rig.isolation().worker(worker))
+            .isolate(fixture.isolation().worker(worker))
             .load()
             .await
             .report();
@@ -252,26 +257,26 @@ async fn a_wrong_worker_is_a_load_failure(rig: &Rig) {
         assert_says(&report.failed[0], &[why, "RPI_EXT_WORKER"]);
     }
     assert_eq!(
-        rig.journal.lines(),
+        fixture.journal.lines(),
         [""; 0],
         "it never falls back to this process"
     );
 }
 
-async fn only_the_named_plugins_are_isolated(rig: &Rig) {
+async fn only_the_named_plugins_are_isolated(fixture: &Fixture) {
     for name in ["a", "b"] {
-        rig.probe(name, json!([["note", "$pid"]]));
+        fixture.probe(name, json!([["note", "$pid"]]));
     }
     let isolation = Isolation::only(["b", "typo"])
         .worker(WORKER)
-        .registration_limit(testing::PATIENCE);
-    let host = rig
+        .registration_limit(testing::TIMEOUT);
+    let host = fixture
         .builder()
-        .dir(rig.lab.path())
+        .dir(fixture.probes.path())
         .isolate(isolation)
         .load()
         .await;
-    let is_ours: Vec<_> = rig
+    let is_ours: Vec<_> = fixture
         .journal
         .lines()
         .iter()
@@ -284,14 +289,14 @@ async fn only_the_named_plugins_are_isolated(rig: &Rig) {
     );
 }
 
-async fn only_what_crashed_or_was_asked_for_ends_a_row_of_crashes(rig: &Rig) {
-    let host = rig
+async fn only_what_crashed_or_was_asked_for_ends_a_row_of_crashes(fixture: &Fixture) {
+    let host = fixture
         .load(json!([
             ["markdown", "m"],
             on(Input, json!([["if_input", "bad", ["abort"]]]))
         ]))
         .await;
-    let snapshot = crate::rig::snapshot(&host);
+    let snapshot = crate::fixture::snapshot(&host);
     let press = |key| rpi_extensions::dispatch_data_event(&snapshot, Input, key);
     for _ in 0..6 {
         assert!(press("bad") && press("good"));
@@ -300,9 +305,9 @@ async fn only_what_crashed_or_was_asked_for_ends_a_row_of_crashes(rig: &Rig) {
     assert_eq!((0..6).filter(|_| press("bad") && renders()).count(), 4);
 }
 
-async fn a_crash_takes_its_components_off_the_screen(rig: &Rig) {
-    let host = rig
-        .load(json!([["command", "do"], ["action", 22, {"op": "register", "id": "c"}]]))
+async fn a_crash_takes_its_components_off_the_screen(fixture: &Fixture) {
+    let host = fixture
+        .load(json!([["command", "do"], ["action", "UiComponent", {"op": "register", "id": "c"}]]))
         .await;
     let shown = || host.bridge().extension_status_mailbox().panels().len();
     play(&host, json!(["abort"])).await.unwrap_err();
@@ -311,11 +316,11 @@ async fn a_crash_takes_its_components_off_the_screen(rig: &Rig) {
     assert_eq!(shown(), 1);
 }
 
-async fn a_fork_of_the_worker_does_not_hide_its_death(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn a_fork_of_the_worker_does_not_hide_its_death(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let died = play(&host, json!(["fork", "abort"])).await;
     assert_says(died.unwrap_err(), &["SIGABRT"]);
-    let asleep = rig.poll(
+    let asleep = fixture.poll(
         &host,
         "woken",
         json!([
@@ -325,8 +330,8 @@ async fn a_fork_of_the_worker_does_not_hide_its_death(rig: &Rig) {
         ]),
     );
     let kill_when_idle = async {
-        rig.journal.sees("update idle").await;
-        rig.journal.open("gate");
+        fixture.journal.sees("update idle").await;
+        fixture.journal.open("gate");
     };
     assert_says(
         tokio::join!(asleep, kill_when_idle).0.unwrap_err(),
@@ -334,8 +339,8 @@ async fn a_fork_of_the_worker_does_not_hide_its_death(rig: &Rig) {
     );
 }
 
-async fn a_restart_may_register_other_texts(rig: &Rig) {
-    let host = rig
+async fn a_restart_may_register_other_texts(fixture: &Fixture) {
+    let host = fixture
         .load(json!([["oauth", {"id": "login", "port": "$pid"}], ["command", "do"]]))
         .await;
     play(&host, json!(["abort"])).await.unwrap_err();

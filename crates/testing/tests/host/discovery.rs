@@ -3,24 +3,29 @@ use std::fs;
 use rpi_extensions::{Discovery, Origin};
 use serde_json::json;
 
-use crate::rig::{Rig, assert_says};
+use crate::fixture::{Fixture, assert_says};
 
 tests!(in_process: sources_load_in_rpis_order, a_project_runs_only_if_trusted, a_bad_file_is_named_and_the_rest_load);
 
-fn place(rig: &Rig, library: &str) {
-    rig.lab.probe_at(&rig.lab.path().join(library), json!([]));
+fn place(fixture: &Fixture, library: &str) {
+    fixture
+        .probes
+        .probe_at(&fixture.probes.path().join(library), json!([]));
 }
 
-fn write(rig: &Rig, file: &str, text: &str) {
-    fs::write(rig.lab.path().join(file), text).unwrap();
+fn write(fixture: &Fixture, file: &str, text: &str) {
+    fs::write(fixture.probes.path().join(file), text).unwrap();
 }
 
-fn discovery(rig: &Rig) -> Discovery {
-    Discovery::new(rig.lab.path().join("project"), rig.lab.path().join("agent"))
+fn discovery(fixture: &Fixture) -> Discovery {
+    Discovery::new(
+        fixture.probes.path().join("project"),
+        fixture.probes.path().join("agent"),
+    )
 }
 
-async fn names(rig: &Rig, discovery: Discovery) -> Vec<String> {
-    let report = rig.builder().discover(discovery).load().await.report();
+async fn names(fixture: &Fixture, discovery: Discovery) -> Vec<String> {
+    let report = fixture.builder().discover(discovery).load().await.report();
     report
         .loaded
         .into_iter()
@@ -28,7 +33,7 @@ async fn names(rig: &Rig, discovery: Discovery) -> Vec<String> {
         .collect()
 }
 
-async fn sources_load_in_rpis_order(rig: &Rig) {
+async fn sources_load_in_rpis_order(fixture: &Fixture) {
     let libraries = [
         ("project/more/f.so", Origin::ProjectSettings),
         (
@@ -42,27 +47,27 @@ async fn sources_load_in_rpis_order(rig: &Rig) {
     ];
     libraries
         .iter()
-        .for_each(|(library, _)| place(rig, library));
+        .for_each(|(library, _)| place(fixture, library));
     write(
-        rig,
+        fixture,
         "project/.rpi/settings.json",
         r#"{"extensionDirs": [" more ", ""]}"#,
     );
     write(
-        rig,
+        fixture,
         "project/.rpi/packages.json",
         r#"{"packages": [{"name": "linked"}]}"#,
     );
     write(
-        rig,
+        fixture,
         "agent/settings.json",
         "\u{FEFF}{\r\n// mine\r\n\"extensions\": [\"more\"]}",
     );
 
-    let builder = rig
+    let builder = fixture
         .builder()
-        .dir(rig.lab.path().join("explicit"))
-        .discover(discovery(rig).approve(true));
+        .dir(fixture.probes.path().join("explicit"))
+        .discover(discovery(fixture).approve(true));
     let (sources, report) = (builder.sources(), builder.load().await.report());
     assert_eq!(report.problems(), [""; 0]);
     let found: Vec<_> = report
@@ -72,45 +77,51 @@ async fn sources_load_in_rpis_order(rig: &Rig) {
         .collect();
     assert_eq!(
         found,
-        libraries.map(|(library, origin)| (rig.lab.path().join(library), origin))
+        libraries.map(|(library, origin)| (fixture.probes.path().join(library), origin))
     );
     assert_eq!(
-        names(rig, discovery(rig).approve(true).local_only(true)).await,
+        names(fixture, discovery(fixture).approve(true).local_only(true)).await,
         [""; 0]
     );
 }
 
-async fn a_project_runs_only_if_trusted(rig: &Rig) {
-    place(rig, "project/.rpi/extensions/local.so");
-    place(rig, "agent/extensions/global.so");
-    assert_eq!(names(rig, discovery(rig)).await, ["global"]);
+async fn a_project_runs_only_if_trusted(fixture: &Fixture) {
+    place(fixture, "project/.rpi/extensions/local.so");
+    place(fixture, "agent/extensions/global.so");
+    assert_eq!(names(fixture, discovery(fixture)).await, ["global"]);
     assert_says(
-        rig.warnings.lines().concat(),
+        fixture.warnings.lines().concat(),
         &["local.so", "not trusted", "--approve"],
     );
 
-    let project = fs::canonicalize(rig.lab.path().join("project")).unwrap();
+    let project = fs::canonicalize(fixture.probes.path().join("project")).unwrap();
     for (decision, expected) in [(json!(null), 1), (json!(false), 1), (json!(true), 2)] {
         write(
-            rig,
+            fixture,
             "agent/trust.json",
             &json!({project.to_str().unwrap(): decision}).to_string(),
         );
-        assert_eq!(names(rig, discovery(rig)).await.len(), expected);
+        assert_eq!(names(fixture, discovery(fixture)).await.len(), expected);
     }
-    assert_eq!(names(rig, discovery(rig).approve(false)).await, ["global"]);
+    assert_eq!(
+        names(fixture, discovery(fixture).approve(false)).await,
+        ["global"]
+    );
 }
 
-async fn a_bad_file_is_named_and_the_rest_load(rig: &Rig) {
-    assert_eq!(names(rig, discovery(rig)).await, [""; 0]);
+async fn a_bad_file_is_named_and_the_rest_load(fixture: &Fixture) {
+    assert_eq!(names(fixture, discovery(fixture)).await, [""; 0]);
     assert_eq!(
-        rig.warnings.lines(),
+        fixture.warnings.lines(),
         [""; 0],
         "missing default folders are no failure"
     );
 
-    place(rig, "agent/extensions/global.so");
-    write(rig, "agent/settings.json", "{\n\"extensionDirs\": 5}");
-    assert_eq!(names(rig, discovery(rig)).await, ["global"]);
-    assert_says(rig.warnings.lines().concat(), &["settings.json", "line 2"]);
+    place(fixture, "agent/extensions/global.so");
+    write(fixture, "agent/settings.json", "{\n\"extensionDirs\": 5}");
+    assert_eq!(names(fixture, discovery(fixture)).await, ["global"]);
+    assert_says(
+        fixture.warnings.lines().concat(),
+        &["settings.json", "line 2"],
+    );
 }

@@ -12,7 +12,7 @@ use testing::{Journal, plugin};
 use tracing::span;
 use xtask::SAMPLES;
 
-use crate::rig::{Rig, assert_says, model, on, outcome, play, snapshot};
+use crate::fixture::{Fixture, assert_says, model, on, outcome, play, snapshot};
 
 tests!(
     a_wish_for_a_reload_in_session_start_does_not_loop,
@@ -53,10 +53,10 @@ async fn run(
         .unwrap()
 }
 
-async fn the_samples_run_a_turn(rig: &Rig) {
+async fn the_samples_run_a_turn(fixture: &Fixture) {
     let host = SAMPLES
         .iter()
-        .fold(rig.builder(), |builder, sample| {
+        .fold(fixture.builder(), |builder, sample| {
             builder.file(plugin(sample))
         })
         .load()
@@ -80,10 +80,10 @@ async fn the_samples_run_a_turn(rig: &Rig) {
         "tool calls so far: 2"
     );
     host.shutdown().await;
-    assert_eq!(rig.warnings.lines(), [""; 0]);
+    assert_eq!(fixture.warnings.lines(), [""; 0]);
 }
 
-async fn plugins_observe_and_approve_a_turn_of_a_built_in_provider(rig: &Rig) {
+async fn plugins_observe_and_approve_a_turn_of_a_built_in_provider(fixture: &Fixture) {
     let tags = [
         AgentStart,
         TurnStart,
@@ -104,7 +104,7 @@ async fn plugins_observe_and_approve_a_turn_of_a_built_in_provider(rig: &Rig) {
             json!([["if_input", "forbidden", [["return", 2]]]]),
         ),
     ];
-    let host = rig
+    let host = fixture
         .load(observers.into_iter().chain(others).collect())
         .await;
     let script = FauxScript::new()
@@ -121,7 +121,7 @@ async fn plugins_observe_and_approve_a_turn_of_a_built_in_provider(rig: &Rig) {
     let answer = run(&host, faux.default_model().clone(), vec![faux], "go").await;
     assert_eq!(answer.content, [Content::text("finished")]);
 
-    let lines = rig.journal.lines();
+    let lines = fixture.journal.lines();
     let kinds = lines.iter().map(|line| line.split(' ').next().unwrap());
     assert_eq!(
         kinds
@@ -131,7 +131,7 @@ async fn plugins_observe_and_approve_a_turn_of_a_built_in_provider(rig: &Rig) {
         "AgentStart TurnStart ToolExecutionStart ToolExecutionUpdate ToolExecutionEnd TurnEnd \
          TurnStart ToolExecutionStart ToolExecutionEnd TurnEnd TurnStart TurnEnd AgentEnd"
     );
-    let ends = rig.journal.starting_with("ToolExecutionEnd ");
+    let ends = fixture.journal.starting_with("ToolExecutionEnd ");
     assert_says(
         &ends[0],
         &[
@@ -142,19 +142,25 @@ async fn plugins_observe_and_approve_a_turn_of_a_built_in_provider(rig: &Rig) {
         &ends[1],
         &["extension `libp` blocked tool `forbidden`", "} true"],
     );
-    let updates = rig.journal.starting_with("MessageUpdate ").concat();
+    let updates = fixture.journal.starting_with("MessageUpdate ").concat();
     assert_says(
         &updates,
         &[r#"{"assistantMessageEvent":{"type":"text_end","contentIndex":0,"content":"finished"}}"#],
     );
     assert_says(
-        &rig.journal.starting_with("MessageEnd ")[0],
+        &fixture.journal.starting_with("MessageEnd ")[0],
         &[r#""kind":"user""#],
     );
 }
 
-async fn a_model_without_a_provider_ends_in_an_error(rig: &Rig) {
-    let answer = run(&rig.builder().load().await, model("nobody"), vec![], "go").await;
+async fn a_model_without_a_provider_ends_in_an_error(fixture: &Fixture) {
+    let answer = run(
+        &fixture.builder().load().await,
+        model("nobody"),
+        vec![],
+        "go",
+    )
+    .await;
     assert_says(answer.error_message.unwrap(), &["no provider `nobody`"]);
 }
 
@@ -171,16 +177,15 @@ fn version(number: u32, tool: &str) -> Value {
     ])
 }
 
-async fn a_reload_swaps_everything_while_calls_finish_on_the_old(rig: &Rig) {
-    let host = rig.load(version(1, "old")).await;
+async fn a_reload_swaps_everything_while_calls_finish_on_the_old(fixture: &Fixture) {
+    let host = fixture.load(version(1, "old")).await;
     host.start().await.unwrap();
     let handed_out = host.tools();
-    let steps =
-        json!([["wait", "gate"], ["action", 18, {"key": "k"}], ["done", "version $count: $last"]]);
-    let under_way = rig.start(&host, "t", json!({"polls": [steps]}));
-    rig.journal.sees("waiting at gate").await;
+    let steps = json!([["wait", "gate"], ["action", "SetStatus", {"key": "k"}], ["done", "version $count: $last"]]);
+    let under_way = fixture.start(&host, "t", json!({"polls": [steps]}));
+    fixture.journal.sees("waiting at gate").await;
 
-    rig.probe("p", version(2, "new"));
+    fixture.probe("p", version(2, "new"));
     assert_eq!(host.reload().await.problems(), [""; 0]);
     let call = async |index: usize| {
         let arguments = json!({"polls": [[["done", "version $count"]]]});
@@ -195,11 +200,11 @@ async fn a_reload_swaps_everything_while_calls_finish_on_the_old(rig: &Rig) {
     assert_eq!(host.tools()[1].label(), "new");
     assert_eq!(host.calls_under_way().len(), 1);
 
-    rig.journal.open("gate");
+    fixture.journal.open("gate");
     assert_says(under_way.task.await.unwrap().unwrap(), &["version 1: 0 "]);
-    rig.journal.sees("finish 1").await;
+    fixture.journal.sees("finish 1").await;
     assert_eq!(
-        rig.journal.lines(),
+        fixture.journal.lines(),
         [
             "start 1",
             "waiting at gate",
@@ -210,29 +215,29 @@ async fn a_reload_swaps_everything_while_calls_finish_on_the_old(rig: &Rig) {
     );
 }
 
-async fn a_failed_build_keeps_its_working_version(rig: &Rig) {
-    let host = rig.load(version(1, "old")).await;
+async fn a_failed_build_keeps_its_working_version(fixture: &Fixture) {
+    let host = fixture.load(version(1, "old")).await;
     host.start().await.unwrap();
-    std::fs::write(rig.lab.path().join("libp.so"), "half a build").unwrap();
+    std::fs::write(fixture.probes.path().join("libp.so"), "half a build").unwrap();
     let report = host.reload().await;
     assert!(report.loaded[0].kept);
     assert_says(
         report.problems().concat(),
         &["libp.so", "the previous build keeps running"],
     );
-    let steps = json!([["action", 18, {"key": "k"}], ["done", "version $count: $last"]]);
+    let steps = json!([["action", "SetStatus", {"key": "k"}], ["done", "version $count: $last"]]);
     assert_says(
-        rig.poll(&host, "old", steps).await.unwrap(),
+        fixture.poll(&host, "old", steps).await.unwrap(),
         &["version 1: 0 "],
     );
-    assert_eq!(rig.journal.lines(), ["start 1"]);
+    assert_eq!(fixture.journal.lines(), ["start 1"]);
 }
 
-async fn a_plugin_can_ask_for_a_reload(rig: &Rig) {
-    let host = rig.load(version(1, "old")).await;
-    rig.probe("p", version(2, "new"));
-    play(&host, json!([["action", 15]])).await.unwrap();
-    rig.journal.sees("finish 1").await;
+async fn a_plugin_can_ask_for_a_reload(fixture: &Fixture) {
+    let host = fixture.load(version(1, "old")).await;
+    fixture.probe("p", version(2, "new"));
+    play(&host, json!([["action", "Reload"]])).await.unwrap();
+    fixture.journal.sees("finish 1").await;
     assert_eq!(host.tools()[1].label(), "new");
 }
 
@@ -255,20 +260,23 @@ impl tracing::Subscriber for Spans {
     fn exit(&self, _: &span::Id) {}
 }
 
-async fn every_call_has_a_span_that_names_its_plugin(rig: &Rig) {
+async fn every_call_has_a_span_that_names_its_plugin(fixture: &Fixture) {
     static SPANS: std::sync::LazyLock<Arc<Journal>> = std::sync::LazyLock::new(|| {
         let spans = Arc::<Journal>::default();
         tracing::subscriber::set_global_default(Spans(spans.clone())).unwrap();
         spans
     });
-    let (spans, name) = (SPANS.clone(), format!("traced_{}", rig.is_isolated));
-    let host = rig
+    let (spans, name) = (SPANS.clone(), format!("traced_{}", fixture.is_isolated));
+    let host = fixture
         .builder()
-        .file(rig.probe(&name, version(1, "old")))
+        .file(fixture.probe(&name, version(1, "old")))
         .load()
         .await;
     host.start().await.unwrap();
-    rig.poll(&host, "t", json!([["done", "x"]])).await.unwrap();
+    fixture
+        .poll(&host, "t", json!([["done", "x"]]))
+        .await
+        .unwrap();
     play(&host, json!([])).await.unwrap();
     host.shutdown().await;
     let ours = spans
@@ -289,21 +297,25 @@ async fn every_call_has_a_span_that_names_its_plugin(rig: &Rig) {
     );
 }
 
-async fn a_wish_for_a_reload_in_session_start_does_not_loop(rig: &Rig) {
-    let host = rig
+async fn a_wish_for_a_reload_in_session_start_does_not_loop(fixture: &Fixture) {
+    let host = fixture
         .load(json!([on(
             SessionStart,
-            json!([["action", 15], ["action", 15], ["note", "started"]])
+            json!([
+                ["action", "Reload"],
+                ["action", "Reload"],
+                ["note", "started"]
+            ])
         )]))
         .await;
     host.start().await.unwrap();
-    rig.journal.sees_times(2, "started").await;
+    fixture.journal.sees_times(2, "started").await;
     // This waits its turn behind any further reload.
     host.shutdown().await;
-    assert_eq!(rig.journal.lines().len(), 2);
+    assert_eq!(fixture.journal.lines().len(), 2);
 }
 
-async fn a_panic_in_the_diagnostics_stops_nothing(rig: &Rig) {
+async fn a_panic_in_the_diagnostics_stops_nothing(fixture: &Fixture) {
     struct Panics;
     impl rpi_extensions::PluginDiagnostics for Panics {
         fn warn(&self, message: &str) {
@@ -316,6 +328,12 @@ async fn a_panic_in_the_diagnostics_stops_nothing(rig: &Rig) {
         ["lifecycle", [], [["return", 1]]],
         ["lifecycle", [], [["note", "finished"]]]
     ]);
-    drop(rig.with(steps).diagnostics(Arc::new(Panics)).load().await);
-    rig.journal.sees("finished").await;
+    drop(
+        fixture
+            .with(steps)
+            .diagnostics(Arc::new(Panics))
+            .load()
+            .await,
+    );
+    fixture.journal.sees("finished").await;
 }

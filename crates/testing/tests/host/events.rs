@@ -16,7 +16,7 @@ use serde_json::json;
 use testing::Journal;
 use tokio_util::sync::CancellationToken;
 
-use crate::rig::{Rig, assert_says, on, snapshot};
+use crate::fixture::{Fixture, assert_says, on, snapshot};
 
 const SHORT_LIMIT: Duration = Duration::from_millis(100);
 
@@ -42,7 +42,7 @@ pub(crate) fn update(id: impl ToString) -> AgentEvent {
     }
 }
 
-async fn handlers_run_by_priority_on_their_platform(rig: &Rig) {
+async fn handlers_run_by_priority_on_their_platform(fixture: &Fixture) {
     let declared = [
         ("a", json!({})),
         ("b", json!({"priority": 5, "platforms": ["ALL"]})),
@@ -54,46 +54,52 @@ async fn handlers_run_by_priority_on_their_platform(rig: &Rig) {
             EditorChange,
             json!([["note", format!("{name}$input")], ["return", 2]]),
         );
-        rig.probe(name, json!([handler, ["declare", declaration]]));
+        fixture.probe(name, json!([handler, ["declare", declaration]]));
     }
-    let snapshot = snapshot(&rig.builder().dir(rig.lab.path()).load().await);
+    let snapshot = snapshot(&fixture.builder().dir(fixture.probes.path()).load().await);
     assert!(dispatch_data_event(&snapshot, EditorChange, "{}"));
     // The probe reads this tag as `data`, so the union's unused bytes must be an empty string.
     assert!(dispatch_empty_event(&snapshot, EditorChange));
     assert!(!dispatch_empty_event(&snapshot, UiPromptEnd));
-    assert_eq!(rig.journal.lines(), ["b{}", "a{}", "d{}", "b", "a", "d"]);
+    assert_eq!(
+        fixture.journal.lines(),
+        ["b{}", "a{}", "d{}", "b", "a", "d"]
+    );
 }
 
-async fn any_handler_can_claim_a_key(rig: &Rig) {
+async fn any_handler_can_claim_a_key(fixture: &Fixture) {
     let steps = json!([
         on(Input, json!([["if_input", "mine", [["return", 3]]]])),
         on(Input, json!([["note", "$input"]]))
     ]);
-    let snapshot = snapshot(&rig.load(steps).await);
+    let snapshot = snapshot(&fixture.load(steps).await);
     assert!(dispatch_data_event_claiming(&snapshot, Input, "mine"));
     assert!(!dispatch_data_event_claiming(&snapshot, Input, "other"));
-    assert_eq!(rig.journal.lines(), ["mine", "other"]);
+    assert_eq!(fixture.journal.lines(), ["mine", "other"]);
 }
 
-async fn a_veto_names_its_plugin_and_stops_the_rest(rig: &Rig) {
+async fn a_veto_names_its_plugin_and_stops_the_rest(fixture: &Fixture) {
     for (name, status) in [("a", 1), ("b", 2), ("c", 0)] {
         let handler = on(BeforeTuiStart, json!([["note", name], ["return", status]]));
-        rig.probe(
+        fixture.probe(
             name,
             json!([handler, on(SessionStart, json!([["note", "started"]]))]),
         );
     }
-    let host = rig.builder().dir(rig.lab.path()).load().await;
+    let host = fixture.builder().dir(fixture.probes.path()).load().await;
     assert_eq!(host.start().await.unwrap_err().plugin, "libb");
-    assert_eq!(rig.journal.lines(), ["a", "b"]);
-    let as_text =
-        dispatch_lifecycle_event(&snapshot(&host), BeforeTuiStart, host.session().keepalive())
-            .await;
+    assert_eq!(fixture.journal.lines(), ["a", "b"]);
+    let as_text = dispatch_lifecycle_event(
+        &snapshot(&host),
+        BeforeTuiStart,
+        host.plugin_set().keepalive(),
+    )
+    .await;
     assert_eq!(as_text.unwrap(), "extension `libb` vetoed BeforeTuiStart");
 }
 
-async fn a_stale_snapshot_reaches_nobody(rig: &Rig) {
-    let host = rig
+async fn a_stale_snapshot_reaches_nobody(fixture: &Fixture) {
+    let host = fixture
         .load(
             [TurnStart, SessionStart]
                 .map(|tag| on(tag, json!([["note", "ran"]])))
@@ -106,7 +112,7 @@ async fn a_stale_snapshot_reaches_nobody(rig: &Rig) {
     host.emitter().emit(AgentEvent::TurnStart).await;
     assert!(dispatch_empty_event(&snapshot, TurnStart));
     assert_eq!(
-        dispatch_lifecycle_event(&snapshot, SessionStart, host.session().keepalive()).await,
+        dispatch_lifecycle_event(&snapshot, SessionStart, host.plugin_set().keepalive()).await,
         None
     );
     assert_says(
@@ -115,11 +121,11 @@ async fn a_stale_snapshot_reaches_nobody(rig: &Rig) {
             .unwrap(),
         &["stale"],
     );
-    assert_eq!(rig.journal.lines(), [""; 0]);
+    assert_eq!(fixture.journal.lines(), [""; 0]);
 }
 
-async fn updates_queue_and_other_events_wait_for_them(rig: &Rig) {
-    let host = rig
+async fn updates_queue_and_other_events_wait_for_them(fixture: &Fixture) {
+    let host = fixture
         .load(json!([on(
             ToolExecutionUpdate,
             json!([["wait", "gate"], ["note", "got $input"]])
@@ -131,18 +137,18 @@ async fn updates_queue_and_other_events_wait_for_them(rig: &Rig) {
         emitter.try_emit(update(2 * id + 1));
     }
     let mut later = emitter.emit(AgentEvent::TurnStart);
-    rig.journal.sees("waiting at gate").await;
+    fixture.journal.sees("waiting at gate").await;
     assert!((&mut later).now_or_never().is_none());
-    rig.journal.open("gate");
+    fixture.journal.open("gate");
     later.await;
     let expected: Vec<_> = (0..200).map(|id| format!(r#"{id} t {{"a":1}}"#)).collect();
-    assert_eq!(rig.journal.starting_with("got "), expected);
+    assert_eq!(fixture.journal.starting_with("got "), expected);
 }
 
-async fn a_stuck_handler_is_reported_and_skipped_until_it_returns(rig: &Rig) {
-    let stuck = rig.probe("stuck", json!([on(TurnStart, json!([["wait", "gate"]]))]));
-    let sound = rig.probe("sound", json!([on(TurnStart, json!([["note", "sound"]]))]));
-    let host = rig
+async fn a_stuck_handler_is_reported_and_skipped_until_it_returns(fixture: &Fixture) {
+    let stuck = fixture.probe("stuck", json!([on(TurnStart, json!([["wait", "gate"]]))]));
+    let sound = fixture.probe("sound", json!([on(TurnStart, json!([["note", "sound"]]))]));
+    let host = fixture
         .builder()
         .file(stuck)
         .file(sound)
@@ -151,9 +157,9 @@ async fn a_stuck_handler_is_reported_and_skipped_until_it_returns(rig: &Rig) {
         .await;
     host.emitter().emit(AgentEvent::TurnStart).await;
     host.emitter().emit(AgentEvent::TurnStart).await;
-    rig.journal.sees("sound").await;
+    fixture.journal.sees("sound").await;
     assert_says(
-        rig.warnings.sees("`libstuck`").await,
+        fixture.warnings.sees("`libstuck`").await,
         &["is stuck in its handler `TurnStart`"],
     );
     let status = || {
@@ -162,23 +168,23 @@ async fn a_stuck_handler_is_reported_and_skipped_until_it_returns(rig: &Rig) {
             .get("extensions:libstuck")
     };
     assert_says(status().unwrap(), &["libstuck is stuck"]);
-    rig.journal.sees("waiting at").await;
-    assert_eq!(rig.journal.starting_with("waiting at").len(), 1);
+    fixture.journal.sees("waiting at").await;
+    assert_eq!(fixture.journal.starting_with("waiting at").len(), 1);
 
-    rig.journal.open("gate");
-    while rig.journal.starting_with("waiting at").len() < 2 {
+    fixture.journal.open("gate");
+    while fixture.journal.starting_with("waiting at").len() < 2 {
         host.emitter().emit(AgentEvent::TurnStart).await;
     }
 }
 
-async fn a_stuck_handler_does_not_hold_a_blocking_caller(rig: &Rig) {
+async fn a_stuck_handler_does_not_hold_a_blocking_caller(fixture: &Fixture) {
     let stuck = json!([["wait", "never"], ["return", 2]]);
     let steps = json!([
         on(Input, stuck.clone()),
         on(SessionStart, stuck.clone()),
         ["discover", stuck]
     ]);
-    let host = rig.with(steps).handler_limit(SHORT_LIMIT).load().await;
+    let host = fixture.with(steps).handler_limit(SHORT_LIMIT).load().await;
     assert!(!dispatch_data_event_claiming(&snapshot(&host), Input, "{}"));
     assert_eq!(host.start().await, Ok(()));
     assert_eq!(
@@ -186,12 +192,15 @@ async fn a_stuck_handler_does_not_hold_a_blocking_caller(rig: &Rig) {
         Default::default()
     );
     assert_eq!(
-        rig.warnings.starting_with("plugin `libp` is stuck").len(),
+        fixture
+            .warnings
+            .starting_with("plugin `libp` is stuck")
+            .len(),
         3
     );
 }
 
-async fn a_handler_can_run_a_whole_turn(rig: &Rig) {
+async fn a_handler_can_run_a_whole_turn(fixture: &Fixture) {
     struct Agent(OnceLock<Arc<dyn AgentEmitter>>);
     #[async_trait]
     impl RuntimeActionHost for Agent {
@@ -203,7 +212,11 @@ async fn a_handler_can_run_a_whole_turn(rig: &Rig) {
         }
     }
     let starts_turn = json!([
-        ["if_input", "outer", [["action", 1], ["note", "$last"]]],
+        [
+            "if_input",
+            "outer",
+            [["action", "SendUserMessage"], ["note", "$last"]]
+        ],
         ["if_input", "inner", [["note", "inner"]]]
     ]);
     let agent = Arc::new(Agent(OnceLock::new()));
@@ -211,15 +224,18 @@ async fn a_handler_can_run_a_whole_turn(rig: &Rig) {
         on(ToolExecutionUpdate, starts_turn),
         on(TurnStart, json!([["note", "turn"]]))
     ]);
-    let host = rig.with(steps).actions(agent.clone()).load().await;
+    let host = fixture.with(steps).actions(agent.clone()).load().await;
     agent
         .0
         .get_or_init(|| host.emitter())
         .emit(update("outer"))
         .await;
-    rig.journal.sees("ran").await;
-    assert_eq!(rig.journal.lines(), ["turn", "inner", "turn", r#"0 "ran""#]);
-    assert_eq!(rig.warnings.lines(), [""; 0]);
+    fixture.journal.sees("ran").await;
+    assert_eq!(
+        fixture.journal.lines(),
+        ["turn", "inner", "turn", r#"0 "ran""#]
+    );
+    assert_eq!(fixture.warnings.lines(), [""; 0]);
     host.shutdown().await;
 }
 
@@ -229,16 +245,24 @@ pub(crate) async fn approve(
     signal: &CancellationToken,
 ) -> Option<String> {
     let dialogs = host.bridge().ui_dialog_mailbox();
-    dispatch_tool_call_event(&host.session(), "id-1", tool, &json!({}), signal, &dialogs).await
+    dispatch_tool_call_event(
+        &host.plugin_set(),
+        "id-1",
+        tool,
+        &json!({}),
+        signal,
+        &dialogs,
+    )
+    .await
 }
 
-async fn approval_fails_closed(rig: &Rig) {
+async fn approval_fails_closed(fixture: &Fixture) {
     let verdicts = json!([
         ["if_input", "rm", [["return", 2]]],
         ["if_input", "odd", [["return", 3]]]
     ]);
     let (host, signal) = (
-        rig.load(json!([on(ToolCall, verdicts)])).await,
+        fixture.load(json!([on(ToolCall, verdicts)])).await,
         CancellationToken::new(),
     );
     assert_eq!(approve(&host, "ls", &signal).await, None);
@@ -251,7 +275,7 @@ async fn approval_fails_closed(rig: &Rig) {
         "extension `libp` tool `odd` approval failed: rc=3"
     );
 
-    let host = rig
+    let host = fixture
         .with(json!([on(ToolCall, json!([["wait", "never"]]))]))
         .handler_limit(SHORT_LIMIT / 60)
         .load()
@@ -262,16 +286,17 @@ async fn approval_fails_closed(rig: &Rig) {
     );
 }
 
-async fn a_cancelled_approval_blocks_and_closes_its_dialog(rig: &Rig) {
-    let asks = json!([["action", 17, {"requestId": "q", "toolCallId": "id-1"}], ["wait", "gate"]]);
+async fn a_cancelled_approval_blocks_and_closes_its_dialog(fixture: &Fixture) {
+    let asks =
+        json!([["action", "UiDialog", {"requestId": "q", "toolCallId": "id-1"}], ["wait", "gate"]]);
     let (host, signal) = (
-        rig.load(json!([on(ToolCall, asks)])).await,
+        fixture.load(json!([on(ToolCall, asks)])).await,
         CancellationToken::new(),
     );
     let dialogs = host.bridge().ui_dialog_mailbox();
     dialogs.attach();
     let cancel = async {
-        rig.journal.sees("waiting at gate").await;
+        fixture.journal.sees("waiting at gate").await;
         assert!(dialogs.is_pending("q"));
         signal.cancel();
     };

@@ -7,8 +7,8 @@ use rpi_ai::SimpleStreamOptions;
 use rpi_plugin_sdk::EventTag::*;
 use serde_json::json;
 
+use crate::fixture::{Fixture, ask, assert_says, on, request};
 use crate::processes::ended;
-use crate::rig::{Rig, ask, assert_says, on, request};
 
 const SHORT: Duration = Duration::from_millis(100);
 
@@ -20,9 +20,9 @@ tests!(isolated:
     a_handler_that_hangs_twice_is_left_out,
 );
 
-async fn a_hung_registration_is_killed(rig: &Rig) {
-    let isolation = rig.isolation().registration_limit(SHORT * 20);
-    let host = rig
+async fn a_hung_registration_is_killed(fixture: &Fixture) {
+    let isolation = fixture.isolation().registration_limit(SHORT * 20);
+    let host = fixture
         .with(json!([["note", "$pid"], "spin"]))
         .isolate(isolation)
         .load()
@@ -31,49 +31,51 @@ async fn a_hung_registration_is_killed(rig: &Rig) {
         &host.report().failed[0],
         &["during registration it did not finish within 2s, and was killed"],
     );
-    ended(rig.journal.lines()[0].parse().unwrap()).await;
+    ended(fixture.journal.lines()[0].parse().unwrap()).await;
 }
 
-async fn a_call_that_ignores_cancellation_is_killed(rig: &Rig) {
+async fn a_call_that_ignores_cancellation_is_killed(fixture: &Fixture) {
     let steps = json!([["tool", "t"], ["stream", "s"], ["command", "do"]]);
-    let host = rig
+    let host = fixture
         .with(steps)
-        .isolate(rig.isolation().cancel_grace(SHORT))
+        .isolate(fixture.isolation().cancel_grace(SHORT))
         .load()
         .await;
     let spin = json!([["note", "spinning"], "spin"]);
-    let chatter =
-        json!([["note", "spinning"], ["repeat", u32::MAX, [["action", 18, {"key": "k"}]]]]);
+    let chatter = json!([["note", "spinning"], ["repeat", u32::MAX, [["action", "SetStatus", {"key": "k"}]]]]);
     let cases = [
         json!({"polls": [spin]}),
         json!({"polls": [chatter]}),
         json!({"execute": [["note", "spinning"]], "cancel": ["spin"]}),
     ];
     for (index, arguments) in cases.into_iter().enumerate() {
-        let (pid, call) = (ask(&host, "$pid").await, rig.start(&host, "t", arguments));
-        rig.journal.sees_times(index + 1, "spinning").await;
+        let (pid, call) = (
+            ask(&host, "$pid").await,
+            fixture.start(&host, "t", arguments),
+        );
+        fixture.journal.sees_times(index + 1, "spinning").await;
         call.signal.cancel();
         assert_says(
-            rig.warnings.sees_times(index + 1, "killed").await,
+            fixture.warnings.sees_times(index + 1, "killed").await,
             &["did not end a cancelled call within 100ms"],
         );
         ended(pid).await;
     }
     let (pid, options) = (ask(&host, "$pid").await, SimpleStreamOptions::default());
     let stream = request(&host, spin, &options).await;
-    rig.journal.sees_times(4, "spinning").await;
+    fixture.journal.sees_times(4, "spinning").await;
     drop(stream);
     ended(pid).await;
 }
 
-async fn a_call_that_cannot_be_cancelled_is_not_worth_the_others(rig: &Rig) {
+async fn a_call_that_cannot_be_cancelled_is_not_worth_the_others(fixture: &Fixture) {
     let steps = json!([
         ["wake_tool", "t"],
         ["command", "do"],
         on(TurnStart, json!(["spin"]))
     ]);
-    let isolation = rig.isolation().cancel_grace(Duration::ZERO);
-    let host = rig
+    let isolation = fixture.isolation().cancel_grace(Duration::ZERO);
+    let host = fixture
         .with(steps)
         .isolate(isolation)
         .handler_limit(SHORT)
@@ -82,21 +84,21 @@ async fn a_call_that_cannot_be_cancelled_is_not_worth_the_others(rig: &Rig) {
     let polls = json!([[["thread", [["wait", "gate"], "wake"]]], [["done", "fine"]]]);
     let (pid, call) = (
         ask(&host, "$pid").await,
-        rig.start(&host, "t", json!({"polls": polls})),
+        fixture.start(&host, "t", json!({"polls": polls})),
     );
-    rig.journal.sees("waiting at gate").await;
+    fixture.journal.sees("waiting at gate").await;
     host.emitter().emit(AgentEvent::TurnStart).await;
     assert_eq!(ask(&host, "$pid").await, pid);
-    rig.journal.open("gate");
+    fixture.journal.open("gate");
     assert_eq!(call.task.await.unwrap().unwrap(), "fine");
     assert_says(
-        rig.warnings.sees("killed").await,
+        fixture.warnings.sees("killed").await,
         &["a call that was given up"],
     );
     ended(pid).await;
 }
 
-async fn a_stuck_shutdown_is_killed(rig: &Rig) {
+async fn a_stuck_shutdown_is_killed(fixture: &Fixture) {
     for (index, hooks) in [
         json!(["lifecycle", ["spin"], []]),
         json!(["lifecycle", [], ["spin"]]),
@@ -104,35 +106,38 @@ async fn a_stuck_shutdown_is_killed(rig: &Rig) {
     .into_iter()
     .enumerate()
     {
-        let host = rig
+        let host = fixture
             .with(json!([["command", "do"], hooks]))
-            .isolate(rig.isolation().shutdown_grace(SHORT))
+            .isolate(fixture.isolation().shutdown_grace(SHORT))
             .load()
             .await;
         let pid = ask(&host, "$pid").await;
         drop(host);
         ended(pid).await;
         assert_says(
-            rig.warnings.sees_times(index + 1, "libp").await,
+            fixture.warnings.sees_times(index + 1, "libp").await,
             &["did not shut down within 100ms"],
         );
     }
-    drop(rig.load(json!([["lifecycle", [], ["segfault"]]])).await);
-    assert_says(rig.warnings.sees("SIGSEGV").await, &["failed to shut down"]);
-    assert_eq!(rig.warnings.lines().len(), 3);
+    drop(fixture.load(json!([["lifecycle", [], ["segfault"]]])).await);
+    assert_says(
+        fixture.warnings.sees("SIGSEGV").await,
+        &["failed to shut down"],
+    );
+    assert_eq!(fixture.warnings.lines().len(), 3);
 }
 
-async fn a_handler_that_hangs_twice_is_left_out(rig: &Rig) {
+async fn a_handler_that_hangs_twice_is_left_out(fixture: &Fixture) {
     let steps = json!([on(TurnStart, json!([["note", "entered"], "spin"]))]);
-    let isolation = rig.isolation().cancel_grace(SHORT);
-    let host = rig
+    let isolation = fixture.isolation().cancel_grace(SHORT);
+    let host = fixture
         .with(steps)
         .isolate(isolation)
         .handler_limit(SHORT * 10)
         .load()
         .await;
     let emit = async || host.emitter().emit(AgentEvent::TurnStart).await;
-    while rig
+    while fixture
         .warnings
         .starting_with("plugin `libp` did not end")
         .len()
@@ -141,11 +146,11 @@ async fn a_handler_that_hangs_twice_is_left_out(rig: &Rig) {
     {
         emit().await;
     }
-    let entered = rig.journal.lines().len();
+    let entered = fixture.journal.lines().len();
     for _ in 0..20 {
         emit().await;
     }
-    assert_eq!(rig.journal.lines().len(), entered);
+    assert_eq!(fixture.journal.lines().len(), entered);
     let status = host
         .bridge()
         .extension_status_mailbox()

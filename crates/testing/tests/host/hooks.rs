@@ -6,7 +6,7 @@ use rpi_plugin_sdk::EventTag::*;
 use serde_json::{Value, json};
 use testing::final_message;
 
-use crate::rig::{Rig, assert_says, model, on};
+use crate::fixture::{Fixture, assert_says, model, on};
 
 tests!(
     patches_apply_in_order_and_only_the_provider_sees_credentials,
@@ -16,7 +16,7 @@ tests!(
     a_stuck_hook_does_not_hold_a_cancelled_request,
 );
 
-async fn load(rig: &Rig, hooks: &[Value]) -> ExtensionHost {
+async fn load(fixture: &Fixture, hooks: &[Value]) -> ExtensionHost {
     let provider = json!([
         "provider",
         "once",
@@ -25,7 +25,7 @@ async fn load(rig: &Rig, hooks: &[Value]) -> ExtensionHost {
             ["out", final_message(json!([]), "stop")]
         ]
     ]);
-    rig.load([&[provider], hooks].concat().into()).await
+    fixture.load([&[provider], hooks].concat().into()).await
 }
 
 fn prompt(timestamp: i64) -> Context {
@@ -39,7 +39,7 @@ fn prompt(timestamp: i64) -> Context {
 
 /// What the provider got.
 async fn send(
-    rig: &Rig,
+    fixture: &Fixture,
     host: &ExtensionHost,
     context: Context,
     options: &SimpleStreamOptions,
@@ -48,7 +48,8 @@ async fn send(
         .result()
         .await
         .unwrap();
-    rig.journal
+    fixture
+        .journal
         .starting_with("request ")
         .pop()
         .unwrap()
@@ -56,9 +57,9 @@ async fn send(
         .unwrap()
 }
 
-async fn no_key_is_written_twice(rig: &Rig) {
+async fn no_key_is_written_twice(fixture: &Fixture) {
     let observer = on(BeforeProviderRequest, json!([["note", "seen $input"]]));
-    let host = load(rig, &[observer]).await;
+    let host = load(fixture, &[observer]).await;
     let mut context = prompt(1);
     let text = json!([{"type": "text", "text": "hi"}]);
     let result = json!({
@@ -73,15 +74,15 @@ async fn no_key_is_written_twice(rig: &Rig) {
     let tool = json!({"name": "t", "description": "", "parameters": {"type": "object"}});
     context.tools.push(serde_json::from_value(tool).unwrap());
 
-    let sent = send(rig, &host, context.clone(), &Default::default()).await;
+    let sent = send(fixture, &host, context.clone(), &Default::default()).await;
     assert_eq!(sent["context"], json!(context));
     for prefix in ["request ", "seen "] {
-        let text = rig.journal.starting_with(prefix).pop().unwrap();
+        let text = fixture.journal.starting_with(prefix).pop().unwrap();
         assert_eq!(text.matches(r#""role":"#).count(), 3, "{text}");
     }
 }
 
-async fn patches_apply_in_order_and_only_the_provider_sees_credentials(rig: &Rig) {
+async fn patches_apply_in_order_and_only_the_provider_sees_credentials(fixture: &Fixture) {
     let first = json!({
         "temperature": 0.5, "maxTokens": 9, "timeoutMs": 1000, "streamIdleTimeoutMs": 0, "maxRetries": 2,
         "maxRetryDelayMs": 30, "cacheRetention": "Long", "sessionId": null,
@@ -107,7 +108,7 @@ async fn patches_apply_in_order_and_only_the_provider_sees_credentials(rig: &Rig
         headers: Some(BTreeMap::from(headers)),
         ..Default::default()
     };
-    let got = send(rig, &load(rig, &hooks).await, prompt(1), &options).await;
+    let got = send(fixture, &load(fixture, &hooks).await, prompt(1), &options).await;
     let expected = json!({
         "apiKey": "secret", "temperature": 0.25, "maxTokens": 9, "timeoutMs": 1000, "streamIdleTimeoutMs": 0,
         "maxRetries": 2, "maxRetryDelayMs": 30, "cacheRetention": "Long", "sessionId": null,
@@ -115,7 +116,7 @@ async fn patches_apply_in_order_and_only_the_provider_sees_credentials(rig: &Rig
         "reasoning": null, "thinkingBudgets": null,
     });
     assert_eq!(got["options"], expected);
-    let seen = rig.journal.starting_with("seen ").concat();
+    let seen = fixture.journal.starting_with("seen ").concat();
     assert_says(
         &seen,
         &[
@@ -126,12 +127,12 @@ async fn patches_apply_in_order_and_only_the_provider_sees_credentials(rig: &Rig
     );
     assert!(!seen.contains("secret"), "{seen}");
     assert_says(
-        &rig.journal.starting_with("response ")[0],
+        &fixture.journal.starting_with("response ")[0],
         &[r#""provider":"once""#],
     );
 }
 
-async fn a_bad_patch_is_refused_whole(rig: &Rig) {
+async fn a_bad_patch_is_refused_whole(fixture: &Fixture) {
     let bad = [
         json!("{"),
         json!({"maxTokens": 1, "apiKey": "mine"}),
@@ -141,36 +142,37 @@ async fn a_bad_patch_is_refused_whole(rig: &Rig) {
     let steps = bad
         .iter()
         .flat_map(|patch| [json!(["patch", patch]), json!(["note", "status $last"])]);
-    let host = load(rig, &[on(BeforeProviderRequest, steps.collect())]).await;
-    let got = send(rig, &host, prompt(1), &Default::default()).await;
+    let host = load(fixture, &[on(BeforeProviderRequest, steps.collect())]).await;
+    let got = send(fixture, &host, prompt(1), &Default::default()).await;
     assert!(
         ["maxTokens", "apiKey", "headers"]
             .iter()
             .all(|key| got["options"][key].is_null()),
         "{got}"
     );
-    assert_eq!(rig.journal.starting_with("status "), ["1"; 4]);
+    assert_eq!(fixture.journal.starting_with("status "), ["1"; 4]);
     assert_eq!(
-        rig.warnings
+        fixture
+            .warnings
             .starting_with("plugin `libp` sent a bad BeforeProviderRequest patch")
             .len(),
         4
     );
 }
 
-async fn the_system_prompt_is_asked_for_once_for_each_prompt(rig: &Rig) {
+async fn the_system_prompt_is_asked_for_once_for_each_prompt(fixture: &Fixture) {
     let hooks = [
         json!(["before_agent_start", ["count", ["out", {"systemPrompt": "version $count"}]]]),
         on(BeforeAgentStart, json!([["note", "envelope $input"]])),
     ];
-    let host = load(rig, &hooks).await;
+    let host = load(fixture, &hooks).await;
     for (timestamp, expected) in [(1, "version 1"), (1, "version 1"), (2, "version 2")] {
         assert_eq!(
-            send(rig, &host, prompt(timestamp), &Default::default()).await["context"]["systemPrompt"],
+            send(fixture, &host, prompt(timestamp), &Default::default()).await["context"]["systemPrompt"],
             expected
         );
     }
-    let envelopes = rig.journal.starting_with("envelope ");
+    let envelopes = fixture.journal.starting_with("envelope ");
     assert_eq!(envelopes.len(), 2);
     assert_says(
         &envelopes[0],
@@ -182,15 +184,15 @@ async fn the_system_prompt_is_asked_for_once_for_each_prompt(rig: &Rig) {
     );
 }
 
-async fn a_stuck_hook_does_not_hold_a_cancelled_request(rig: &Rig) {
+async fn a_stuck_hook_does_not_hold_a_cancelled_request(fixture: &Fixture) {
     let host = load(
-        rig,
+        fixture,
         &[on(BeforeProviderRequest, json!([["wait", "never"]]))],
     )
     .await;
     let options = SimpleStreamOptions::default();
     let stream = host.stream_fn(vec![])(&model("once"), &prompt(1), &options);
-    rig.journal.sees("waiting at never").await;
+    fixture.journal.sees("waiting at never").await;
     options.signal.cancel();
     assert_eq!(
         stream.result().await.unwrap().stop_reason,

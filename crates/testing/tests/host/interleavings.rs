@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::events::update;
-use crate::rig::{Rig, on, outcome, text_of};
+use crate::fixture::{Fixture, on, outcome, text_of};
 
 tests!(
     calls_end_once_through_cancels_drops_and_reloads,
@@ -113,11 +113,11 @@ fn tools() -> Value {
     ])
 }
 
-fn assert_all_cleaned_up(rig: &Rig, loads: usize) {
-    rig.journal.wait_for(loads, "left ");
-    assert_eq!(rig.journal.starting_with("left "), vec!["0 0"; loads]);
+fn assert_all_cleaned_up(fixture: &Fixture, loads: usize) {
+    fixture.journal.wait_for(loads, "left ");
+    assert_eq!(fixture.journal.starting_with("left "), vec!["0 0"; loads]);
     let [mut started, mut destroyed] =
-        ["execute ", "destroy "].map(|what| rig.journal.starting_with(what));
+        ["execute ", "destroy "].map(|what| fixture.journal.starting_with(what));
     started.sort();
     destroyed.sort();
     assert!(
@@ -125,27 +125,27 @@ fn assert_all_cleaned_up(rig: &Rig, loads: usize) {
         "a call started twice"
     );
     assert_eq!(started, destroyed);
-    assert_eq!(rig.warnings.lines(), [""; 0]);
+    assert_eq!(fixture.warnings.lines(), [""; 0]);
 }
 
-async fn calls_end_once_through_cancels_drops_and_reloads(rig: &Rig) {
+async fn calls_end_once_through_cancels_drops_and_reloads(fixture: &Fixture) {
     for seed in 0..SEEDS {
-        let host = rig.load(tools()).await;
+        let host = fixture.load(tools()).await;
         let calls = spawn_calls(&host, seed);
         host.reload().await;
         host.reload().await;
         join_all(calls).await.into_iter().for_each(Result::unwrap);
     }
-    assert_all_cleaned_up(rig, SEEDS as usize * 3);
+    assert_all_cleaned_up(fixture, SEEDS as usize * 3);
 }
 
 #[test]
 fn calls_end_once_when_their_runtime_goes_away() {
-    for rig in [false, true].map(Rig::new) {
+    for fixture in [false, true].map(Fixture::new) {
         for seed in 0..SEEDS {
             let runtime = tokio::runtime::Runtime::new().unwrap();
             runtime.block_on(async {
-                let calls = spawn_calls(&rig.load(tools()).await, seed);
+                let calls = spawn_calls(&fixture.load(tools()).await, seed);
                 let some = Rng::with_seed(seed).usize(1..CALLS / 4);
                 join_all(calls.into_iter().take(some))
                     .await
@@ -154,25 +154,25 @@ fn calls_end_once_when_their_runtime_goes_away() {
             });
             runtime.shutdown_background();
         }
-        assert_all_cleaned_up(&rig, SEEDS as usize);
+        assert_all_cleaned_up(&fixture, SEEDS as usize);
     }
 }
 
-async fn no_event_is_lost_or_reordered_through_reloads(rig: &Rig) {
+async fn no_event_is_lost_or_reordered_through_reloads(fixture: &Fixture) {
     const SOURCES: u64 = 4;
     const EVENTS: usize = 400;
     const LOADS: usize = 4;
     let build = |load: usize| {
         let steps = json!([
             ["note", format!("got {load} $input")],
-            ["if_input", "7 ", [["action", 4]]]
+            ["if_input", "7 ", [["action", "GetActiveTools"]]]
         ]);
         json!([
             on(EventTag::ToolExecutionUpdate, steps),
             ["lifecycle", [], [["note", "finished"]]]
         ])
     };
-    let host = rig
+    let host = fixture
         .with(build(0))
         .actions(Arc::new(MemoryHost::new("")))
         .load()
@@ -196,16 +196,16 @@ async fn no_event_is_lost_or_reordered_through_reloads(rig: &Rig) {
     };
     let sources: Vec<_> = (0..SOURCES).map(emit_all).collect();
     for load in 1..LOADS {
-        rig.probe("p", build(load));
+        fixture.probe("p", build(load));
         host.reload().await;
     }
     join_all(sources).await.into_iter().for_each(Result::unwrap);
     drop(host);
-    rig.journal.sees_times(LOADS, "finished").await;
+    fixture.journal.sees_times(LOADS, "finished").await;
 
     // Within each source, the loads' shares follow each other.
     let mut received = BTreeMap::<_, Vec<usize>>::new();
-    for line in rig.journal.starting_with("got ") {
+    for line in fixture.journal.starting_with("got ") {
         let numbers: Vec<usize> = line
             .split(' ')
             .take(3)

@@ -1,8 +1,43 @@
+//! Which crate may depend on which.
+
 use std::collections::BTreeSet;
 
 use cargo_metadata::{DependencyKind, Metadata, MetadataCommand};
 
-const BASE: [&str; 2] = ["rpi-ext-actions", "rpi-ext-registry"];
+/// Each of our crates by its folder, with those that it may use besides what these use.
+const LAYERS: [(&str, &[&str]); 14] = [
+    ("base", &[]),
+    ("process", &["base"]),
+    ("actions", &["base"]),
+    ("registry", &["actions"]),
+    ("loader", &["registry"]),
+    ("tools", &["registry"]),
+    ("events", &["registry"]),
+    ("providers", &["events"]),
+    ("isolate", &["loader", "process"]),
+    ("host", &["isolate", "tools", "providers"]),
+    ("extensions", &["host"]),
+    ("packages", &["base"]),
+    ("check", &["loader", "providers", "process", "isolate"]),
+    ("cli", &["extensions", "packages", "check"]),
+];
+
+fn package_name(folder: &str) -> String {
+    match folder {
+        "extensions" => "rpi-extensions".into(),
+        _ => format!("rpi-ext-{folder}"),
+    }
+}
+
+/// The packages below the crate in `folder`, however far.
+fn allowed(folder: &str) -> BTreeSet<String> {
+    let layer = LAYERS.iter().find(|(name, _)| *name == folder);
+    let (_, below) = layer.unwrap_or_else(|| panic!("`{folder}` has no layer"));
+    let below = below.iter();
+    below
+        .flat_map(|lower| allowed(lower).into_iter().chain([package_name(lower)]))
+        .collect()
+}
 
 fn metadata() -> Metadata {
     MetadataCommand::new().no_deps().exec().unwrap()
@@ -22,20 +57,12 @@ fn needs(metadata: &Metadata, package: &str) -> BTreeSet<String> {
 #[test]
 fn each_crate_uses_only_the_layers_below_it() {
     let metadata = metadata();
-    let layers: [(&str, &[&str]); 7] = [
-        ("rpi-ext-actions", &[]),
-        ("rpi-ext-registry", &[]),
-        ("rpi-ext-loader", &[]),
-        ("rpi-ext-tools", &[]),
-        ("rpi-ext-events", &[]),
-        ("rpi-ext-providers", &["rpi-ext-events"]),
-        ("rpi-ext-isolate", &["rpi-ext-loader"]),
-    ];
-    for (package, beside_base) in layers {
-        let mut ours = needs(&metadata, package);
-        assert!(!ours.is_empty(), "{package} is gone");
-        ours.retain(|name| name.starts_with("rpi-ext") && !BASE.contains(&name.as_str()));
-        assert_eq!(Vec::from_iter(ours), beside_base, "{package}");
+    for package in metadata.packages.iter().filter(|p| p.publish.is_none()) {
+        let folder = package.manifest_path.parent().unwrap().file_name().unwrap();
+        let mut ours = needs(&metadata, &package.name);
+        ours.retain(|name| name.starts_with("rpi-ext"));
+        let forbidden = &ours - &allowed(folder);
+        assert!(forbidden.is_empty(), "{folder} uses {forbidden:?}");
     }
     let facade = needs(&metadata, "rpi-extensions");
     assert!(

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use testing::final_message;
 
 use crate::events::update;
-use crate::rig::{Rig, assert_says, collect, model, on, outcome, play, request};
+use crate::fixture::{Fixture, assert_says, collect, model, on, outcome, play, request};
 
 const MIB: usize = 1 << 20;
 
@@ -31,16 +31,16 @@ mod queues_and_files {
     tests!(in_process: polling_pauses_for_a_slow_consumer, the_event_queue_is_bounded, a_settings_file_is_limited);
 }
 
-async fn big_images_and_contexts_are_ordinary(rig: &Rig) {
+async fn big_images_and_contexts_are_ordinary(fixture: &Fixture) {
     let reply = json!([
         ["note", "$length"],
         ["out", final_message(json!([]), "stop")]
     ]);
-    let host = rig
+    let host = fixture
         .load(json!([["tool", "t"], ["provider", "once", reply]]))
         .await;
     let image = json!({"content": [{"type": "image", "data": "A".repeat(20 * MIB)}]});
-    let shown = rig
+    let shown = fixture
         .poll(&host, "t", json!([["done", image]]))
         .await
         .unwrap();
@@ -54,9 +54,9 @@ async fn big_images_and_contexts_are_ordinary(rig: &Rig) {
         .stream_simple(&model("once"), &context, &Default::default())
         .await;
     assert_eq!(stream.result().await.unwrap().stop_reason, StopReason::Stop);
-    assert!(rig.journal.lines()[0].parse::<usize>().unwrap() > 50 * MIB);
+    assert!(fixture.journal.lines()[0].parse::<usize>().unwrap() > 50 * MIB);
 
-    let past = rig
+    let past = fixture
         .poll(
             &host,
             "t",
@@ -70,13 +70,13 @@ fn nested(depth: usize) -> String {
     format!("{}0{}", r#"{"a":"#.repeat(depth), "}".repeat(depth))
 }
 
-async fn deep_json_is_kept_as_text_or_refused(rig: &Rig) {
-    let host = rig
+async fn deep_json_is_kept_as_text_or_refused(fixture: &Fixture) {
+    let host = fixture
         .load(json!([["tool", "t"], ["command", "do"], ["stream", "s"]]))
         .await;
     for (depth, is_within) in [(100, true), (100_000, false)] {
         let result = format!(r#"{{"content":"parsed","details":{}}}"#, nested(depth));
-        let shown = rig
+        let shown = fixture
             .poll(&host, "t", json!([["done", result]]))
             .await
             .unwrap();
@@ -88,7 +88,7 @@ async fn deep_json_is_kept_as_text_or_refused(rig: &Rig) {
         );
         let status = act(
             &host,
-            rig,
+            fixture,
             18,
             format!(r#"{{"key":"k","more":{}}}"#, nested(depth)).into(),
             1,
@@ -118,28 +118,34 @@ async fn deep_json_is_kept_as_text_or_refused(rig: &Rig) {
         assert_eq!(events.last().unwrap().type_tag(), "done");
     }
     assert_says(
-        rig.warnings.lines().concat(),
+        fixture.warnings.lines().concat(),
         &["streamed a bad chunk", "recursion limit"],
     );
 }
 
-async fn registrations_are_limited(rig: &Rig) {
+async fn registrations_are_limited(fixture: &Fixture) {
     let steps = json!([
         ["repeat", 10_000, [["tool", "t$round"]]],
         ["note", "$last"],
         ["flag", "more"],
         ["note", "$last"]
     ]);
-    let host = rig.load(steps).await;
+    let host = fixture.load(steps).await;
     assert_eq!(
-        (host.tools().len(), rig.journal.lines()),
+        (host.tools().len(), fixture.journal.lines()),
         (10_000, vec!["0".into(), "2".into()])
     );
-    assert_says(rig.warnings.lines().concat(), &["at most 10000"]);
+    assert_says(fixture.warnings.lines().concat(), &["at most 10000"]);
 }
 
 /// The last reply to an action that is called `times` times.
-async fn act(host: &ExtensionHost, rig: &Rig, id: u32, arguments: Value, times: usize) -> String {
+async fn act(
+    host: &ExtensionHost,
+    fixture: &Fixture,
+    id: u32,
+    arguments: Value,
+    times: usize,
+) -> String {
     play(
         host,
         json!([
@@ -149,11 +155,11 @@ async fn act(host: &ExtensionHost, rig: &Rig, id: u32, arguments: Value, times: 
     )
     .await
     .unwrap();
-    rig.journal.lines().pop().unwrap()
+    fixture.journal.lines().pop().unwrap()
 }
 
-async fn mailboxes_are_limited(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn mailboxes_are_limited(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     host.bridge().ui_dialog_mailbox().attach();
     let sized = |bytes| "x".repeat(bytes);
     let sizes = [
@@ -169,8 +175,11 @@ async fn mailboxes_are_limited(rig: &Rig) {
         ),
     ];
     for (id, within, past) in sizes {
-        assert_says(act(&host, rig, id, within, 1).await, &["0 {"]);
-        assert_says(act(&host, rig, id, past, 1).await, &["1 {", "limited to"]);
+        assert_says(act(&host, fixture, id, within, 1).await, &["0 {"]);
+        assert_says(
+            act(&host, fixture, id, past, 1).await,
+            &["1 {", "limited to"],
+        );
     }
     let counts = [
         (
@@ -199,21 +208,27 @@ async fn mailboxes_are_limited(rig: &Rig) {
         ),
     ];
     for (id, arguments, room, refusal) in counts {
-        assert_says(act(&host, rig, id, arguments.clone(), room).await, &["0 {"]);
-        assert_says(act(&host, rig, id, arguments, 1).await, &["1 {", refusal]);
+        assert_says(
+            act(&host, fixture, id, arguments.clone(), room).await,
+            &["0 {"],
+        );
+        assert_says(
+            act(&host, fixture, id, arguments, 1).await,
+            &["1 {", refusal],
+        );
     }
 }
 
-async fn polling_pauses_for_a_slow_consumer(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn polling_pauses_for_a_slow_consumer(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let mut polls = vec![json!([["pending", {"$fill": MIB}]]); 30];
     polls.push(json!([["done", "end"]]));
-    consume_slowly(rig, &host, json!({"trace": true, "polls": polls}), 6).await;
+    consume_slowly(fixture, &host, json!({"trace": true, "polls": polls}), 6).await;
 }
 
-async fn the_event_queue_is_bounded(rig: &Rig) {
+async fn the_event_queue_is_bounded(fixture: &Fixture) {
     let counts = json!([["if_input", "first", [["wait", "gate"]]], "count"]);
-    let host = rig
+    let host = fixture
         .load(json!([
             ["command", "do"],
             on(EventTag::ToolExecutionUpdate, counts)
@@ -221,32 +236,33 @@ async fn the_event_queue_is_bounded(rig: &Rig) {
         .await;
     let emitter = host.emitter();
     emitter.try_emit(update("first"));
-    rig.journal.sees("waiting at gate").await;
+    fixture.journal.sees("waiting at gate").await;
     assert!((0..4096).all(|id| emitter.emit(update(id)).now_or_never().is_some()));
     assert!(emitter.emit(update("waits")).now_or_never().is_none());
     (4097..65_536).for_each(|id| emitter.try_emit(update(id)));
-    assert_eq!(rig.warnings.lines(), [""; 0]);
+    assert_eq!(fixture.warnings.lines(), [""; 0]);
     (0..10).for_each(|id| emitter.try_emit(update(id)));
     assert_eq!(
-        rig.warnings
+        fixture
+            .warnings
             .starting_with("plugin `libp` is too slow")
             .len(),
         1
     );
 
-    rig.journal.open("gate");
+    fixture.journal.open("gate");
     emitter.emit(AgentEvent::TurnStart).await;
-    assert_eq!(crate::rig::ask(&host, "$count").await, 1 + 65_536);
+    assert_eq!(crate::fixture::ask(&host, "$count").await, 1 + 65_536);
 }
 
-async fn a_settings_file_is_limited(rig: &Rig) {
+async fn a_settings_file_is_limited(fixture: &Fixture) {
     let notes = |bytes: usize| {
         std::fs::write(
-            rig.lab.path().join("settings.json"),
+            fixture.probes.path().join("settings.json"),
             format!("{{}}{}", " ".repeat(bytes - 2)),
         )
         .unwrap();
-        Discovery::new(rig.lab.path(), rig.lab.path())
+        Discovery::new(fixture.probes.path(), fixture.probes.path())
             .sources()
             .notes()
             .concat()
@@ -255,16 +271,21 @@ async fn a_settings_file_is_limited(rig: &Rig) {
     assert_says(notes(16 * MIB + 1), &["settings.json", "16"]);
 }
 
-async fn a_flood_within_one_poll_is_held_back(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn a_flood_within_one_poll_is_held_back(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let steps =
         json!([["repeat", 30, [["note", "poll"], ["partial", {"$fill": MIB}]]], ["done", "end"]]);
-    consume_slowly(rig, &host, json!({"polls": [steps]}), 8).await;
+    consume_slowly(fixture, &host, json!({"polls": [steps]}), 8).await;
 }
 
 /// Calls the first tool, which notes `poll` for each MiB that it sends.
-async fn consume_slowly(rig: &Rig, host: &ExtensionHost, arguments: Value, most_ahead: usize) {
-    let (journal, delivered) = (rig.journal.clone(), AtomicUsize::new(0));
+async fn consume_slowly(
+    fixture: &Fixture,
+    host: &ExtensionHost,
+    arguments: Value,
+    most_ahead: usize,
+) {
+    let (journal, delivered) = (fixture.journal.clone(), AtomicUsize::new(0));
     let on_update = Arc::new(move |_| {
         let ahead = journal.starting_with("poll").len() - delivered.fetch_add(1, Ordering::Relaxed);
         assert!(ahead <= most_ahead, "{ahead} MiB wait for the consumer");
@@ -275,7 +296,7 @@ async fn consume_slowly(rig: &Rig, host: &ExtensionHost, arguments: Value, most_
         .execute("id", arguments, Default::default(), on_update)
         .await;
     assert_eq!(
-        (outcome(result), rig.warnings.lines()),
+        (outcome(result), fixture.warnings.lines()),
         (Ok("end".into()), vec![])
     );
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use rpi_extensions::{LoadCause, RegistrationKind};
 use serde_json::json;
 
-use crate::rig::{Rig, ask, assert_says, play, snapshot};
+use crate::fixture::{Fixture, ask, assert_says, play, snapshot};
 
 tests!(
     each_broken_library_says_why_and_the_rest_load,
@@ -33,9 +33,9 @@ pub(crate) fn compile(folder: &Path, name: &str, source: &str, flags: &[&str]) -
     library
 }
 
-async fn each_broken_library_says_why_and_the_rest_load(rig: &Rig) {
-    let folder = rig.lab.path();
-    let good = fs::read(rig.probe("good", json!([["tool", "t"]]))).unwrap();
+async fn each_broken_library_says_why_and_the_rest_load(fixture: &Fixture) {
+    let folder = fixture.probes.path();
+    let good = fs::read(fixture.probe("good", json!([["tool", "t"]]))).unwrap();
     let mut other_machine = good.clone();
     other_machine[18] = if cfg!(target_arch = "aarch64") {
         62
@@ -72,9 +72,9 @@ async fn each_broken_library_says_why_and_the_rest_load(rig: &Rig) {
         "int rpi_plugin_register(void *api, unsigned abi) { return abi != 1; }",
         &[],
     );
-    rig.probe("l", json!([["panic", "oh no"]]));
+    fixture.probe("l", json!([["panic", "oh no"]]));
 
-    let host = rig
+    let host = fixture
         .builder()
         .dir(folder)
         .dir(folder.join("missing"))
@@ -100,35 +100,35 @@ async fn each_broken_library_says_why_and_the_rest_load(rig: &Rig) {
         .iter()
         .zip(expected)
         .for_each(|(problem, parts)| assert_says(problem, &parts));
-    assert_eq!(rig.warnings.lines(), problems);
+    assert_eq!(fixture.warnings.lines(), problems);
     assert_eq!(
-        host.session().summary().unwrap(),
+        host.plugin_set().summary().unwrap(),
         "loaded 1 plugin(s) (1 tool(s))"
     );
 }
 
-async fn a_failed_registration_leaves_nothing_behind(rig: &Rig) {
+async fn a_failed_registration_leaves_nothing_behind(fixture: &Fixture) {
     let steps = json!([
         ["tool", "t"],
-        ["action", 22, {"op": "register", "id": "panel"}],
+        ["action", "UiComponent", {"op": "register", "id": "panel"}],
         ["lifecycle", [["note", "begin"]], [["note", "finish"]]],
         ["return", 9],
     ]);
-    let host = rig.with(steps).load().await;
+    let host = fixture.with(steps).load().await;
     assert!(matches!(
         host.report().failed[0].cause,
         LoadCause::Refused { status: 9, .. }
     ));
-    assert!(host.session().snapshot().is_none());
+    assert!(host.plugin_set().snapshot().is_none());
     assert!(host.bridge().extension_status_mailbox().panels().is_empty());
-    rig.journal.sees("finish").await;
-    assert_eq!(rig.journal.lines(), ["begin", "finish"]);
+    fixture.journal.sees("finish").await;
+    assert_eq!(fixture.journal.lines(), ["begin", "finish"]);
 }
 
-async fn a_folder_loads_by_name_and_a_clash_names_both(rig: &Rig) {
+async fn a_folder_loads_by_name_and_a_clash_names_both(fixture: &Fixture) {
     let steps = json!([["tool", "t"], ["command", "c"], ["handler", 2, []]]);
     let [c, a, b] = ["c", "a", "b"].map(|name| {
-        rig.probe(
+        fixture.probe(
             name,
             if name == "c" {
                 json!([])
@@ -137,14 +137,14 @@ async fn a_folder_loads_by_name_and_a_clash_names_both(rig: &Rig) {
             },
         )
     });
-    let host = rig
+    let host = fixture
         .builder()
-        .dir(rig.lab.path())
-        .file(rig.lab.path().join(".").join("liba.so"))
+        .dir(fixture.probes.path())
+        .file(fixture.probes.path().join(".").join("liba.so"))
         .load()
         .await;
 
-    assert_eq!(host.session().loaded_paths(), [a, b, c]);
+    assert_eq!(host.plugin_set().loaded_paths(), [a, b, c]);
     assert_eq!(
         snapshot(&host).tools()[0].handle().site().plugin().name(),
         "liba"
@@ -155,26 +155,26 @@ async fn a_folder_loads_by_name_and_a_clash_names_both(rig: &Rig) {
         .map(|lost| lost.kind)
         .collect();
     assert_eq!(lost, [RegistrationKind::Tool, RegistrationKind::Command]);
-    assert_eq!(rig.warnings.lines().len(), 1);
+    assert_eq!(fixture.warnings.lines().len(), 1);
     assert_says(
-        &rig.warnings.lines()[0],
+        &fixture.warnings.lines()[0],
         &["libb.so lost tool `t`, command `c` to", "liba.so"],
     );
 }
 
-async fn each_load_has_fresh_statics_and_survives_being_written_over(rig: &Rig) {
-    let first = rig.load_tools().await;
+async fn each_load_has_fresh_statics_and_survives_being_written_over(fixture: &Fixture) {
+    let first = fixture.load_tools().await;
     play(&first, json!(["count", "count"])).await.unwrap();
-    let second = rig.load(json!(["count", ["command", "do"]])).await;
-    fs::write(rig.lab.path().join("libp.so"), "").unwrap();
+    let second = fixture.load(json!(["count", ["command", "do"]])).await;
+    fs::write(fixture.probes.path().join("libp.so"), "").unwrap();
     assert_eq!(
         (ask(&first, "$count").await, ask(&second, "$count").await),
         (2, 1)
     );
 }
 
-async fn a_library_finds_its_neighbour_through_origin(rig: &Rig) {
-    let folder = rig.lab.path();
+async fn a_library_finds_its_neighbour_through_origin(fixture: &Fixture) {
+    let folder = fixture.probes.path();
     compile(folder, "helper", "int status(void) { return 0; }", &[]);
     let source = "int status(void); int rpi_plugin_register(void) { return status(); }";
     let library = compile(
@@ -185,7 +185,7 @@ async fn a_library_finds_its_neighbour_through_origin(rig: &Rig) {
     );
     let files = || fs::read_dir(folder).unwrap().count();
     let before = files();
-    let host = rig.builder().file(library).load().await;
+    let host = fixture.builder().file(library).load().await;
     assert_eq!(
         (host.report().problems(), host.report().loaded.len()),
         (vec![], 1)
@@ -193,11 +193,11 @@ async fn a_library_finds_its_neighbour_through_origin(rig: &Rig) {
     assert_eq!(files(), before, "its private copy is gone");
 }
 
-async fn failures_show_in_the_footer_until_a_clean_load(rig: &Rig) {
-    let host = rig.with(json!([["return", 5]])).load().await;
+async fn failures_show_in_the_footer_until_a_clean_load(fixture: &Fixture) {
+    let host = fixture.with(json!([["return", 5]])).load().await;
     let status = || host.bridge().extension_status_mailbox().get("extensions");
     assert_says(status().unwrap(), &["libp failed to load", "status 5"]);
-    rig.probe("p", json!([]));
+    fixture.probe("p", json!([]));
     host.reload().await;
     assert_eq!(status(), None);
 }

@@ -1,7 +1,7 @@
 //! The host, through real libraries. Most tests run twice: `in_process::…` and `isolated::…`.
 
 #[macro_use]
-mod rig;
+mod fixture;
 
 mod actions;
 mod crashes;

@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
-use testing::{Footprint, Lab, PATIENCE};
+use testing::{Footprint, ProbeDir, TIMEOUT};
 
-use crate::rig::{WORKER, assert_says, off_thread, on};
+use crate::fixture::{WORKER, assert_says, off_thread, on};
 
 /// The system has no event for most of what these tests wait for.
 fn until(what: &str, is_so: impl Fn() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !is_so() {
         assert!(Instant::now() < deadline, "it never came about that {what}");
         std::thread::sleep(Duration::from_millis(5));
@@ -57,11 +57,11 @@ struct Host {
 }
 
 impl Host {
-    fn start(lab: &Lab, steps: Value, variables: &[(&str, &str)]) -> Self {
+    fn start(probes: &ProbeDir, steps: Value, variables: &[(&str, &str)]) -> Self {
         let mut command = Command::new(WORKER);
         command
-            .arg(lab.probe("p", steps))
-            .env("RPI_EXT_COPY_DIR", copies(lab))
+            .arg(probes.probe("p", steps))
+            .env("RPI_EXT_COPY_DIR", copies(probes))
             .envs(variables.iter().copied());
         let mut child = command
             .process_group(0)
@@ -79,8 +79,8 @@ impl Host {
         host
     }
 
-    fn isolated(lab: &Lab, steps: Value) -> Self {
-        Self::start(lab, steps, &[("RPI_EXT_ISOLATE", "all")])
+    fn isolated(probes: &ProbeDir, steps: Value) -> Self {
+        Self::start(probes, steps, &[("RPI_EXT_ISOLATE", "all")])
     }
 
     fn send(&mut self, line: &str) {
@@ -114,25 +114,25 @@ impl Drop for Host {
     }
 }
 
-fn copies(lab: &Lab) -> PathBuf {
-    lab.path().join("copies")
+fn copies(probes: &ProbeDir) -> PathBuf {
+    probes.path().join("copies")
 }
 
 #[test]
 fn hooks_run_on_a_normal_exit_and_cannot_prevent_it() {
     for isolate in ["", "all"] {
-        let lab = Lab::new();
+        let probes = ProbeDir::new();
         let steps = json!([["lifecycle", [["note", "begin"]], [["wait", "never"]]]]);
-        drop(Host::start(&lab, steps, &[("RPI_EXT_ISOLATE", isolate)]));
-        assert_eq!(lab.journal.lines(), ["begin", "waiting at never"]);
+        drop(Host::start(&probes, steps, &[("RPI_EXT_ISOLATE", isolate)]));
+        assert_eq!(probes.journal.lines(), ["begin", "waiting at never"]);
     }
 }
 
 #[test]
 fn workers_and_their_children_die_with_the_host_and_leave_no_files() {
     for signal in ["KILL", "TERM"] {
-        let lab = Lab::new();
-        let mut host = Host::isolated(&lab, json!([["command", "do"]]));
+        let probes = ProbeDir::new();
+        let mut host = Host::isolated(&probes, json!([["command", "do"]]));
         host.send(&format!(
             "do {}",
             json!([
@@ -141,19 +141,19 @@ fn workers_and_their_children_die_with_the_host_and_leave_no_files() {
                 ["repeat", u32::MAX, [["print", "x"]]]
             ])
         ));
-        let pids = lab.journal.wait_for(1, "pids");
+        let pids = probes.journal.wait_for(1, "pids");
         kill(host.child.id(), signal);
         pids.split(' ')
             .skip(1)
             .for_each(|pid| wait_for_death(pid.parse().unwrap()));
-        assert_eq!(fs::read_dir(copies(&lab)).unwrap().count(), 0);
+        assert_eq!(fs::read_dir(copies(&probes)).unwrap().count(), 0);
     }
 }
 
 #[test]
 fn a_worker_that_crashes_takes_its_children_along() {
-    let lab = Lab::new();
-    let mut host = Host::isolated(&lab, json!([["command", "do"]]));
+    let probes = ProbeDir::new();
+    let mut host = Host::isolated(&probes, json!([["command", "do"]]));
     let child: u64 = host
         .play(json!(["spawn", ["out", "$last"]]))
         .parse()
@@ -172,8 +172,8 @@ fn a_worker_that_crashes_takes_its_children_along() {
 
 #[test]
 fn a_signal_to_the_hosts_group_does_not_reach_a_worker() {
-    let lab = Lab::new();
-    let mut host = Host::isolated(&lab, json!([["command", "do"]]));
+    let probes = ProbeDir::new();
+    let mut host = Host::isolated(&probes, json!([["command", "do"]]));
     let worker = host
         .play(json!([
             ["print", "not on the host's stdout"],
@@ -193,9 +193,9 @@ fn a_signal_to_the_hosts_group_does_not_reach_a_worker() {
 
 #[test]
 fn a_worker_follows_the_hosts_directory_and_session() {
-    let lab = Lab::new();
+    let probes = ProbeDir::new();
     let mut host = Host::start(
-        &lab,
+        &probes,
         json!([["command", "do"]]),
         &[("RPI_EXT_ISOLATE", "p"), ("RPI_SESSION_ID", "first")],
     );
@@ -215,7 +215,7 @@ fn a_worker_follows_the_hosts_directory_and_session() {
 #[test]
 fn the_worker_variable_is_obeyed() {
     let host = Host::start(
-        &Lab::new(),
+        &ProbeDir::new(),
         json!([]),
         &[
             ("RPI_EXT_ISOLATE", "all"),
@@ -227,9 +227,9 @@ fn the_worker_variable_is_obeyed() {
 
 #[test]
 fn five_hundred_isolated_reloads_leave_the_host_flat() {
-    let lab = Lab::new();
+    let probes = ProbeDir::new();
     let mut host = Host::isolated(
-        &lab,
+        &probes,
         json!([
             ["tool", "t"],
             ["command", "do"],
@@ -261,24 +261,31 @@ fn five_hundred_isolated_reloads_leave_the_host_flat() {
 
 #[test]
 fn copies_are_private_and_those_of_a_killed_process_are_swept() {
-    let lab = Lab::new();
-    drop(Host::start(&lab, json!([]), &[]));
+    let probes = ProbeDir::new();
+    drop(Host::start(&probes, json!([]), &[]));
     assert_eq!(
-        fs::metadata(copies(&lab)).unwrap().permissions().mode() & 0o077,
+        fs::metadata(copies(&probes)).unwrap().permissions().mode() & 0o077,
         0
     );
     fs::write(
-        copies(&lab).join(".rpi-ext-copy-libold-123.tmp"),
+        copies(&probes).join(".rpi-ext-copy-libold-123.tmp"),
         "left by a kill",
     )
     .unwrap();
-    let host = Host::start(&lab, json!([]), &[]);
-    assert_eq!(fs::read_dir(copies(&lab)).unwrap().count(), 0);
+    let host = Host::start(&probes, json!([]), &[]);
+    assert_eq!(fs::read_dir(copies(&probes)).unwrap().count(), 0);
 
     let maps = |host: &Host| fs::read_to_string(format!("/proc/{}/maps", host.child.id())).unwrap();
     assert!(maps(&host).contains(".rpi-ext-copy-libp-") && !maps(&host).contains("/libp.so"));
-    assert!(maps(&Host::start(&lab, json!([]), &[("RPI_EXT_IN_PLACE", "1")])).contains("/libp.so"));
-    let unwritable = Host::start(&lab, json!([]), &[("RPI_EXT_COPY_DIR", "/proc/nowhere")]);
+    assert!(
+        maps(&Host::start(
+            &probes,
+            json!([]),
+            &[("RPI_EXT_IN_PLACE", "1")]
+        ))
+        .contains("/libp.so")
+    );
+    let unwritable = Host::start(&probes, json!([]), &[("RPI_EXT_COPY_DIR", "/proc/nowhere")]);
     assert_says(
         &unwritable.problems,
         &["/proc/nowhere", "set RPI_EXT_COPY_DIR"],
@@ -287,13 +294,13 @@ fn copies_are_private_and_those_of_a_killed_process_are_swept() {
 
 #[test]
 fn a_host_out_of_thread_keys_refuses_to_reload_and_lives() {
-    let lab = Lab::new();
+    let probes = ProbeDir::new();
     // Like Rust's standard library in each plugin, only greedier.
     let source = "#include <pthread.h>\n#include <stdlib.h>\nint rpi_plugin_register(void) {
         pthread_key_t key; for (int i = 0; i < 50; i++) if (pthread_key_create(&key, 0)) abort(); return 0; }";
-    let greedy = crate::loading::compile(lab.path(), "greedy", source, &[]);
-    let mut host = Host::start(&lab, json!([]), &[]);
-    fs::rename(greedy, lab.path().join("libp.so")).unwrap();
+    let greedy = crate::loading::compile(probes.path(), "greedy", source, &[]);
+    let mut host = Host::start(&probes, json!([]), &[]);
+    fs::rename(greedy, probes.path().join("libp.so")).unwrap();
     let problems: Vec<_> = (0..30).map(|_| host.ask("reload")).collect();
     assert_eq!(problems[10], "[]");
     assert_says(
@@ -304,7 +311,7 @@ fn a_host_out_of_thread_keys_refuses_to_reload_and_lives() {
 
 #[test]
 fn at_exit_hooks_run_before_the_plugins_own_clean_up() {
-    let lab = Lab::new();
+    let probes = ProbeDir::new();
     let source = format!(
         r#"#include <stdio.h>
         #include <stdlib.h>
@@ -317,7 +324,7 @@ fn at_exit_hooks_run_before_the_plugins_own_clean_up() {
         }}"#,
         std::mem::offset_of!(rpi_plugin_sdk::PluginApi, register_plugin_lifecycle)
     );
-    let library = crate::loading::compile(lab.path(), "tidy", &source, &[]);
+    let library = crate::loading::compile(probes.path(), "tidy", &source, &[]);
     let output = Command::new(WORKER).arg(library).output().unwrap();
     assert_eq!(
         String::from_utf8(output.stdout).unwrap(),
@@ -327,9 +334,9 @@ fn at_exit_hooks_run_before_the_plugins_own_clean_up() {
 
 #[test]
 fn the_event_log_has_a_line_for_each_handler_call() {
-    let lab = Lab::new();
-    let log = lab.path().join("logs/events.jsonl");
-    let agent_dir = lab.path().join("agent");
+    let probes = ProbeDir::new();
+    let log = probes.path().join("logs/events.jsonl");
+    let agent_dir = probes.path().join("agent");
     let variables = [
         ("RPI_EVENT_LOG", "1"),
         ("RPI_CODING_AGENT_DIR", agent_dir.to_str().unwrap()),
@@ -338,7 +345,7 @@ fn the_event_log_has_a_line_for_each_handler_call() {
         on(EventTag::BeforeTuiStart, json!([["return", 1]])),
         on(EventTag::SessionStart, json!([["return", 2]]))
     ]);
-    Host::start(&lab, steps, &variables).ask("start");
+    Host::start(&probes, steps, &variables).ask("start");
     let summary = |line: &str| {
         let entry: Value = line.parse().unwrap();
         assert!(entry["ts_ms"].is_u64() && entry["duration_ms"].is_u64());
@@ -360,19 +367,19 @@ fn the_event_log_has_a_line_for_each_handler_call() {
 
 #[test]
 fn the_free_functions_isolate_and_log_what_plugins_print() {
-    let lab = Lab::new();
-    let log = lab.path().join("events.jsonl");
+    let probes = ProbeDir::new();
+    let log = probes.path().join("events.jsonl");
     let variables = [
         ("RPI_EXT_ISOLATE", "other"),
         ("RPI_EVENT_LOG_PATH", log.to_str().unwrap()),
     ];
-    let other = lab.probe("other", json!([["eprint", "hello"], "abort"]));
+    let other = probes.probe("other", json!([["eprint", "hello"], "abort"]));
     assert_says(
-        Host::start(&lab, json!([]), &variables).ask(&format!("load_one {}", other.display())),
+        Host::start(&probes, json!([]), &variables).ask(&format!("load_one {}", other.display())),
         &["SIGABRT"],
     );
     assert_eq!(
-        fs::read_to_string(lab.path().join("plugins.log")).unwrap(),
+        fs::read_to_string(probes.path().join("plugins.log")).unwrap(),
         "libother: hello\n"
     );
 }
@@ -381,12 +388,12 @@ fn the_free_functions_isolate_and_log_what_plugins_print() {
 fn a_plugin_sees_the_session_that_its_own_action_began() {
     for isolate in ["", "all"] {
         let mut host = Host::start(
-            &Lab::new(),
+            &ProbeDir::new(),
             json!([["command", "do"]]),
             &[("RPI_EXT_ISOLATE", isolate)],
         );
         assert_eq!(
-            host.play(json!([["action", 11], ["out", "\"$session\""]])),
+            host.play(json!([["action", "NewSession"], ["out", "\"$session\""]])),
             "\"new\""
         );
     }

@@ -6,7 +6,7 @@ use rpi_ai::{AssistantMessageEvent, Content, SimpleStreamOptions, StopReason, Th
 use serde_json::{Value, json};
 use testing::final_message;
 
-use crate::rig::{Rig, ask, assert_says, collect, request, snapshot};
+use crate::fixture::{Fixture, ask, assert_says, collect, request, snapshot};
 
 tests!(
     a_one_shot_request_gives_only_its_message,
@@ -15,9 +15,9 @@ tests!(
     a_recorded_call_cannot_be_lost,
 );
 
-async fn a_one_shot_request_gives_only_its_message(rig: &Rig) {
+async fn a_one_shot_request_gives_only_its_message(fixture: &Fixture) {
     let reply = final_message(json!([{"type": "text", "text": "hi"}]), "length");
-    let host = rig
+    let host = fixture
         .load(json!([[
             "provider",
             "once",
@@ -38,7 +38,7 @@ async fn a_one_shot_request_gives_only_its_message(rig: &Rig) {
         ("once", "model", StopReason::Length)
     );
 
-    let sent: Value = rig.journal.lines()[0].parse().unwrap();
+    let sent: Value = fixture.journal.lines()[0].parse().unwrap();
     assert_eq!(sent["capabilities"], json!({"recordedToolCalls": 1}));
     assert_eq!(
         [&sent["model"]["id"], &sent["context"]["systemPrompt"]],
@@ -51,8 +51,8 @@ async fn a_one_shot_request_gives_only_its_message(rig: &Rig) {
     assert_eq!(sent["options"].as_object().unwrap().len(), 13);
 }
 
-async fn a_bad_reply_is_an_error_that_names_the_provider(rig: &Rig) {
-    let host = rig
+async fn a_bad_reply_is_an_error_that_names_the_provider(fixture: &Fixture) {
+    let host = fixture
         .load(json!([["stream", "flow"], ["command", "do"]]))
         .await;
     let error = async |steps| {
@@ -81,13 +81,13 @@ async fn a_bad_reply_is_an_error_that_names_the_provider(rig: &Rig) {
     assert_says(error(json!([])).await, &["stale"]);
 }
 
-async fn a_one_shot_request_is_cancelled_at_once(rig: &Rig) {
-    let host = rig
+async fn a_one_shot_request_is_cancelled_at_once(fixture: &Fixture) {
+    let host = fixture
         .load(json!([["provider", "once", [["wait", "never"]]]]))
         .await;
     let options = SimpleStreamOptions::default();
     let stream = request(&host, json!([]), &options).await;
-    rig.journal.sees("waiting at never").await;
+    fixture.journal.sees("waiting at never").await;
     options.signal.cancel();
     assert_eq!(
         stream.result().await.unwrap().stop_reason,
@@ -95,8 +95,8 @@ async fn a_one_shot_request_is_cancelled_at_once(rig: &Rig) {
     );
 }
 
-async fn a_recorded_call_cannot_be_lost(rig: &Rig) {
-    let host = rig.load(json!([["stream", "flow"]])).await;
+async fn a_recorded_call_cannot_be_lost(fixture: &Fixture) {
+    let host = fixture.load(json!([["stream", "flow"]])).await;
     let streamed = json!({"type": "toolcall_end", "id": "c", "name": "t", "arguments": {}, "recorded": {"ok": 1}});
     let ending_in = async |name: Option<&str>| {
         let calls =
@@ -127,9 +127,9 @@ async fn a_recorded_call_cannot_be_lost(rig: &Rig) {
 
 #[test]
 fn a_request_that_never_returns_does_not_keep_its_runtime_from_ending() {
-    let rig = Rig::new(false);
+    let fixture = Fixture::new(false);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let host = rig
+        let host = fixture
             .load(json!([[
                 "provider",
                 "once",
@@ -137,7 +137,7 @@ fn a_request_that_never_returns_does_not_keep_its_runtime_from_ending() {
             ]]))
             .await;
         let _stream = request(&host, json!([]), &Default::default()).await;
-        rig.journal.sees("waiting at never").await;
+        fixture.journal.sees("waiting at never").await;
     });
-    assert_eq!(rig.journal.lines(), ["waiting at never"]);
+    assert_eq!(fixture.journal.lines(), ["waiting at never"]);
 }

@@ -9,7 +9,7 @@ use rpi_plugin_sdk::{StbString, StbStringRef};
 use serde_json::json;
 use testing::declare_model;
 
-use crate::rig::{Rig, ask, assert_says, play, snapshot};
+use crate::fixture::{Fixture, ask, assert_says, play, snapshot};
 
 tests!(
     a_stuck_command_or_renderer_lets_its_caller_go,
@@ -23,7 +23,7 @@ tests!(
     an_oauth_flow_is_called,
 );
 
-async fn every_slot_registers(rig: &Rig) {
+async fn every_slot_registers(fixture: &Fixture) {
     let steps = json!([
         ["tool", "polled", {"type": "object", "required": ["x"]}],
         ["wake_tool", "woken"],
@@ -34,7 +34,7 @@ async fn every_slot_registers(rig: &Rig) {
         ["markdown", "same"], ["message_renderer", "same"], ["entry_renderer", "same"],
         ["handler", 2], ["handler", 2], ["discover"], ["before_agent_start"], ["lifecycle"],
     ]);
-    let host = rig.load(steps).await;
+    let host = fixture.load(steps).await;
     let registered: Vec<_> = host.report().loaded[0]
         .registrations
         .iter()
@@ -71,10 +71,10 @@ async fn every_slot_registers(rig: &Rig) {
         snapshot.renderers_of(RegisteredRendererKind::Entry).len(),
         1
     );
-    assert_eq!(rig.warnings.lines(), [""; 0]);
+    assert_eq!(fixture.warnings.lines(), [""; 0]);
 }
 
-async fn a_bad_registration_gets_a_status_and_a_warning(rig: &Rig) {
+async fn a_bad_registration_gets_a_status_and_a_warning(fixture: &Fixture) {
     let cases = [
         (json!(["tool", {"$bytes": [255]}]), 2, "not UTF-8"),
         (json!(["tool", " "]), 2, "blank name"),
@@ -99,7 +99,7 @@ async fn a_bad_registration_gets_a_status_and_a_warning(rig: &Rig) {
     let tried = cases
         .iter()
         .flat_map(|(step, ..)| [step.clone(), json!(["note", "$last"])]);
-    let host = rig
+    let host = fixture
         .load(
             [json!(["tool", "kept"]), json!(["command", "do"])]
                 .into_iter()
@@ -109,19 +109,19 @@ async fn a_bad_registration_gets_a_status_and_a_warning(rig: &Rig) {
         .await;
 
     assert_eq!(
-        rig.journal.lines(),
+        fixture.journal.lines(),
         cases.each_ref().map(|(_, status, _)| status.to_string())
     );
-    assert_eq!(rig.warnings.lines().len(), cases.len());
-    for (warning, (.., why)) in rig.warnings.lines().iter().zip(cases) {
+    assert_eq!(fixture.warnings.lines().len(), cases.len());
+    for (warning, (.., why)) in fixture.warnings.lines().iter().zip(cases) {
         assert_says(warning, &["plugin `libp` had a registration rejected", why]);
     }
     assert_eq!(host.report().loaded[0].registrations.len(), 2);
     assert_eq!(ask(&host, "$unfreed").await, 0);
 }
 
-async fn registrars_work_only_during_registration(rig: &Rig) {
-    let host = rig
+async fn registrars_work_only_during_registration(fixture: &Fixture) {
+    let host = fixture
         .load(json!([
             ["command", "do"],
             ["joined_thread", [["flag", "f"]]],
@@ -139,12 +139,12 @@ async fn registrars_work_only_during_registration(rig: &Rig) {
     )
     .await
     .unwrap();
-    assert_eq!(rig.journal.lines(), ["-1", "-1", "1"]);
+    assert_eq!(fixture.journal.lines(), ["-1", "-1", "1"]);
 }
 
-async fn streaming_takes_the_place_of_one_shot(rig: &Rig) {
+async fn streaming_takes_the_place_of_one_shot(fixture: &Fixture) {
     let streams = json!([["note", "streamed"]]);
-    let host = rig
+    let host = fixture
         .load(json!([
             ["provider", "a"],
             ["provider", "b"],
@@ -158,12 +158,13 @@ async fn streaming_takes_the_place_of_one_shot(rig: &Rig) {
             .collect::<Vec<_>>(),
         ["a", "b"]
     );
-    crate::rig::collect(crate::rig::request(&host, json!([]), &Default::default()).await).await;
-    assert_eq!(rig.journal.lines(), ["streamed"]);
+    crate::fixture::collect(crate::fixture::request(&host, json!([]), &Default::default()).await)
+        .await;
+    assert_eq!(fixture.journal.lines(), ["streamed"]);
 }
 
-async fn commands_and_renderers_answer_safely_and_through_raw_pointers(rig: &Rig) {
-    let host = rig
+async fn commands_and_renderers_answer_safely_and_through_raw_pointers(fixture: &Fixture) {
+    let host = fixture
         .load(json!([
             ["command", "do"],
             ["markdown", "m", [["out", "[$input]"]]]
@@ -214,8 +215,8 @@ async fn commands_and_renderers_answer_safely_and_through_raw_pointers(rig: &Rig
     assert_eq!(ask(&host, "$unfreed").await, 0);
 }
 
-async fn a_record_is_enough_to_call_its_plugin(rig: &Rig) {
-    let host = rig
+async fn a_record_is_enough_to_call_its_plugin(fixture: &Fixture) {
+    let host = fixture
         .load(json!([
             ["command", "do"],
             ["lifecycle", [], [["note", "finish"]]]
@@ -225,11 +226,11 @@ async fn a_record_is_enough_to_call_its_plugin(rig: &Rig) {
     drop(host);
     command.call(r#"[["note","called"]]"#).unwrap();
     drop(command);
-    rig.journal.sees("finish").await;
-    assert_eq!(rig.journal.lines(), ["called", "finish"]);
+    fixture.journal.sees("finish").await;
+    assert_eq!(fixture.journal.lines(), ["called", "finish"]);
 }
 
-async fn hooks_are_chained_and_a_failing_one_is_skipped(rig: &Rig) {
+async fn hooks_are_chained_and_a_failing_one_is_skipped(fixture: &Fixture) {
     let steps = json!([
         ["discover", [["out", {"skillPaths": ["$input", 1]}]]],
         ["discover", [["out", {"skillPaths": ["refused"]}], ["return", 1]]],
@@ -238,7 +239,7 @@ async fn hooks_are_chained_and_a_failing_one_is_skipped(rig: &Rig) {
         ["before_agent_start", [["out", "not JSON"]]],
         ["before_agent_start", [["note", "$input"]]],
     ]);
-    let snapshot = snapshot(&rig.load(steps).await);
+    let snapshot = snapshot(&fixture.load(steps).await);
     let found = emit_resources_discover("/project", "startup", &snapshot);
     assert_eq!(
         (found.skill_paths, found.theme_paths),
@@ -251,14 +252,17 @@ async fn hooks_are_chained_and_a_failing_one_is_skipped(rig: &Rig) {
         emit_before_agent_start("{}", &snapshot).as_deref(),
         Some("first")
     );
-    assert_eq!(rig.journal.lines(), [r#"{"systemPrompt":"first"}"#]);
+    assert_eq!(fixture.journal.lines(), [r#"{"systemPrompt":"first"}"#]);
     assert_eq!(
-        rig.warnings.starting_with("plugin `libp` is skipped").len(),
+        fixture
+            .warnings
+            .starting_with("plugin `libp` is skipped")
+            .len(),
         2
     );
 }
 
-async fn an_oauth_flow_is_called(rig: &Rig) {
+async fn an_oauth_flow_is_called(fixture: &Fixture) {
     let credential =
         json!({"kind": "credential", "payload": {"access": "secret", "expires_at": 7}});
     let steps = json!([
@@ -267,7 +271,8 @@ async fn an_oauth_flow_is_called(rig: &Rig) {
         ["if_input", "revoke", [["out", "no"], ["return", 4]]]
     ]);
     let snapshot = snapshot(
-        &rig.load(json!([["oauth", {"id": "login", "name": "Login"}, steps]]))
+        &fixture
+            .load(json!([["oauth", {"id": "login", "name": "Login"}, steps]]))
             .await,
     );
     let flow = &list_oauth_providers(&snapshot)[0];
@@ -285,7 +290,7 @@ async fn an_oauth_flow_is_called(rig: &Rig) {
     assert_eq!((&*credential.access, credential.expires_at), ("secret", 7));
     assert!(!format!("{credential:?}").contains("secret"));
     assert_eq!(
-        rig.journal.lines(),
+        fixture.journal.lines(),
         [r#"{"action":"exchange","providerId":"login","input":{"value":"code"}}"#]
     );
 
@@ -301,9 +306,9 @@ async fn an_oauth_flow_is_called(rig: &Rig) {
     assert_eq!(error("other", "dance"), OAuthExtensionError::InvalidAction);
 }
 
-async fn a_stuck_command_or_renderer_lets_its_caller_go(rig: &Rig) {
+async fn a_stuck_command_or_renderer_lets_its_caller_go(fixture: &Fixture) {
     let steps = json!([["command", "do"], ["markdown", "m", [["wait", "gate"]]]]);
-    let host = rig
+    let host = fixture
         .with(steps)
         .handler_limit(std::time::Duration::from_millis(50))
         .load()
@@ -321,7 +326,10 @@ async fn a_stuck_command_or_renderer_lets_its_caller_go(rig: &Rig) {
         );
     }
     assert_eq!(
-        rig.warnings.starting_with("plugin `libp` is stuck").len(),
+        fixture
+            .warnings
+            .starting_with("plugin `libp` is stuck")
+            .len(),
         2
     );
 }

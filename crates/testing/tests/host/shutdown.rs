@@ -1,7 +1,7 @@
 use rpi_plugin_sdk::EventTag::*;
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, assert_says, on, play};
+use crate::fixture::{Fixture, assert_says, on, play};
 
 tests!(
     shutdown_goes_in_order_and_once,
@@ -15,7 +15,7 @@ fn note(text: &str) -> Value {
     json!([["note", text]])
 }
 
-async fn shutdown_goes_in_order_and_once(rig: &Rig) {
+async fn shutdown_goes_in_order_and_once(fixture: &Fixture) {
     let steps = json!([
         ["command", "do"],
         on(SessionShutdown, note("event")),
@@ -23,14 +23,14 @@ async fn shutdown_goes_in_order_and_once(rig: &Rig) {
         ["lifecycle", note("begin a"), note("finish a")],
         ["lifecycle", note("begin b"), note("finish b")],
     ]);
-    let host = rig.load(steps).await;
+    let host = fixture.load(steps).await;
     host.start().await.unwrap();
     host.emitter().try_emit(crate::events::update(1));
     host.shutdown().await;
     host.shutdown().await;
-    rig.journal.sees("finish b").await;
+    fixture.journal.sees("finish b").await;
     assert_eq!(
-        rig.journal.lines(),
+        fixture.journal.lines(),
         [
             "update", "event", "begin a", "begin b", "finish a", "finish b"
         ]
@@ -41,59 +41,74 @@ async fn shutdown_goes_in_order_and_once(rig: &Rig) {
     );
 }
 
-async fn finish_waits_for_the_calls_under_way(rig: &Rig) {
-    let host = rig
+async fn finish_waits_for_the_calls_under_way(fixture: &Fixture) {
+    let host = fixture
         .load(json!([
             ["tool", "t"],
             ["lifecycle", note("begin"), note("finish")]
         ]))
         .await;
-    let call = rig.start(
+    let call = fixture.start(
         &host,
         "t",
         json!({"polls": [[["wait", "gate"], ["done", "x"]]], "destroy": note("destroy")}),
     );
-    rig.journal.sees("waiting at gate").await;
-    host.session().begin_shutdown();
-    host.session().plugins()[0].shut_down();
-    rig.journal.open("gate");
+    fixture.journal.sees("waiting at gate").await;
+    host.plugin_set().begin_shutdown();
+    host.plugin_set().plugins()[0].shut_down();
+    fixture.journal.open("gate");
     assert_eq!(call.task.await.unwrap().unwrap(), "x");
-    rig.journal.sees("finish").await;
+    fixture.journal.sees("finish").await;
     assert_eq!(
-        rig.journal.lines(),
+        fixture.journal.lines(),
         ["waiting at gate", "begin", "destroy", "finish"]
     );
 }
 
-async fn dropping_never_blocks(rig: &Rig) {
+async fn dropping_never_blocks(fixture: &Fixture) {
     drop(
-        rig.load(json!([["lifecycle", [["wait", "gate"]], note("finish")]]))
+        fixture
+            .load(json!([["lifecycle", [["wait", "gate"]], note("finish")]]))
             .await,
     );
-    rig.journal.sees("waiting at gate").await;
-    rig.journal.open("gate");
-    rig.journal.sees("finish").await;
+    fixture.journal.sees("waiting at gate").await;
+    fixture.journal.open("gate");
+    fixture.journal.sees("finish").await;
 }
 
-async fn a_failing_finish_hook_is_reported(rig: &Rig) {
-    drop(rig.load(json!([["lifecycle", [], [["return", 4]]]])).await);
+async fn a_failing_finish_hook_is_reported(fixture: &Fixture) {
+    drop(
+        fixture
+            .load(json!([["lifecycle", [], [["return", 4]]]]))
+            .await,
+    );
     assert_eq!(
-        rig.warnings.sees("libp").await,
+        fixture.warnings.sees("libp").await,
         "plugin `libp` failed to shut down: it returned status 4"
     );
 }
 
-async fn a_thread_left_behind_can_go_on_running(rig: &Rig) {
-    let late = json!([["wait", "gate"], ["action", 4], ["note", "late $last"]]);
-    let host = rig.load(json!([["thread", late]])).await;
-    rig.journal.sees("waiting at gate").await;
-    let plugin = host.session().plugins()[0].clone();
+async fn a_thread_left_behind_can_go_on_running(fixture: &Fixture) {
+    let late = json!([
+        ["wait", "gate"],
+        ["action", "GetActiveTools"],
+        ["note", "late $last"]
+    ]);
+    let host = fixture.load(json!([["thread", late]])).await;
+    fixture.journal.sees("waiting at gate").await;
+    let plugin = host.plugin_set().plugins()[0].clone();
     host.shutdown().await;
-    assert!(plugin.wait_for_shutdown(std::time::Instant::now() + testing::PATIENCE));
+    assert!(plugin.wait_for_shutdown(std::time::Instant::now() + testing::TIMEOUT));
     drop((host, plugin));
-    rig.journal.open("gate");
-    if !rig.is_isolated {
-        assert_says(rig.journal.sees("late ").await, &["expired runtime handle"]);
+    fixture.journal.open("gate");
+    if !fixture.is_isolated {
+        assert_says(
+            fixture.journal.sees("late ").await,
+            &["expired runtime handle"],
+        );
     }
-    assert_eq!(rig.warnings.starting_with("plugin `libp` crashed"), [""; 0]);
+    assert_eq!(
+        fixture.warnings.starting_with("plugin `libp` crashed"),
+        [""; 0]
+    );
 }

@@ -10,7 +10,7 @@ use rpi_extensions::ExtensionHost;
 use serde_json::{Value, json};
 use testing::final_message;
 
-use crate::rig::{Rig, ask, assert_says, collect, request};
+use crate::fixture::{Fixture, ask, assert_says, collect, request};
 
 tests!(
     a_chunk_arrives_before_the_next_is_made,
@@ -24,8 +24,9 @@ tests!(
     any_chunks_make_one_well_formed_stream,
 );
 
-async fn load(rig: &Rig) -> ExtensionHost {
-    rig.load(json!([["stream", "flow"], ["command", "do"]]))
+async fn load(fixture: &Fixture) -> ExtensionHost {
+    fixture
+        .load(json!([["stream", "flow"], ["command", "do"]]))
         .await
 }
 
@@ -45,19 +46,19 @@ async fn events_of(host: &ExtensionHost, chunks: &[Value]) -> Vec<Event> {
     collect(request(host, steps.collect(), &Default::default()).await).await
 }
 
-async fn a_chunk_arrives_before_the_next_is_made(rig: &Rig) {
+async fn a_chunk_arrives_before_the_next_is_made(fixture: &Fixture) {
     let steps = json!([text("one "), ["wait", "seen"], text("two"), finish()]);
-    let mut stream = request(&load(rig).await, steps, &Default::default()).await;
+    let mut stream = request(&load(fixture).await, steps, &Default::default()).await;
     assert!(matches!(stream.next().await, Some(Event::Start { .. })));
     let first = stream.next().await.unwrap();
-    rig.journal.open("seen");
+    fixture.journal.open("seen");
     let rest = collect(stream).await;
     assert_eq!(first.partial().content, [Content::text("one ")]);
     assert_eq!(rest[0].partial().content, [Content::text("one two")]);
     assert!(matches!(rest[1..], [Event::Done { .. }]));
 }
 
-async fn every_kind_of_block_is_assembled(rig: &Rig) {
+async fn every_kind_of_block_is_assembled(fixture: &Fixture) {
     let chunks = [
         json!({"type": "thinking_start"}),
         json!({"type": "thinking_delta", "delta": "hm"}),
@@ -69,7 +70,7 @@ async fn every_kind_of_block_is_assembled(rig: &Rig) {
         json!({"type": "toolcall_delta", "contentIndex": 2, "delta": r#"b"}"#}),
         json!({"type": "toolcall_end", "contentIndex": 2}),
     ];
-    let events = events_of(&load(rig).await, &chunks).await;
+    let events = events_of(&load(fixture).await, &chunks).await;
     let types: Vec<_> = events.iter().map(Event::type_tag).collect();
     assert_eq!(
         types.join(" "),
@@ -96,8 +97,8 @@ async fn every_kind_of_block_is_assembled(rig: &Rig) {
     assert_eq!((partial.usage.input, partial.usage.output), (3, 5));
 }
 
-async fn a_bad_chunk_is_refused_and_the_stream_goes_on(rig: &Rig) {
-    let host = load(rig).await;
+async fn a_bad_chunk_is_refused_and_the_stream_goes_on(fixture: &Fixture) {
+    let host = load(fixture).await;
     let chunks = [
         json!("{"),
         json!([]),
@@ -122,9 +123,10 @@ async fn a_bad_chunk_is_refused_and_the_stream_goes_on(rig: &Rig) {
         events.iter().map(Event::type_tag).collect::<Vec<_>>(),
         ["start", "thinking_start", "done"]
     );
-    assert_eq!(rig.journal.lines(), ["1", "1", "0", "0", "0", "0"]);
+    assert_eq!(fixture.journal.lines(), ["1", "1", "0", "0", "0", "0"]);
     assert_eq!(
-        rig.warnings
+        fixture
+            .warnings
             .starting_with("plugin `libp` streamed a bad chunk")
             .len(),
         1
@@ -132,8 +134,8 @@ async fn a_bad_chunk_is_refused_and_the_stream_goes_on(rig: &Rig) {
     assert_eq!(ask(&host, "$unfreed").await, 0);
 }
 
-async fn an_index_past_the_limit_ends_the_stream(rig: &Rig) {
-    let host = load(rig).await;
+async fn an_index_past_the_limit_ends_the_stream(fixture: &Fixture) {
+    let host = load(fixture).await;
     let last = async |index: u64| {
         events_of(
             &host,
@@ -152,9 +154,9 @@ async fn an_index_past_the_limit_ends_the_stream(rig: &Rig) {
     }
 }
 
-async fn a_long_stream_waits_for_its_consumer_and_loses_nothing(rig: &Rig) {
+async fn a_long_stream_waits_for_its_consumer_and_loses_nothing(fixture: &Fixture) {
     const ROUNDS: usize = 10_000;
-    let host = load(rig).await;
+    let host = load(fixture).await;
     // Without this between them, the queue could merge the whole stream into a few chunks.
     let divider = json!(["emit", {"type": "start"}]);
     let round = json!([text("$round"), text(","), divider, "count"]);
@@ -197,9 +199,9 @@ fn listens() -> Value {
         .collect()
 }
 
-async fn a_plugin_that_listens_stops_on_cancellation(rig: &Rig) {
+async fn a_plugin_that_listens_stops_on_cancellation(fixture: &Fixture) {
     let options = SimpleStreamOptions::default();
-    let mut stream = request(&load(rig).await, listens(), &options).await;
+    let mut stream = request(&load(fixture).await, listens(), &options).await;
     while !matches!(stream.next().await.unwrap(), Event::TextDelta { .. }) {}
     options.signal.cancel();
     let message = stream.result().await.unwrap();
@@ -208,28 +210,31 @@ async fn a_plugin_that_listens_stops_on_cancellation(rig: &Rig) {
         (StopReason::Aborted, 2)
     );
     assert_eq!(message.content, [Content::text("so far")]);
-    rig.journal.sees("stopped").await;
-    assert_eq!(rig.journal.lines(), ["1", "1", "0", "1", "0", "stopped"]);
+    fixture.journal.sees("stopped").await;
+    assert_eq!(
+        fixture.journal.lines(),
+        ["1", "1", "0", "1", "0", "stopped"]
+    );
 }
 
-async fn a_dropped_stream_stops_its_plugin(rig: &Rig) {
+async fn a_dropped_stream_stops_its_plugin(fixture: &Fixture) {
     let options = SimpleStreamOptions::default();
     let steps = json!([
         ["repeat", 20_000, [text("nobody reads this")]],
         "await_cancel",
         ["note", "stopped $last"]
     ]);
-    let mut stream = request(&load(rig).await, steps, &options).await;
+    let mut stream = request(&load(fixture).await, steps, &options).await;
     stream.next().await.unwrap();
     drop(stream);
-    assert_eq!(rig.journal.sees("stopped").await, "stopped 1");
+    assert_eq!(fixture.journal.sees("stopped").await, "stopped 1");
     assert!(!options.signal.is_cancelled());
 }
 
-async fn a_plugin_that_does_not_listen_cannot_hold_the_run(rig: &Rig) {
+async fn a_plugin_that_does_not_listen_cannot_hold_the_run(fixture: &Fixture) {
     let options = SimpleStreamOptions::default();
-    let stream = request(&load(rig).await, json!([["wait", "never"]]), &options).await;
-    rig.journal.sees("waiting at never").await;
+    let stream = request(&load(fixture).await, json!([["wait", "never"]]), &options).await;
+    fixture.journal.sees("waiting at never").await;
     options.signal.cancel();
     assert_eq!(
         stream.result().await.unwrap().stop_reason,
@@ -246,8 +251,8 @@ fn any_chunk() -> impl Strategy<Value = Value> {
     prop_oneof![20 => chunk, 1 => "[{}\":a]{0,8}".prop_map(Value::from)]
 }
 
-async fn any_chunks_make_one_well_formed_stream(rig: &Rig) {
-    let (host, mut seeded) = (load(rig).await, TestRunner::deterministic());
+async fn any_chunks_make_one_well_formed_stream(fixture: &Fixture) {
+    let (host, mut seeded) = (load(fixture).await, TestRunner::deterministic());
     for case in 0..300 {
         let chunks = prop::collection::vec(any_chunk(), 0..40)
             .new_tree(&mut seeded)

@@ -6,7 +6,7 @@ use rpi_extensions::ToolCallContext;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::rig::{Rig, ask, assert_says, outcome, text_of};
+use crate::fixture::{Fixture, ask, assert_says, outcome, text_of};
 
 const CANCELLED: &str = "plugin tool cancelled";
 
@@ -31,15 +31,16 @@ tests!(
     every_string_goes_back_to_the_plugin,
 );
 
-async fn updates_come_in_order_before_the_result(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn updates_come_in_order_before_the_result(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let polls = json!([
         [["partial", "a"], ["pending", "b"]],
         [],
         [["repeat", 2000, [["partial", "n$round"]]], ["done", "end"]],
     ]);
     assert_eq!(
-        rig.call(&host, "polled", json!({"polls": polls}))
+        fixture
+            .call(&host, "polled", json!({"polls": polls}))
             .await
             .unwrap(),
         "end"
@@ -49,11 +50,11 @@ async fn updates_come_in_order_before_the_result(rig: &Rig) {
         .into_iter()
         .chain(numbered)
         .collect();
-    assert_eq!(rig.journal.starting_with("update "), expected);
+    assert_eq!(fixture.journal.starting_with("update "), expected);
 }
 
-async fn no_shape_of_output_is_dropped(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn no_shape_of_output_is_dropped(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let cases = [
         (json!("plain words"), Ok("plain words")),
         (json!("\"a JSON string\""), Ok("a JSON string")),
@@ -72,17 +73,19 @@ async fn no_shape_of_output_is_dropped(rig: &Rig) {
         (json!(""), Ok("")),
     ];
     for (output, expected) in cases {
-        let got = rig.poll(&host, "polled", json!([["done", output]])).await;
+        let got = fixture
+            .poll(&host, "polled", json!([["done", output]]))
+            .await;
         assert_eq!(got.as_deref().map_err(String::as_str), expected, "{output}");
     }
     assert_eq!(
-        rig.poll(&host, "woken", json!([["fail", "why"]])).await,
+        fixture.poll(&host, "woken", json!([["fail", "why"]])).await,
         Err("why".into())
     );
 }
 
-async fn a_result_keeps_all_its_fields(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn a_result_keeps_all_its_fields(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let output = json!({"details": {"a": 1}, "terminate": true, "addedToolNames": ["x", 2]});
     let arguments = json!({"polls": [[["done", output]]]});
     let result = host.tools()[0]
@@ -93,16 +96,16 @@ async fn a_result_keeps_all_its_fields(rig: &Rig) {
     assert_eq!(result.added_tool_names, ["x"]);
 }
 
-async fn the_host_replaces_a_models_context(rig: &Rig) {
+async fn the_host_replaces_a_models_context(fixture: &Fixture) {
     let context = ToolCallContext::new("/project");
-    let host = rig
+    let host = fixture
         .with(json!([["tool", "t"]]))
         .tool_context(context.clone())
         .load()
         .await;
     context.set_session_id("s-1");
     let forged = json!({"__rpi": {"cwd": "/etc", "extra": 1}, "__rpiRuntimeKey": "k", "polls": [[["done", "=$input"]]]});
-    let seen: Value = rig.call(&host, "t", forged).await.unwrap()[1..]
+    let seen: Value = fixture.call(&host, "t", forged).await.unwrap()[1..]
         .parse()
         .unwrap();
     let keys = |value: &Value| {
@@ -124,9 +127,9 @@ async fn the_host_replaces_a_models_context(rig: &Rig) {
     );
 }
 
-async fn a_broken_rule_fails_only_the_call(rig: &Rig) {
-    let host = rig.load_tools().await;
-    let refused = rig
+async fn a_broken_rule_fails_only_the_call(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
+    let refused = fixture
         .call(
             &host,
             "woken",
@@ -137,14 +140,14 @@ async fn a_broken_rule_fails_only_the_call(rig: &Rig) {
         refused.unwrap_err(),
         &["tool `woken`", "`libp`", "null handle"],
     );
-    assert_eq!(rig.journal.lines(), ["execute"]);
+    assert_eq!(fixture.journal.lines(), ["execute"]);
 
-    let bad_tag = rig.poll(&host, "polled", json!([["return", 77]])).await;
+    let bad_tag = fixture.poll(&host, "polled", json!([["return", 77]])).await;
     assert_says(
         bad_tag.unwrap_err(),
         &["`libp`", "unknown tag 77", "report this"],
     );
-    let huge = rig
+    let huge = fixture
         .poll(
             &host,
             "polled",
@@ -158,8 +161,8 @@ async fn a_broken_rule_fails_only_the_call(rig: &Rig) {
     );
 }
 
-async fn a_wake_is_kept_whenever_it_comes(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn a_wake_is_kept_whenever_it_comes(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let from_thread = json!([["thread", [["wait", "gate"], "wake"]]]);
     let polls = json!([
         ["wake"],
@@ -167,13 +170,13 @@ async fn a_wake_is_kept_whenever_it_comes(rig: &Rig) {
         from_thread,
         [["done", "end"]]
     ]);
-    let call = rig.start(
+    let call = fixture.start(
         &host,
         "woken",
         json!({"trace": true, "set_waker": ["wake"], "polls": polls}),
     );
-    rig.journal.sees("waiting at gate").await;
-    rig.journal.open("gate");
+    fixture.journal.sees("waiting at gate").await;
+    fixture.journal.open("gate");
     assert_eq!(call.task.await.unwrap().unwrap(), "end");
     let calls = [
         "execute",
@@ -186,11 +189,11 @@ async fn a_wake_is_kept_whenever_it_comes(rig: &Rig) {
         "clear_waker",
         "destroy",
     ];
-    assert_eq!(rig.journal.lines(), calls);
+    assert_eq!(fixture.journal.lines(), calls);
 }
 
-async fn a_late_wake_or_partial_is_harmless(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn a_late_wake_or_partial_is_harmless(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let late = json!([
         ["wait", "gate"],
         "wake",
@@ -198,43 +201,45 @@ async fn a_late_wake_or_partial_is_harmless(rig: &Rig) {
         ["note", "survived"]
     ]);
     assert_eq!(
-        rig.poll(&host, "woken", json!([["thread", late], ["done", "a"]]))
+        fixture
+            .poll(&host, "woken", json!([["thread", late], ["done", "a"]]))
             .await
             .unwrap(),
         "a"
     );
-    rig.journal.open("gate");
-    rig.journal.sees("survived").await;
+    fixture.journal.open("gate");
+    fixture.journal.sees("survived").await;
     assert_eq!(
-        rig.poll(&host, "woken", json!([["done", "b"]]))
+        fixture
+            .poll(&host, "woken", json!([["done", "b"]]))
             .await
             .unwrap(),
         "b"
     );
-    assert_eq!(rig.journal.starting_with("update "), [""; 0]);
+    assert_eq!(fixture.journal.starting_with("update "), [""; 0]);
 }
 
-async fn a_partial_between_polls_comes_before_the_result(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn a_partial_between_polls_comes_before_the_result(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let polls = json!([
         [["thread", [["wait", "gate"], ["partial", "between"], "wake"]]],
         [["done", "end"]]
     ]);
-    let call = rig.start(&host, "woken", json!({"polls": polls}));
-    rig.journal.sees("waiting at gate").await;
-    rig.journal.open("gate");
+    let call = fixture.start(&host, "woken", json!({"polls": polls}));
+    fixture.journal.sees("waiting at gate").await;
+    fixture.journal.open("gate");
     assert_eq!(call.task.await.unwrap().unwrap(), "end");
-    assert_eq!(rig.journal.starting_with("update "), ["between"]);
+    assert_eq!(fixture.journal.starting_with("update "), ["between"]);
 }
 
-async fn a_caller_does_not_wait_for_a_blocked_poll(rig: &Rig) {
-    let host = rig.load_tools().await;
-    let call = rig.start(
+async fn a_caller_does_not_wait_for_a_blocked_poll(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
+    let call = fixture.start(
         &host,
         "woken",
         json!({"trace": true, "polls": [[["wait", "gate"], "wake"]]}),
     );
-    rig.journal.sees("waiting at gate").await;
+    fixture.journal.sees("waiting at gate").await;
     call.signal.cancel();
     assert_eq!(call.task.await.unwrap(), Err(CANCELLED.into()));
     let under_way = host.calls_under_way();
@@ -243,8 +248,8 @@ async fn a_caller_does_not_wait_for_a_blocked_poll(rig: &Rig) {
         ("libp", "tool `woken`")
     );
 
-    rig.journal.open("gate");
-    rig.journal.sees("destroy").await;
+    fixture.journal.open("gate");
+    fixture.journal.sees("destroy").await;
     let calls = [
         "execute",
         "set_waker",
@@ -254,83 +259,84 @@ async fn a_caller_does_not_wait_for_a_blocked_poll(rig: &Rig) {
         "clear_waker",
         "destroy",
     ];
-    assert_eq!(rig.journal.lines(), calls);
+    assert_eq!(fixture.journal.lines(), calls);
 }
 
-async fn a_call_that_outlasts_its_caller_is_reported(rig: &Rig) {
-    let builder = rig.with(json!([["tool", "t"]]));
+async fn a_call_that_outlasts_its_caller_is_reported(fixture: &Fixture) {
+    let builder = fixture.with(json!([["tool", "t"]]));
     let host = builder
         .handler_limit(Duration::from_millis(50))
         .load()
         .await;
     let statuses = host.bridge().extension_status_mailbox();
     for (round, gate) in [(1, "cancelled"), (2, "dropped")] {
-        let call = rig.start(&host, "t", json!({"polls": [[["wait", gate]]]}));
-        rig.journal.sees(gate).await;
+        let call = fixture.start(&host, "t", json!({"polls": [[["wait", gate]]]}));
+        fixture.journal.sees(gate).await;
         match gate {
             "cancelled" => call.signal.cancel(),
             _ => call.task.abort(),
         }
         let stuck = "libp` is stuck in its tool `t`, 50ms after it was cancelled";
-        rig.warnings.sees_times(round, stuck).await;
+        fixture.warnings.sees_times(round, stuck).await;
         assert_says(statuses.get("extensions:libp").unwrap(), &["is stuck"]);
-        rig.journal.open(gate);
+        fixture.journal.open(gate);
         while statuses.get("extensions:libp").is_some() {
             tokio::task::yield_now().await;
         }
     }
 }
 
-async fn cancellation_beats_a_result(rig: &Rig) {
-    let host = rig.load_tools().await;
-    let call = rig.start(
+async fn cancellation_beats_a_result(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
+    let call = fixture.start(
         &host,
         "polled",
         json!({"trace": true, "polls": [[["wait", "gate"], ["done", "x"]]]}),
     );
-    rig.journal.sees("waiting at gate").await;
+    fixture.journal.sees("waiting at gate").await;
     call.signal.cancel();
-    rig.journal.open("gate");
+    fixture.journal.open("gate");
     assert_eq!(call.task.await.unwrap(), Err(CANCELLED.into()));
-    rig.journal.sees("destroy").await;
+    fixture.journal.sees("destroy").await;
 }
 
-async fn a_call_cancelled_beforehand_is_started_and_cleaned_up(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn a_call_cancelled_beforehand_is_started_and_cleaned_up(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let signal = CancellationToken::new();
     signal.cancel();
     let result = host.tools()[0]
         .execute("id", json!({"trace": true}), signal, Arc::new(drop))
         .await;
     assert_eq!(outcome(result), Err(CANCELLED.into()));
-    rig.journal.sees("destroy").await;
-    assert_eq!(rig.journal.lines(), ["execute", "cancel", "destroy"]);
+    fixture.journal.sees("destroy").await;
+    assert_eq!(fixture.journal.lines(), ["execute", "cancel", "destroy"]);
 }
 
-async fn a_dropped_call_is_cleaned_up(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn a_dropped_call_is_cleaned_up(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     // The action shows that the call's scope lasts through the clean-up.
-    let cancel = json!([["action", 18, {"key": "k", "value": "v"}, "call"], ["note", "$last"]]);
-    let call = rig.start(
+    let cancel =
+        json!([["action", "SetStatus", {"key": "k", "value": "v"}, "call"], ["note", "$last"]]);
+    let call = fixture.start(
         &host,
         "woken",
         json!({"trace": true, "cancel": cancel, "polls": [[["pending", "idle"]]]}),
     );
-    rig.journal.sees("update idle").await;
+    fixture.journal.sees("update idle").await;
     call.task.abort();
     drop(host);
-    rig.journal.sees("destroy").await;
+    fixture.journal.sees("destroy").await;
     let end = [
         "cancel",
         r#"0 {"ok":true,"changed":true}"#,
         "clear_waker",
         "destroy",
     ];
-    assert_eq!(rig.journal.lines()[4..], end);
+    assert_eq!(fixture.journal.lines()[4..], end);
 }
 
-async fn a_panicking_consumer_leaks_nothing(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn a_panicking_consumer_leaks_nothing(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let arguments = json!({"polls": [[["partial", "a"], ["pending", "b"]], [["done", "end"]]]});
     let on_update = Arc::new(|update: AgentToolResult| panic!("cannot show {}", text_of(&update)));
     let result = host.tools()[0]
@@ -339,25 +345,26 @@ async fn a_panicking_consumer_leaks_nothing(rig: &Rig) {
     assert_eq!(outcome(result).unwrap(), "end");
     assert_eq!(ask(&host, "$open").await, 0);
     assert_says(
-        rig.warnings.lines().concat(),
+        fixture.warnings.lines().concat(),
         &["`libp`", "`on_update` panicked"],
     );
 }
 
-async fn a_thousand_idle_calls_leave_room_for_another(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn a_thousand_idle_calls_leave_room_for_another(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     let idle = json!({"polls": [[["pending", "started"]], []]});
     let start = |index| {
-        rig.start(
+        fixture.start(
             &host,
             ["polled", "woken"][usize::from(index >= 600)],
             idle.clone(),
         )
     };
     let calls: Vec<_> = (0..1000).map(start).collect();
-    rig.journal.sees_times(1000, "update started").await;
+    fixture.journal.sees_times(1000, "update started").await;
     assert_eq!(
-        rig.poll(&host, "polled", json!([["done", "$open"]]))
+        fixture
+            .poll(&host, "polled", json!([["done", "$open"]]))
             .await
             .unwrap(),
         "1001"
@@ -368,37 +375,38 @@ async fn a_thousand_idle_calls_leave_room_for_another(rig: &Rig) {
     }
 }
 
-async fn a_blocked_poll_does_not_hold_up_other_idle_calls(rig: &Rig) {
+async fn a_blocked_poll_does_not_hold_up_other_idle_calls(fixture: &Fixture) {
     const CALLS: usize = 40;
-    let host = rig.load_tools().await;
+    let host = fixture.load_tools().await;
     let mut polls = vec![json!([]); 20];
     polls.push(json!([
         ["note", "blocked"],
         ["wait", "go"],
         ["done", "end"]
     ]));
-    let start = |_| rig.start(&host, "polled", json!({"polls": polls}));
+    let start = |_| fixture.start(&host, "polled", json!({"polls": polls}));
     let calls: Vec<_> = (0..CALLS).map(start).collect();
-    rig.journal.sees_times(CALLS, "blocked").await;
-    rig.journal.open("go");
+    fixture.journal.sees_times(CALLS, "blocked").await;
+    fixture.journal.open("go");
     for call in calls {
         assert_eq!(call.task.await.unwrap().unwrap(), "end");
     }
 }
 
-async fn every_string_goes_back_to_the_plugin(rig: &Rig) {
-    let host = rig.load_tools().await;
+async fn every_string_goes_back_to_the_plugin(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
     for last in ["done", "fail"] {
         let polls = json!([[["partial", "a"], ["pending", "b"]], [[last, {"$bytes": [255]}]]]);
         assert_eq!(
-            rig.call(&host, "polled", json!({"polls": polls}))
+            fixture
+                .call(&host, "polled", json!({"polls": polls}))
                 .await
                 .is_ok(),
             last == "done"
         );
     }
     assert!(
-        crate::rig::play(&host, json!([["out", "not JSON"], ["return", 1]]))
+        crate::fixture::play(&host, json!([["out", "not JSON"], ["return", 1]]))
             .await
             .is_err()
     );
@@ -418,12 +426,12 @@ mod runtimes {
 
     #[test]
     fn one_thread_is_enough() {
-        for rig in [false, true].map(Rig::new) {
+        for fixture in [false, true].map(Fixture::new) {
             current_thread().block_on(async {
-                let host = rig.load_tools().await;
-                let steps = json!([["action", 4], ["done", "=$last"]]);
+                let host = fixture.load_tools().await;
+                let steps = json!([["action", "GetActiveTools"], ["done", "=$last"]]);
                 assert_says(
-                    rig.poll(&host, "woken", steps).await.unwrap(),
+                    fixture.poll(&host, "woken", steps).await.unwrap(),
                     &["not supported by this host"],
                 );
             });
@@ -432,25 +440,25 @@ mod runtimes {
 
     #[test]
     fn shutting_one_down_cleans_its_calls_up() {
-        for rig in [false, true].map(Rig::new) {
+        for fixture in [false, true].map(Fixture::new) {
             current_thread().block_on(async {
-                let host = rig.load_tools().await;
+                let host = fixture.load_tools().await;
                 let arguments = json!({"cancel": [["note", "cancel"]], "destroy": [["note", "destroy"]], "polls": [[["pending", "idle"]], []]});
-                rig.start(&host, "polled", arguments.clone());
-                rig.start(&host, "woken", arguments);
-                rig.journal.sees_times(2, "update idle").await;
+                fixture.start(&host, "polled", arguments.clone());
+                fixture.start(&host, "woken", arguments);
+                fixture.journal.sees_times(2, "update idle").await;
             });
-            rig.journal.wait_for(2, "destroy");
-            assert_eq!(rig.journal.starting_with("cancel").len(), 2);
+            fixture.journal.wait_for(2, "destroy");
+            assert_eq!(fixture.journal.starting_with("cancel").len(), 2);
         }
     }
 }
 
-async fn a_backlog_of_updates_does_not_delay_cancellation(rig: &Rig) {
+async fn a_backlog_of_updates_does_not_delay_cancellation(fixture: &Fixture) {
     let (host, signal, journal) = (
-        rig.load_tools().await,
+        fixture.load_tools().await,
         CancellationToken::new(),
-        rig.journal.clone(),
+        fixture.journal.clone(),
     );
     let cancel = signal.clone();
     let on_update = Arc::new(move |_| {
@@ -467,5 +475,5 @@ async fn a_backlog_of_updates_does_not_delay_cancellation(rig: &Rig) {
         ),
         Err(CANCELLED.into())
     );
-    assert_eq!(rig.journal.lines(), ["all sent", "update"]);
+    assert_eq!(fixture.journal.lines(), ["all sent", "update"]);
 }

@@ -1,0 +1,175 @@
+//! The dialogs that are open, or whose answer has not been read yet.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use super::UiDialogRequest;
+use crate::ActionResult;
+
+const MAX_DIALOGS_PER_PLUGIN: usize = 256;
+
+#[derive(Debug, Default)]
+pub(super) struct State {
+    pub(super) attached: bool,
+    pub(super) dialogs: Vec<Dialog>,
+    pub(super) cancelled_calls: VecDeque<String>,
+    /// The plugin that shows dialogs in place of the local user interface.
+    pub(super) relay: Option<u64>,
+    /// This is notified whenever a dialog opens, closes or is queued again.
+    pub(super) changed: Arc<Notify>,
+}
+
+/// A plugin's owner id, or `None` for the host, which reaches every dialog.
+pub(super) type Party = Option<u64>;
+
+#[derive(Debug)]
+pub(super) struct Dialog {
+    pub(super) owner: Party,
+    /// The id that the owner chose.
+    own_id: String,
+    pub(super) request: UiDialogRequest,
+    pub(super) taken: bool,
+    pub(super) is_relayed: bool,
+    pub(super) outcome: Outcome,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Outcome {
+    Pending,
+    Answered(Value),
+    Cancelled,
+}
+
+impl State {
+    pub(super) fn find(&self, party: Party, id: &str) -> Result<usize, String> {
+        let is_meant = |dialog: &Dialog| match party {
+            Some(_) => dialog.owner == party && dialog.own_id == id,
+            None => dialog.request.request_id == id,
+        };
+        let index = self.dialogs.iter().position(is_meant);
+        index.ok_or_else(|| format!("unknown UI request `{id}`"))
+    }
+
+    pub(super) fn open(&mut self, owner: Party, id: &str, args: &Value) -> ActionResult {
+        if !self.attached && self.relay.is_none() {
+            return Err("ask_user requires an interactive UI".into());
+        }
+        if let Ok(known) = self.find(owner, id) {
+            return Ok(self.dialogs[known].status(id));
+        }
+        let call = text_at(args, ["toolCallId", "tool_call_id"]);
+        if call.is_some_and(|call| self.cancelled_calls.iter().any(|other| other == call)) {
+            return Ok(json!({"status": "cancelled", "requestId": id, "toolCallId": call}));
+        }
+        let ui = args.get("ui").unwrap_or(args);
+        rpi_plugin_sdk::dialogs::validate(ui, call)?;
+        self.make_room(owner)?;
+
+        let mut request_id = id.to_owned();
+        while self.find(None, &request_id).is_ok() {
+            request_id.push('+');
+        }
+        self.dialogs.push(Dialog {
+            owner,
+            own_id: id.to_owned(),
+            request: UiDialogRequest {
+                request_id,
+                tool_call_id: call.map(str::to_owned),
+                ui: ui.clone(),
+                raw: args.clone(),
+            },
+            taken: false,
+            is_relayed: false,
+            outcome: Outcome::Pending,
+        });
+        self.changed.notify_waiters();
+        Ok(json!({"status": "pending", "requestId": id, "toolCallId": call}))
+    }
+
+    /// At the limit, this drops a cancelled dialog, because plugins often cancel and never poll.
+    fn make_room(&mut self, owner: Party) -> Result<(), String> {
+        if self.dialogs.iter().filter(|d| d.owner == owner).count() < MAX_DIALOGS_PER_PLUGIN {
+            return Ok(());
+        }
+        let is_spent = |d: &Dialog| d.owner == owner && d.outcome == Outcome::Cancelled;
+        let spent = self.dialogs.iter().position(is_spent).ok_or_else(|| {
+            format!("{MAX_DIALOGS_PER_PLUGIN} dialogs are already open; poll or cancel them")
+        })?;
+        self.dialogs.remove(spent);
+        Ok(())
+    }
+
+    pub(super) fn poll(&mut self, party: Party, id: &str) -> ActionResult {
+        let index = self.find(party, id)?;
+        let status = self.dialogs[index].status(id);
+        if self.dialogs[index].outcome != Outcome::Pending {
+            self.dialogs.remove(index);
+        }
+        Ok(status)
+    }
+
+    pub(super) fn cancel(&mut self, party: Party, id: &str) -> ActionResult {
+        let index = self.find(party, id)?;
+        self.dialogs[index].outcome = Outcome::Cancelled;
+        self.changed.notify_waiters();
+        Ok(json!({"status": "cancelled", "requestId": id}))
+    }
+
+    /// Drops a dialog that has ended, without reading its answer.
+    pub(super) fn forget(&mut self, party: Party, id: &str) -> ActionResult {
+        let index = self.find(party, id).ok();
+        if let Some(index) = index {
+            if self.dialogs[index].outcome == Outcome::Pending {
+                return Err(format!("UI request `{id}` is still pending"));
+            }
+            self.dialogs.remove(index);
+        }
+        Ok(json!({"status": "forgotten", "requestId": id, "removed": index.is_some()}))
+    }
+
+    pub(super) fn cancel_where(&mut self, is_meant: impl Fn(&UiDialogRequest) -> bool) {
+        for dialog in self.dialogs.iter_mut().filter(|d| is_meant(&d.request)) {
+            dialog.outcome = Outcome::Cancelled;
+        }
+        self.changed.notify_waiters();
+    }
+}
+
+impl Dialog {
+    /// Whether it wants an answer, and nobody has taken it yet.
+    pub(super) fn is_waiting(&self) -> bool {
+        // Later SDKs use this prefix for dialogs that no user interface should show.
+        let is_hidden = self.own_id.starts_with("pidingo:");
+        !self.taken && !is_hidden && self.outcome == Outcome::Pending
+    }
+
+    /// A permission is the user's to give, so no plugin gets to answer such a dialog.
+    pub(super) fn may_be_relayed(&self) -> bool {
+        self.request.ui["purpose"] != "permission"
+    }
+
+    pub(super) fn awaits_local_ui(&self, has_relay: bool) -> bool {
+        self.is_waiting() && !(has_relay && self.may_be_relayed())
+    }
+
+    fn status(&self, id: &str) -> Value {
+        let call = &self.request.tool_call_id;
+        let mut status = json!({"status": "pending", "requestId": id, "toolCallId": call});
+        match &self.outcome {
+            Outcome::Pending => {}
+            Outcome::Cancelled => status["status"] = "cancelled".into(),
+            Outcome::Answered(answer) => {
+                status["status"] = "answered".into();
+                status["answer"] = answer.clone();
+            }
+        }
+        status
+    }
+}
+
+pub(super) fn text_at<'a>(args: &'a Value, spellings: [&str; 2]) -> Option<&'a str> {
+    spellings.iter().find_map(|key| args[key].as_str())
+}

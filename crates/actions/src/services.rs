@@ -1,0 +1,39 @@
+//! What serves the runtime actions of one agent session, across reloads of its plugins.
+
+use std::sync::{Arc, OnceLock};
+
+use futures::future::BoxFuture;
+use tokio::runtime::Handle;
+
+use crate::{
+    ActionObserver, EditorTextMailbox, ExtensionStatusMailbox, RuntimeActionHost, UiDialogMailbox,
+};
+
+/// Asks the embedder to reload its plugins, in place of [`RuntimeActionHost::reload`].
+pub type ReloadFn = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// The embedder's host and the mailboxes. The bridges of successive loads share one of these.
+pub(crate) struct SessionServices {
+    pub(crate) runtime: Handle,
+    pub(crate) host: Arc<dyn RuntimeActionHost>,
+    pub(crate) reload: Option<ReloadFn>,
+    pub(crate) dialogs: UiDialogMailbox,
+    pub(crate) statuses: ExtensionStatusMailbox,
+    pub(crate) editor: EditorTextMailbox,
+    pub(crate) observer: OnceLock<ActionObserver>,
+}
+
+impl SessionServices {
+    /// Services with new mailboxes and no reload callback.
+    pub(crate) fn new(runtime: Handle, host: Arc<dyn RuntimeActionHost>) -> Self {
+        Self {
+            runtime,
+            host,
+            reload: None,
+            dialogs: UiDialogMailbox::new(),
+            statuses: ExtensionStatusMailbox::new(),
+            editor: EditorTextMailbox::new(),
+            observer: OnceLock::new(),
+        }
+    }
+}

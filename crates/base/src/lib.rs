@@ -1,0 +1,14 @@
+//! Plumbing that the other crates share. Nothing here loads or calls a plugin.
+#![forbid(unsafe_code)]
+
+mod agent_dir;
+mod background;
+mod handles;
+pub mod plugin_name;
+mod text;
+pub mod wait;
+
+pub use agent_dir::AgentDir;
+pub use background::in_background;
+pub use handles::HandleTable;
+pub use text::printable;

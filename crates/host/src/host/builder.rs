@@ -1,0 +1,144 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use rpi_ext_actions::{ActionBridge, ReloadFn, RuntimeActionHost, UnsupportedHost};
+use rpi_ext_isolate::Isolation;
+use rpi_ext_loader::{Discovery, Sources};
+use rpi_ext_registry::{LoadOptions, PluginDiagnostics};
+use rpi_ext_tools::ToolCallContext;
+use tokio::runtime::Handle;
+
+use super::generation::Generation;
+use super::{ExtensionHost, Shared};
+
+/// Says what an [`ExtensionHost`] loads, and how.
+#[derive(Clone)]
+#[must_use]
+pub struct ExtensionHostBuilder {
+    discovery: Option<Discovery>,
+    explicit: Sources,
+    actions: Arc<dyn RuntimeActionHost>,
+    pub(super) isolation: Isolation,
+    pub(super) settings: LoadOptions,
+    pub(super) context: ToolCallContext,
+}
+
+impl Default for ExtensionHostBuilder {
+    fn default() -> Self {
+        let cwd = std::env::current_dir().unwrap_or_default();
+        Self {
+            discovery: None,
+            explicit: Sources::new(),
+            actions: Arc::new(UnsupportedHost),
+            isolation: Isolation::from_env(),
+            settings: LoadOptions::default(),
+            context: ToolCallContext::new(cwd.to_string_lossy()),
+        }
+    }
+}
+
+impl ExtensionHostBuilder {
+    /// Loads what `discovery` finds, ahead of the folders and files named here.
+    pub fn discover(mut self, discovery: Discovery) -> Self {
+        self.discovery = Some(discovery);
+        self
+    }
+
+    /// Loads the libraries in `folder`.
+    pub fn dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.explicit = self.explicit.dir(folder);
+        self
+    }
+
+    /// Loads one library.
+    pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.explicit = self.explicit.file(path);
+        self
+    }
+
+    /// Gives plugins processes of their own. By default, as `RPI_EXT_ISOLATE` says.
+    pub fn isolate(mut self, isolation: Isolation) -> Self {
+        self.isolation = isolation;
+        self
+    }
+
+    /// Serves the plugins' runtime actions. By default, each answers that it is not supported.
+    /// The host serves `Reload` itself.
+    pub fn actions(mut self, host: Arc<dyn RuntimeActionHost>) -> Self {
+        self.actions = host;
+        self
+    }
+
+    /// Gets the warnings, which go to `tracing` in any case.
+    pub fn diagnostics(mut self, diagnostics: Arc<dyn PluginDiagnostics>) -> Self {
+        self.settings.diagnostics = diagnostics;
+        self
+    }
+
+    /// See [`LoadOptions::handler_limit`].
+    pub fn handler_limit(mut self, limit: Duration) -> Self {
+        self.settings.handler_limit = limit;
+        self
+    }
+
+    /// The project and session that tools are called for. By default, the working directory.
+    pub fn tool_context(mut self, context: ToolCallContext) -> Self {
+        self.context = context;
+        self
+    }
+
+    /// Where a load would look now.
+    pub fn sources(&self) -> Sources {
+        let discovered = self.discovery.as_ref().map(Discovery::sources);
+        discovered.unwrap_or_default().then(self.explicit.clone())
+    }
+
+    /// Loads the plugins. What fails is in the host's [`report`](ExtensionHost::report).
+    ///
+    /// The host goes on using the current Tokio runtime, which needs its timers enabled.
+    pub async fn load(self) -> ExtensionHost {
+        let (runtime, this) = (Handle::current(), Arc::<OnceLock<Weak<Shared>>>::default());
+        let bridge = ActionBridge::with_reload_and_ui(
+            runtime.clone(),
+            Arc::clone(&self.actions),
+            reload_later(Arc::clone(&this)),
+            Default::default(),
+            Default::default(),
+            Default::default(),
+        );
+        let first = Generation::load(&self, bridge, Vec::new()).await;
+        let shared = Arc::new(Shared {
+            options: self,
+            runtime,
+            current: RwLock::new(Arc::new(first)),
+            retired: RwLock::default(),
+            phase: Default::default(),
+            reload_pending: Default::default(),
+        });
+        this.get_or_init(|| Arc::downgrade(&shared));
+        ExtensionHost(shared)
+    }
+}
+
+/// Not awaited: the reload waits for event handlers, and one of them may be what asks for it.
+fn reload_later(host: Arc<OnceLock<Weak<Shared>>>) -> ReloadFn {
+    Arc::new(move || {
+        if let Some(host) = host.get().and_then(Weak::upgrade) {
+            host.reload_soon();
+        }
+        Box::pin(async {})
+    })
+}
+
+impl fmt::Debug for ExtensionHostBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ExtensionHostBuilder")
+            .field("discovery", &self.discovery)
+            .field("explicit", &self.explicit)
+            .field("isolation", &self.isolation)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,246 @@
+//! [`ExtensionHost`]: the current [`generation`] of plugins, and [`current`] handles that follow it.
+
+mod builder;
+mod current;
+mod generation;
+mod lifecycle;
+mod stream;
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+
+use parking_lot::RwLock;
+use rpi_agent::hooks::{default_convert_to_llm_fn, default_convert_to_llm_incremental_fn};
+use rpi_agent::{
+    AgentEmitter, AgentLoopConfig, AgentTool, BeforeToolCall, StreamFn, ToolExecutionMode,
+};
+use rpi_ai::{Model, Provider, ProviderHooks, ThinkingLevel};
+use rpi_ext_actions::ActionBridge;
+use rpi_ext_events::Veto;
+use rpi_ext_registry::{CallUnderWay, LoadReport, Plugin, PluginSet};
+use tokio::runtime::Handle;
+
+pub use builder::ExtensionHostBuilder;
+
+use current::{CurrentPlugins, CurrentProvider, CurrentTool};
+use generation::Generation;
+use lifecycle::Phase;
+
+/// A set of plugins, ready for an agent. Clones share it.
+///
+/// What it hands out follows [`reload`](Self::reload): each call goes to the plugin that has the
+/// name at that moment. Ask again to see names and schemas that have changed.
+#[derive(Clone)]
+pub struct ExtensionHost(Arc<Shared>);
+
+struct Shared {
+    options: ExtensionHostBuilder,
+    runtime: Handle,
+    current: RwLock<Arc<Generation>>,
+    /// Replaced plugins, for as long as something holds them.
+    retired: RwLock<Vec<Weak<Plugin>>>,
+    /// Held through a start, a reload or a shutdown.
+    phase: tokio::sync::Mutex<Phase>,
+    reload_pending: AtomicBool,
+}
+
+impl Shared {
+    fn current(&self) -> Arc<Generation> {
+        Arc::clone(&self.current.read())
+    }
+
+    fn all_plugins(&self) -> Vec<Arc<Plugin>> {
+        let mut plugins: Vec<_> = self
+            .retired
+            .read()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
+        plugins.extend_from_slice(self.current().session.plugins());
+        plugins
+    }
+}
+
+impl ExtensionHost {
+    /// Says what to load, and how.
+    pub fn builder() -> ExtensionHostBuilder {
+        ExtensionHostBuilder::default()
+    }
+
+    /// Sends `BeforeTuiStart`, then `SessionStart`, unless they have been sent.
+    ///
+    /// # Errors
+    /// Names the plugin that refused.
+    pub async fn start(&self) -> Result<(), Veto> {
+        self.detached(Shared::start).await
+    }
+
+    /// Discovers and loads again, and swaps the whole set at once.
+    ///
+    /// Calls under way finish on the old plugins. One whose new build fails to load keeps its
+    /// working version, and the report says so. After [`start`](Self::start), the replaced plugins
+    /// get `SessionShutdown` and the new ones `SessionStart`. After a shutdown it does nothing.
+    pub async fn reload(&self) -> LoadReport {
+        self.detached(Shared::reload).await
+    }
+
+    /// Delivers the waiting events and `SessionShutdown`, refuses further calls, and runs the
+    /// shutdown hooks. A plugin that has not finished after 3 s is reported and left behind.
+    pub async fn shutdown(&self) {
+        self.detached(Shared::shutdown).await;
+    }
+
+    /// Runs `step` as a task, so that a caller who stops waiting does not leave it half done.
+    async fn detached<F>(&self, step: fn(Arc<Shared>) -> F) -> F::Output
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        finished(self.0.runtime.spawn(step(Arc::clone(&self.0)))).await
+    }
+
+    /// What loaded, failed and clashed in the last load.
+    pub fn report(&self) -> LoadReport {
+        self.0.current().session.report().clone()
+    }
+
+    /// The present plugins, for their commands, renderers and the like. It does not follow a
+    /// reload, and keeps its plugins running for as long as it is held.
+    pub fn plugin_set(&self) -> PluginSet {
+        self.0.current().session.clone()
+    }
+
+    /// The former name of [`plugin_set`](Self::plugin_set).
+    #[deprecated = "use `plugin_set`"]
+    pub fn session(&self) -> PluginSet {
+        self.plugin_set()
+    }
+
+    /// For its mailboxes, which are the same after every reload.
+    pub fn bridge(&self) -> Arc<ActionBridge> {
+        Arc::clone(&self.0.current().bridge)
+    }
+
+    /// The calls into plugins that have not returned, replaced plugins included.
+    pub fn calls_under_way(&self) -> Vec<CallUnderWay> {
+        let plugins = self.0.all_plugins();
+        plugins
+            .iter()
+            .flat_map(|plugin| plugin.calls_under_way())
+            .collect()
+    }
+
+    /// The plugins' tools.
+    pub fn tools(&self) -> Vec<Arc<dyn AgentTool>> {
+        let live = |tool: &Arc<dyn AgentTool>| CurrentTool {
+            host: self.live(),
+            schema: tool.schema().clone(),
+        };
+        self.0
+            .current()
+            .tools
+            .iter()
+            .map(|tool| Arc::new(live(tool)) as _)
+            .collect()
+    }
+
+    /// The plugins' model providers.
+    pub fn providers(&self) -> Vec<Arc<dyn Provider>> {
+        let live = |provider: &Arc<dyn Provider>| CurrentProvider {
+            host: self.live(),
+            id: provider.id().to_owned(),
+            models: provider.models().to_vec(),
+        };
+        self.0
+            .current()
+            .providers
+            .iter()
+            .map(|provider| Arc::new(live(provider)) as _)
+            .collect()
+    }
+
+    /// The models of those providers.
+    pub fn models(&self) -> Vec<Model> {
+        let current = self.0.current();
+        current
+            .providers
+            .iter()
+            .flat_map(|provider| provider.models().to_vec())
+            .collect()
+    }
+
+    /// Gives an agent's events to the plugins. [`TeeEmitter`](rpi_ext_events::TeeEmitter) joins it to yours.
+    pub fn emitter(&self) -> Arc<dyn AgentEmitter> {
+        Arc::new(self.live())
+    }
+
+    /// Lets the plugins see and change provider requests. [`stream_fn`](Self::stream_fn) runs them.
+    pub fn hooks(&self) -> Arc<dyn ProviderHooks> {
+        Arc::new(self.live())
+    }
+
+    /// Asks the plugins whether each tool call may run. It fails closed.
+    pub fn approval(&self) -> BeforeToolCall {
+        let host = self.live();
+        Arc::new(move |call, signal| Box::pin(host.approve(&call, signal)))
+    }
+
+    /// Runs the [`hooks`](Self::hooks), then sends each request to its model's provider: a
+    /// plugin's, or else one of `others`.
+    pub fn stream_fn(&self, others: Vec<Arc<dyn Provider>>) -> StreamFn {
+        let host = Arc::clone(&self.0);
+        Arc::new(move |model, context, options| {
+            stream::request(&host, &others, model, context, options)
+        })
+    }
+
+    /// Plain settings for [`rpi_agent::run_agent_loop`], with the [`approval`](Self::approval) hook.
+    pub fn loop_config(&self, model: Model) -> AgentLoopConfig {
+        AgentLoopConfig {
+            model,
+            before_tool_call: Some(self.approval()),
+            session_id: self.0.options.context.session_id(),
+            convert_to_llm: default_convert_to_llm_fn(),
+            convert_to_llm_incremental: Some(default_convert_to_llm_incremental_fn()),
+            tool_execution: ToolExecutionMode::Parallel,
+            thinking_level: ThinkingLevel::Off,
+            cache_retention: Default::default(),
+            signal: Default::default(),
+            transform_context: None,
+            get_api_key: None,
+            should_stop_after_turn: None,
+            prepare_next_turn: None,
+            after_tool_results: None,
+            get_steering_messages: None,
+            get_follow_up_messages: None,
+            after_tool_call: None,
+            api_key: None,
+            timeout: None,
+            stream_idle_timeout: None,
+            max_retries: None,
+            max_retry_delay: None,
+        }
+    }
+
+    fn live(&self) -> CurrentPlugins {
+        CurrentPlugins(Arc::clone(&self.0))
+    }
+}
+
+impl fmt::Debug for ExtensionHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let current = self.0.current();
+        f.debug_tuple("ExtensionHost")
+            .field(&current.session.loaded_paths())
+            .finish()
+    }
+}
+
+/// Passes on a panic, which can only be the embedder's own.
+async fn finished<T>(task: tokio::task::JoinHandle<T>) -> T {
+    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(output) => output,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_)) => panic!("the runtime that loaded this `ExtensionHost` has shut down"),
+    }
+}

@@ -1,0 +1,94 @@
+//! Registration as other hosts do it, for conformance checks.
+
+use std::mem::offset_of;
+use std::path::Path;
+use std::sync::Arc;
+use std::{io, ptr};
+
+use rpi_ext_registry::{LoadCause, LoadOptions, LoadedPlugin, Plugin};
+use rpi_plugin_sdk::PluginApi;
+
+use super::{EntryPoint, Relay, api, registration};
+use crate::library;
+
+const SLOT_BYTES: usize = size_of::<usize>();
+/// Every host has the slots up to here.
+const OLDEST_TABLE_BYTES: usize = offset_of!(PluginApi, declare);
+
+/// One mapping of a library, which can be registered more than once and against older tables.
+///
+/// A faulty plugin is meant to crash on it, so use it in a process that may die.
+#[derive(Debug)]
+pub struct MappedLibrary(EntryPoint);
+
+/// One registration of a [`MappedLibrary`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RegistrationAttempt {
+    /// What came of it.
+    pub outcome: Result<LoadedPlugin, LoadCause>,
+    /// Where the table is that the plugin got.
+    pub table_address: usize,
+}
+
+impl MappedLibrary {
+    /// How many slots of `PluginApi` the oldest hosts lack.
+    pub const OPTIONAL_SLOTS: usize = (size_of::<PluginApi>() - OLDEST_TABLE_BYTES) / SLOT_BYTES;
+
+    /// Maps a private copy of the library, which runs its initialisers.
+    ///
+    /// # Errors
+    /// If it cannot be linked, or has no entry point.
+    pub fn open(path: &Path) -> Result<Self, LoadCause> {
+        let plugin = Plugin::new(path, &LoadOptions::default());
+        library::open(&library::read(path)?, path, false, plugin.reporter()).map(Self)
+    }
+
+    /// Where `rpi_plugin_register` is mapped.
+    pub fn entry_address(&self) -> usize {
+        self.0 as usize
+    }
+
+    /// Registers it as `plugin`, with a table that lacks its last `missing_slots`, up to
+    /// [`OPTIONAL_SLOTS`](Self::OPTIONAL_SLOTS). Reading past the table's end is a segfault.
+    ///
+    /// # Errors
+    /// If the system has no memory for the table.
+    pub fn register(
+        &self,
+        plugin: Arc<Plugin>,
+        missing_slots: usize,
+        relay: Option<Relay>,
+    ) -> io::Result<RegistrationAttempt> {
+        let size = size_of::<PluginApi>() - missing_slots.min(Self::OPTIONAL_SLOTS) * SLOT_BYTES;
+        let table = before_guard_page(size)?;
+        let fill = |handle| {
+            let whole = PluginApi {
+                struct_size: size as u32,
+                ..api::slots(handle)
+            };
+            // SAFETY: `whole` has at least `size` bytes, and `table` is that many fresh ones.
+            unsafe { ptr::copy_nonoverlapping((&raw const whole).cast(), table, size) };
+            table.cast_const().cast()
+        };
+        Ok(RegistrationAttempt {
+            outcome: registration::register_with(self.0, plugin, relay, fill),
+            table_address: table.addr(),
+        })
+    }
+}
+
+/// `size` writable bytes, at most a page, that end where an unreadable page starts. Never freed.
+fn before_guard_page(size: usize) -> io::Result<*mut u8> {
+    use libc::{MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE};
+    // SAFETY: these map two new pages, wherever there is room, and change only the first.
+    unsafe {
+        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let flags = MAP_PRIVATE | MAP_ANON;
+        let start = libc::mmap(ptr::null_mut(), 2 * page, PROT_NONE, flags, -1, 0);
+        if start == MAP_FAILED || libc::mprotect(start, page, PROT_READ | PROT_WRITE) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(start.cast::<u8>().wrapping_add(page - size))
+    }
+}

@@ -1,0 +1,58 @@
+//! What a load gives each of its plugins.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rpi_ext_actions::{ActionBridge, SessionContext};
+
+use crate::{Limits, NullDiagnostics, PluginDiagnostics};
+
+/// The options that the plugins of one load share.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// The receiver of their warnings.
+    pub diagnostics: Arc<dyn PluginDiagnostics>,
+    /// The bridge that serves their runtime actions. Without one, every action returns -1.
+    pub bridge: Option<Arc<ActionBridge>>,
+    /// The working directory and session id that they are told. By default, the process's.
+    pub context: SessionContext,
+    /// How long an event handler may take; 10 s by default. The other [`Limits`] scale with it.
+    pub handler_limit: Duration,
+    /// Limits to use in place of those that follow from `handler_limit`.
+    pub limits: Option<Limits>,
+}
+
+/// The former name of [`LoadOptions`].
+#[deprecated = "use `LoadOptions`"]
+pub type PluginSettings = LoadOptions;
+
+impl LoadOptions {
+    /// The time limits that a plugin gets from these options.
+    pub fn effective_limits(&self) -> Limits {
+        self.limits.unwrap_or(Limits::new(self.handler_limit))
+    }
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self {
+            diagnostics: Arc::new(NullDiagnostics),
+            bridge: None,
+            context: SessionContext::default(),
+            handler_limit: Duration::from_secs(10),
+            limits: None,
+        }
+    }
+}
+
+impl fmt::Debug for LoadOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LoadOptions")
+            .field("bridge", &self.bridge)
+            .field("context", &self.context)
+            .field("limits", &self.effective_limits())
+            .finish_non_exhaustive()
+    }
+}

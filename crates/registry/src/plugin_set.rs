@@ -1,0 +1,246 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rpi_ext_actions::{ActionBridge, SessionContext};
+use rpi_plugin_sdk::RPI_PLUGIN_ABI_VERSION_UNIFIED;
+
+use crate::diagnostics::{status_line, warn};
+use crate::{
+    CallUnderWay, ExtensionRegistry, LoadCause, LoadOptions, LoadReport, Plugin, RegistrySnapshot,
+};
+
+/// The status under which a user interface finds load failures.
+const LOAD_STATUS_KEY: &str = "extensions";
+
+/// A plugin that has registered.
+#[derive(Debug, Clone)]
+pub struct LoadedPlugin {
+    /// Its file.
+    pub path: PathBuf,
+    /// The ABI that it speaks.
+    pub abi_version: u32,
+    /// What it registered.
+    pub registry: ExtensionRegistry,
+    /// What it tried to register and could not.
+    pub rejections: Vec<String>,
+    /// How long it took to load and register.
+    pub load_time: Duration,
+    plugin: Arc<Plugin>,
+    template: Option<Arc<dyn PluginTemplate>>,
+}
+
+/// Makes further instances of a plugin from what its first load learnt.
+pub trait PluginTemplate: fmt::Debug + Send + Sync {
+    /// A new instance of the same build, with state of its own.
+    ///
+    /// # Errors
+    /// Says why there is none.
+    fn instantiate(&self, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause>;
+}
+
+impl LoadedPlugin {
+    /// For backends.
+    pub fn new(plugin: Arc<Plugin>, registry: ExtensionRegistry, rejections: Vec<String>) -> Self {
+        Self {
+            path: plugin.path().to_owned(),
+            abi_version: RPI_PLUGIN_ABI_VERSION_UNIFIED,
+            registry,
+            rejections,
+            load_time: Duration::ZERO,
+            plugin,
+            template: None,
+        }
+    }
+
+    /// Sets the [`template`](Self::template).
+    #[must_use]
+    pub fn with_template(self, template: Arc<dyn PluginTemplate>) -> Self {
+        let template = Some(template);
+        Self { template, ..self }
+    }
+
+    /// The means to give each session its own instance, if the backend has one.
+    pub fn template(&self) -> Option<&Arc<dyn PluginTemplate>> {
+        self.template.as_ref()
+    }
+
+    /// The running plugin.
+    pub fn plugin(&self) -> &Arc<Plugin> {
+        &self.plugin
+    }
+}
+
+/// All that `plugins` registered. Where two want a name, the earlier one has it.
+pub fn merge_registries(plugins: &mut [LoadedPlugin]) -> ExtensionRegistry {
+    merge(plugins)
+}
+
+fn merge(plugins: &[LoadedPlugin]) -> ExtensionRegistry {
+    let mut merged = ExtensionRegistry::new();
+    for plugin in plugins {
+        merged.absorb(&plugin.registry);
+    }
+    merged
+}
+
+/// Keeps all the plugins of a session from shutting down, also those with nothing to call.
+#[derive(Debug, Default)]
+pub struct PluginKeepalive(Vec<Arc<Plugin>>);
+
+impl PluginKeepalive {
+    /// One that keeps nothing alive.
+    pub fn empty() -> Arc<Self> {
+        Arc::default()
+    }
+}
+
+/// A set of loaded plugins. Clones share it.
+#[derive(Debug, Clone)]
+pub struct PluginSet {
+    snapshot: Option<Arc<RegistrySnapshot>>,
+    keepalive: Arc<PluginKeepalive>,
+    paths: Arc<[PathBuf]>,
+    bridge: Option<Arc<ActionBridge>>,
+    report: Arc<LoadReport>,
+    context: SessionContext,
+}
+
+impl PluginSet {
+    /// No plugins, no snapshot and no bridge.
+    pub fn none() -> Self {
+        Self {
+            snapshot: None,
+            keepalive: PluginKeepalive::empty(),
+            paths: Arc::default(),
+            bridge: None,
+            context: SessionContext::default(),
+            report: Arc::default(),
+        }
+    }
+
+    /// A session of `plugins`, which were loaded with `settings`.
+    ///
+    /// The report's problems go to the diagnostics. With a bridge, its failures also become the
+    /// status `extensions`, and a clean load clears that.
+    pub fn new(plugins: &[LoadedPlugin], report: LoadReport, settings: &LoadOptions) -> Self {
+        for problem in report.problems() {
+            warn(&*settings.diagnostics, &problem);
+        }
+        if let Some(bridge) = &settings.bridge {
+            let statuses = bridge.extension_status_mailbox();
+            statuses.set(LOAD_STATUS_KEY, &status_line(&report.headline()));
+        }
+        let session = if plugins.is_empty() {
+            Self::none()
+        } else {
+            Self::from_parts(
+                Arc::new(RegistrySnapshot::new(merge(plugins))),
+                Arc::new(PluginKeepalive(
+                    plugins.iter().map(|p| Arc::clone(&p.plugin)).collect(),
+                )),
+                plugins.iter().map(|plugin| plugin.path.clone()).collect(),
+                settings.bridge.clone(),
+            )
+        };
+        let report = Arc::new(report);
+        let context = settings.context.clone();
+        Self {
+            report,
+            context,
+            ..session
+        }
+    }
+
+    /// A session put together by hand, with an empty report.
+    pub fn from_parts(
+        snapshot: Arc<RegistrySnapshot>,
+        keepalive: Arc<PluginKeepalive>,
+        paths: Vec<PathBuf>,
+        bridge: Option<Arc<ActionBridge>>,
+    ) -> Self {
+        Self {
+            snapshot: Some(snapshot),
+            keepalive,
+            paths: paths.into(),
+            bridge,
+            context: SessionContext::default(),
+            report: Arc::default(),
+        }
+    }
+
+    /// What the plugins offer; `None` if nothing loaded.
+    pub fn snapshot(&self) -> Option<&RegistrySnapshot> {
+        self.snapshot.as_deref()
+    }
+
+    /// The same, shared.
+    pub fn snapshot_arc(&self) -> Option<Arc<RegistrySnapshot>> {
+        self.snapshot.clone()
+    }
+
+    /// Keeps the plugins from shutting down.
+    pub fn keepalive(&self) -> Arc<PluginKeepalive> {
+        Arc::clone(&self.keepalive)
+    }
+
+    /// The plugins, in load order.
+    pub fn plugins(&self) -> &[Arc<Plugin>] {
+        &self.keepalive.0
+    }
+
+    /// Their files.
+    pub fn loaded_paths(&self) -> &[PathBuf] {
+        &self.paths
+    }
+
+    /// Whether nothing loaded.
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty()
+    }
+
+    /// What loaded, what failed and what clashed.
+    pub fn report(&self) -> &LoadReport {
+        &self.report
+    }
+
+    /// `loaded 2 plugin(s) (3 tool(s))`; `None` if nothing loaded.
+    pub fn summary(&self) -> Option<String> {
+        let (plugins, tools) = (self.paths.len(), self.snapshot()?.tools().len());
+        (plugins > 0).then(|| format!("loaded {plugins} plugin(s) ({tools} tool(s))"))
+    }
+
+    /// Whether a plugin has claimed standard input and output.
+    pub fn owns_stdio(&self) -> bool {
+        self.snapshot().is_some_and(RegistrySnapshot::owns_stdio)
+    }
+
+    /// The bridge that the plugins were loaded with.
+    pub fn action_bridge(&self) -> Option<Arc<ActionBridge>> {
+        self.bridge.clone()
+    }
+
+    /// The working directory and the id of the session that the plugins work for.
+    pub fn context(&self) -> &SessionContext {
+        &self.context
+    }
+
+    /// The calls into these plugins that have not returned.
+    pub fn calls_under_way(&self) -> Vec<CallUnderWay> {
+        self.plugins()
+            .iter()
+            .flat_map(|p| p.calls_under_way())
+            .collect()
+    }
+
+    /// Runs each plugin's begin hooks on this thread, unless they have run.
+    pub fn begin_shutdown(&self) {
+        self.plugins()
+            .iter()
+            .for_each(|plugin| plugin.begin_shutdown());
+    }
+}
+
+/// The name by which `rpi` knows [`PluginSet`].
+pub type ExtensionSession = PluginSet;
