@@ -1,8 +1,10 @@
-//! What the model is told of tools.
+//! Checks what the model is told of each tool: its name, description and schema.
 
-use jsonschema::JSONSchema;
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{Draft, ValidationError};
+use rpi_ai::{Tool, ToolCall};
 use rpi_ext_registry::ExtensionTool;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Checked;
 use crate::report::{Outcome, counted, excerpt};
@@ -71,23 +73,89 @@ pub(super) fn schemas(tools: &[ExtensionTool]) -> Checked {
                 "tell the model what it does, and when to call it",
             );
         }
-        judge(&name, tool.parameters.as_value(), &mut outcome);
+        let schema = tool.parameters.as_value();
+        let compiles = compiles(&name, schema, &mut outcome);
+        judge_for_model_apis(&name, schema, &mut outcome);
+        if compiles && schema["type"] == "object" && !is_enforced(tool) {
+            outcome.warn(
+                format!(
+                    "the agent's older validator cannot read the schema of {name}, so the agent \
+                     checks no arguments against it"
+                ),
+                "check the arguments in the tool, or simplify the schema; a `pattern` is the \
+                 usual cause",
+            );
+        }
     }
     Ok(outcome)
 }
 
-fn judge(tool: &str, root: &Value, outcome: &mut Outcome) {
-    // The agent's own validator. It follows no `$ref` until it validates, so nothing is fetched.
-    if let Err(error) = JSONSchema::compile(root) {
-        let place = &error.instance_path;
-        return outcome.fail(
-            format!(
-                "{tool} has no valid JSON Schema: at `#{place}`, {}",
-                excerpt(&error.to_string())
-            ),
+/// Whether a current validator compiles `schema` with nothing fetched. If not, reports why.
+fn compiles(tool: &str, schema: &Value, outcome: &mut Outcome) -> bool {
+    let compile = |draft| {
+        let options = jsonschema::options().offline().with_draft(draft);
+        options.build(schema).map(drop)
+    };
+    let draft = match Draft::Draft202012.detect(schema) {
+        Draft::Unknown => Draft::Draft202012,
+        known => known,
+    };
+    let Err(error) = compile(draft) else {
+        return true;
+    };
+    let older_drafts = [Draft::Draft7, Draft::Draft4];
+    let (place, reason) = (error.instance_path(), excerpt(&error.to_string()));
+    if let ValidationErrorKind::Referencing(_) = error.kind() {
+        // The error names the target, but not where the reference to it stands.
+        let (message, mut what) = (error.to_string(), format!("({reason})"));
+        walk(schema, "#", &mut |inner, place| {
+            let target = inner["$ref"].as_str().unwrap_or_default();
+            let mut parts = target.split('#').filter(|part| !part.is_empty());
+            if parts.any(|part| message.contains(&format!("{part}'"))) {
+                what = format!("at `{place}` to {}", excerpt(target));
+            }
+        });
+        outcome.fail(
+            format!("{tool} has a `$ref` {what}, which is not in its schema"),
+            "put the definition into the schema: the model sees nothing else",
+        );
+    } else if is_valid_pattern(&error) {
+        outcome.warn(
+            format!("{tool} has a pattern at `#{place}` that not every validator can run"),
+            "keep to the syntax that the `regex` crate shares with ECMAScript",
+        );
+    } else if schema.get("$schema").is_none() && older_drafts.iter().any(|d| compile(*d).is_ok()) {
+        outcome.warn(
+            format!("the schema of {tool} is valid only in an old draft: at `#{place}`, {reason}"),
+            "write it in draft 2020-12, which some model APIs require",
+        );
+    } else {
+        outcome.fail(
+            format!("{tool} has no valid JSON Schema: at `#{place}`, {reason}"),
             "correct it: model APIs refuse it, and the agent checks no arguments against it",
         );
     }
+    false
+}
+
+/// Whether `error` is about a pattern that is valid ECMAScript, as JSON Schema asks.
+fn is_valid_pattern(error: &ValidationError<'_>) -> bool {
+    let options = jsonschema::options().should_validate_formats(true);
+    let patterns = options.build(&json!({"type": "string", "format": "regex"}));
+    matches!(error.kind(), ValidationErrorKind::Format { format } if format == "regex")
+        && patterns.is_ok_and(|patterns| patterns.is_valid(error.instance()))
+}
+
+/// Whether the agent checks arguments against this schema of an object. It takes any arguments,
+/// even an array, for a schema that its validator cannot compile.
+fn is_enforced(tool: &Tool) -> bool {
+    let call = json!({"type": "toolCall", "id": "", "name": tool.name, "arguments": []});
+    let call = serde_json::from_value::<ToolCall>(call);
+    call.is_ok_and(|call| rpi_ai::validate_tool_arguments(tool, &call).is_err())
+}
+
+/// Finds what JSON Schema allows, but model APIs refuse.
+fn judge_for_model_apis(tool: &str, root: &Value, outcome: &mut Outcome) {
     if root["type"] != "object" {
         outcome.fail(
             format!("the schema of {tool} is not of the type `object`"),
@@ -121,18 +189,6 @@ fn judge(tool: &str, root: &Value, outcome: &mut Outcome) {
         }
     }
     walk(root, "#", &mut |schema, place| {
-        if let Some(target) = schema["$ref"]
-            .as_str()
-            .filter(|target| !resolves(root, target))
-        {
-            outcome.fail(
-                format!(
-                    "{tool} refers at `{place}` to {}, which is not in its schema",
-                    excerpt(target)
-                ),
-                "put the definition into the schema: the model sees nothing else",
-            );
-        }
         if schema["type"] == "array" && schema.get("items").or(schema.get("prefixItems")).is_none()
         {
             outcome.warn(
@@ -143,21 +199,6 @@ fn judge(tool: &str, root: &Value, outcome: &mut Outcome) {
             );
         }
     });
-}
-
-fn resolves(root: &Value, target: &str) -> bool {
-    // Escapes and anchors are rare, and taken on trust.
-    let pointer = target.strip_prefix('#');
-    let mut found = pointer.is_some_and(|pointer| {
-        !pointer.starts_with('/') || pointer.contains('%') || root.pointer(pointer).is_some()
-    });
-    if pointer.is_none() {
-        let document = target.split('#').next();
-        walk(root, "#", &mut |schema, _| {
-            found |= schema["$id"].as_str() == document
-        });
-    }
-    found
 }
 
 /// Visits `schema` and the schemas within it, but no data such as defaults.
