@@ -5,10 +5,12 @@ mod agent_dir;
 mod background;
 mod handles;
 pub mod plugin_name;
+mod sandbox;
 mod text;
 pub mod wait;
 
 pub use agent_dir::AgentDir;
 pub use background::in_background;
 pub use handles::HandleTable;
+pub use sandbox::{Grant, GrantError, MemoryLimit, MemoryLimitError, Sandbox};
 pub use text::printable;

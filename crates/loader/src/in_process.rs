@@ -44,6 +44,10 @@ impl InProcess {
         settings: &LoadOptions,
         relay: Option<Relay>,
     ) -> Result<LoadedPlugin, LoadCause> {
+        if settings.sandbox.is_some() {
+            let why = "a plugin in the host's own process cannot be confined";
+            return Err(LoadCause::NoSandbox(why.into()));
+        }
         let plugin = Plugin::new(path, settings);
         let entry = library::open(library, path, self.in_place, plugin.reporter())?;
         abi::register(entry, plugin, relay)

@@ -72,6 +72,9 @@ pub enum LoadCause {
     /// Its worker died or hung during registration.
     #[error("during registration it {0}")]
     Crashed(String),
+    /// Its sandbox cannot be enforced.
+    #[error("it is to be sandboxed, but {0}")]
+    NoSandbox(String),
 }
 
 impl LoadCause {
@@ -102,6 +105,9 @@ impl LoadCause {
             }
             Self::OwnsStdio | Self::NoIsolation => {
                 "load it in process: leave it out of RPI_EXT_ISOLATE, or pass --in-process"
+            }
+            Self::NoSandbox(_) => {
+                "run it where it can be confined or, if you trust it, turn its sandbox off"
             }
             Self::NoWorker(_) => {
                 "install the `rpi-ext` of this version, or set RPI_EXT_WORKER to its path"

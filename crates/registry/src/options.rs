@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rpi_ext_actions::{ActionBridge, SessionContext};
+use rpi_ext_base::Sandbox;
 
 use crate::{Limits, NullDiagnostics, PluginDiagnostics};
 
@@ -22,6 +23,10 @@ pub struct LoadOptions {
     pub handler_limit: Duration,
     /// Limits to use in place of those that follow from `handler_limit`.
     pub limits: Option<Limits>,
+    /// The sandbox that they run in. Its project is the working directory of `context`.
+    ///
+    /// A backend that cannot enforce it must refuse to load.
+    pub sandbox: Option<Sandbox>,
 }
 
 /// The former name of [`LoadOptions`].
@@ -33,6 +38,14 @@ impl LoadOptions {
     pub fn effective_limits(&self) -> Limits {
         self.limits.unwrap_or(Limits::new(self.handler_limit))
     }
+
+    /// Adds `sandbox`. If there is one already, a plugin may do only what both allow.
+    pub fn confine(&mut self, sandbox: &Sandbox) {
+        self.sandbox = Some(match self.sandbox.take() {
+            Some(present) => present.within(sandbox),
+            None => sandbox.clone(),
+        });
+    }
 }
 
 impl Default for LoadOptions {
@@ -43,6 +56,7 @@ impl Default for LoadOptions {
             context: SessionContext::default(),
             handler_limit: Duration::from_secs(10),
             limits: None,
+            sandbox: None,
         }
     }
 }
@@ -53,6 +67,7 @@ impl fmt::Debug for LoadOptions {
             .field("bridge", &self.bridge)
             .field("context", &self.context)
             .field("limits", &self.effective_limits())
+            .field("sandbox", &self.sandbox)
             .finish_non_exhaustive()
     }
 }

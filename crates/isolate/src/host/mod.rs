@@ -48,6 +48,9 @@ pub(crate) fn load(
     path: &Path,
     options: &LoadOptions,
 ) -> Result<LoadedPlugin, LoadCause> {
+    if options.sandbox.is_some() {
+        return Err(LoadCause::NoSandbox("workers cannot be confined".into()));
+    }
     // The plugin's own exit handlers run in its worker, so ours has to be installed only once.
     static AT_EXIT: Once = Once::new();
     AT_EXIT.call_once(rpi_ext_loader::shut_down_at_exit);

@@ -1,0 +1,161 @@
+//! What a sandboxed plugin may do. This is only the description; other crates enforce it.
+
+mod grant;
+mod memory;
+
+use std::ffi::OsStr;
+use std::{fmt, iter};
+
+pub use grant::{Grant, GrantError};
+pub use memory::{MemoryLimit, MemoryLimitError};
+
+/// The variables that every sandboxed plugin sees.
+const HARMLESS_VARIABLES: [&str; 12] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "LANG",
+    "LANGUAGE",
+    "LC_*",
+    "TERM",
+    "TZ",
+    "NO_COLOR",
+    "RPI_SESSION_ID",
+    "RPI_OFFLINE",
+];
+
+/// The confinement of a plugin.
+///
+/// With no grants, a plugin reads the project and the system's programs, and writes only a private
+/// temporary folder. It has no network, sees few variables, and cannot steer the agent.
+///
+/// ```
+/// use rpi_ext_base::{Grant, Sandbox};
+///
+/// let sandbox = Sandbox::new()
+///     .allow(Grant::Net)
+///     .allow("write:target".parse()?)
+///     .memory("512MiB".parse()?);
+/// assert_eq!(sandbox.to_string(), "net, write:target, at most 512MiB");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Sandbox {
+    grants: Vec<Grant>,
+    memory: Option<MemoryLimit>,
+    outer: Option<Box<Sandbox>>,
+}
+
+impl Sandbox {
+    /// A sandbox with no grants and no memory limit.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds `grant`, unless it is there already.
+    #[must_use]
+    pub fn allow(mut self, grant: Grant) -> Self {
+        if !self.grants.contains(&grant) {
+            self.grants.push(grant);
+        }
+        self
+    }
+
+    /// Limits the memory that each of the plugin's processes may allocate.
+    #[must_use]
+    pub fn memory(mut self, limit: MemoryLimit) -> Self {
+        self.memory = Some(limit);
+        self
+    }
+
+    /// Puts this sandbox inside `outer`, so that a plugin may do only what both allow.
+    #[must_use]
+    pub fn within(mut self, outer: &Self) -> Self {
+        for layer in outer.layers() {
+            let is_same = |ours: &Self| ours.grants == layer.grants && ours.memory == layer.memory;
+            if !self.layers().any(is_same) {
+                self.outer = Some(Box::new(Self {
+                    outer: self.outer.take(),
+                    ..layer.clone()
+                }));
+            }
+        }
+        self
+    }
+
+    /// This sandbox and each one that it is [`within`](Self::within).
+    pub fn layers(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |layer| layer.outer.as_deref())
+    }
+
+    /// The grants that were added to this sandbox. An outer one may allow less.
+    pub fn grants(&self) -> &[Grant] {
+        &self.grants
+    }
+
+    /// The lowest memory limit of any layer.
+    pub fn memory_limit(&self) -> Option<MemoryLimit> {
+        self.layers().filter_map(|layer| layer.memory).min()
+    }
+
+    /// Whether every layer has a grant that [covers](Grant::covers) `wanted`.
+    pub fn allows(&self, wanted: &Grant) -> bool {
+        self.layers()
+            .all(|layer| layer.grants.iter().any(|grant| grant.covers(wanted)))
+    }
+
+    /// Whether the plugin may see the environment variable `name`.
+    pub fn allows_variable(&self, name: &OsStr) -> bool {
+        let name = name.to_string_lossy();
+        let is_harmless = |pattern: &&str| grant::name_matches(pattern, &name);
+        HARMLESS_VARIABLES.iter().any(is_harmless) || self.allows(&Grant::Env(name.into()))
+    }
+}
+
+impl FromIterator<Grant> for Sandbox {
+    fn from_iter<I: IntoIterator<Item = Grant>>(grants: I) -> Self {
+        grants.into_iter().fold(Self::new(), Self::allow)
+    }
+}
+
+/// Lists the grants and the memory limit for a person, as in `net, steer, at most 1GiB`.
+impl fmt::Display for Sandbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let grants: Vec<_> = self.grants.iter().map(Grant::to_string).collect();
+        match grants.is_empty() {
+            true => f.write_str("no grants")?,
+            false => f.write_str(&grants.join(", "))?,
+        }
+        if let Some(limit) = self.memory {
+            write!(f, ", at most {limit}")?;
+        }
+        match &self.outer {
+            Some(outer) => write!(f, "; within {outer}"),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sandbox(grants: &[&str]) -> Sandbox {
+        grants.iter().map(|text| text.parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn an_inner_sandbox_never_loosens_the_outer_one() {
+        let outer = sandbox(&["net", "env:CARGO_*"]).memory("128MiB".parse().unwrap());
+        let inner = sandbox(&["net", "steer", "env:*"]).memory("1GiB".parse().unwrap());
+        for both in [inner.clone().within(&outer), outer.clone().within(&inner)] {
+            assert!(both.allows(&Grant::Net) && !both.allows(&Grant::Steer));
+            assert!(both.allows_variable("CARGO_HOME".as_ref()));
+            assert!(both.allows_variable("LC_ALL".as_ref()));
+            assert!(!both.allows_variable("API_KEY".as_ref()));
+            assert_eq!(both.memory_limit(), outer.memory_limit());
+            assert_eq!(both.clone().within(&outer).within(&both), both);
+        }
+    }
+}
