@@ -13,14 +13,12 @@
 //! let loader = Loader::default().backend(Arc::new(Isolation::all()));
 //! let session = loader.session(&Sources::new().optional_dir("plugins"));
 //! ```
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 #[cfg(unix)]
 mod host;
 mod isolation;
 mod options;
-#[cfg(unix)]
-mod process_tree;
 #[cfg(unix)]
 mod wire;
 #[cfg(unix)]
@@ -28,9 +26,6 @@ mod worker;
 
 pub use isolation::Isolation;
 use options::WorkerOptions;
-#[cfg(unix)]
-#[doc(hidden)]
-pub use process_tree::{kill as kill_session, members as session_members};
 
 /// Makes this program the worker for the plugins that it isolates. Call it first in `main`.
 ///

@@ -114,8 +114,8 @@ impl Leftovers {
                 )
             })
             .filter(|(_, name)| !name.starts_with(HOST_THREADS));
-        let processes = rpi_ext_isolate::session_members(rustix::process::getpid())
-            .filter_map(|pid| if_running(format!("/proc/{}", pid.as_raw_nonzero()).into()));
+        let processes = rpi_ext_process::current::descendants()
+            .filter_map(|pid| if_running(format!("/proc/{pid}").into()));
         Some(Self {
             threads: threads.collect(),
             processes: processes.collect(),

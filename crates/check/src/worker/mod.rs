@@ -12,13 +12,12 @@ mod results;
 mod schemas;
 mod tool;
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::{env, process, thread};
+
+use rpi_ext_process::{Channel, current};
 
 use crate::job::{Job, Message};
 use crate::report::Outcome;
@@ -28,7 +27,7 @@ use host::{Host, Instance};
 /// The name of every thread of ours, which tells them from the plugin's.
 const OUR_THREAD: &str = "rpi-ext-check";
 
-static CHECKER: OnceLock<UnixStream> = OnceLock::new();
+static CHECKER: OnceLock<Channel> = OnceLock::new();
 
 /// `Err` is an outcome too: one that ends the check early.
 type Checked = Result<Outcome, Outcome>;
@@ -52,26 +51,21 @@ fn receive() -> io::Result<(Job, PathBuf)> {
     let library = env::args_os()
         .nth(3)
         .ok_or_else(|| io::Error::other("no library is named"))?;
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    let socket = current::take_channel()?;
     let socket = CHECKER.get_or_init(|| socket);
     let mut line = String::new();
     BufReader::new(socket).read_line(&mut line)?;
     let job = serde_json::from_str(&line)?;
 
-    let leader = rustix::process::setsid()?;
+    let tree = current::lead_tree()?;
     // A crash is an expected answer, and should leave no file behind.
-    let no_core = rustix::process::Rlimit {
-        current: Some(0),
-        maximum: Some(0),
-    };
-    rustix::process::setrlimit(rustix::process::Resource::Core, no_core)?;
+    current::disable_core_dumps()?;
     thread::Builder::new()
         .name(OUR_THREAD.into())
         .spawn(move || {
             // This ends when the checker is gone, whatever the plugin does.
             let _ = io::copy(&mut &*socket, &mut io::sink());
-            rpi_ext_isolate::kill_session(leader);
+            tree.kill();
         })?;
     Ok((job, library.into()))
 }

@@ -13,6 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rpi_ext_actions::SessionContext;
 use rpi_ext_base::wait;
+use rpi_ext_process::Child;
 use rpi_ext_registry::seam::{Fault, MAX_PAYLOAD_BYTES, ToolSink};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
@@ -21,7 +22,7 @@ use super::Launch;
 use super::call_socket::{CallSocket, Listener};
 use super::control::Control;
 use super::kill_policy::{CallTimer, KillPolicy};
-use super::process::Process;
+use super::process;
 use crate::wire::frame::{Broken, TooBig};
 use crate::wire::{Call, CallEnv, Request, VERSION, fd_socket};
 
@@ -32,7 +33,7 @@ const MAX_IDLE_SOCKETS: usize = 8;
 pub(super) type OnEnd = Box<dyn Fn(&WorkerConnection, &str, &Broken) + Send + Sync>;
 
 pub(super) struct WorkerConnection {
-    pub(super) process: Process,
+    pub(super) process: Child,
     pub(super) control: Control,
     pub(super) context: SessionContext,
     /// The tool calls that have started and not been destroyed.
@@ -96,18 +97,12 @@ impl WorkerConnection {
         ))?;
         fd_socket::send(&fd_socket, &launch.library)?;
         fd_socket::send(&fd_socket, their_control)?;
-        let output = io::pipe()?;
-        fd_socket::send(&fd_socket, &output.0)?;
+        let output = process::output(launch, plugin)?;
+        fd_socket::send(&fd_socket, output.reader())?;
         let (control, reports) =
             Control::new(control, launch.options.cancel_grace, context.clone())?;
         let connection = Arc::new(Self {
-            process: Process::spawn(
-                &launch.program,
-                plugin,
-                their_fd_socket,
-                output,
-                launch.options.on_output.clone(),
-            )?,
+            process: process::spawn(launch, plugin, their_fd_socket, output)?,
             control,
             context: context.clone(),
             runs: Mutex::default(),
@@ -184,13 +179,13 @@ impl WorkerConnection {
     /// Kills and reaps the worker. Gives what became of it, the same to everyone who asks.
     pub(super) fn end(&self, broken: Broken) -> &str {
         self.exit_reason.get_or_init(|| {
-            let by_itself = self.process.reap();
+            let by_itself = self.process.kill();
             let how = match &broken {
-                Broken::Closed => by_itself,
+                Broken::Closed => by_itself.to_string(),
                 Broken::Garbage => "sent garbage to the host, and was killed".into(),
                 Broken::GaveUp(why) | Broken::Unwanted(why) => format!("{why}, and was killed"),
             };
-            let exit_reason = how + &self.process.output.output_tail();
+            let exit_reason = how + &process::output_tail(&self.process);
             let _ = rpi_plugin_sdk::guard(|| (self.on_end)(self, &exit_reason, &broken));
 
             self.ended.cancel();

@@ -4,7 +4,6 @@ mod call_socket;
 mod connection;
 mod control;
 mod kill_policy;
-mod output;
 mod process;
 pub(crate) mod program;
 mod proxy;

@@ -3,6 +3,7 @@
 use std::env;
 
 use parking_lot::Mutex;
+use rpi_ext_process::current;
 use rpi_plugin_sdk::SESSION_ID_ENV;
 
 use crate::wire::CallEnv;
@@ -19,15 +20,7 @@ pub(super) fn follow(hosts: CallEnv) {
         let _ = env::set_current_dir(directory);
     }
     if env::var_os(SESSION_ID_ENV) != hosts.session_id {
-        // SAFETY: this races only with a plugin thread that reads the environment at this moment.
-        // The ABI has plugins read the variable while `rpi` sets it, so in process they run the
-        // same race; here the worst outcome is a crash that is contained.
-        unsafe {
-            match &hosts.session_id {
-                Some(id) => env::set_var(SESSION_ID_ENV, id),
-                None => env::remove_var(SESSION_ID_ENV),
-            }
-        }
+        current::set_variable(SESSION_ID_ENV, hosts.session_id.as_deref());
     }
     *applied = Some(hosts);
 }

@@ -1,7 +1,6 @@
 //! The worker's side. Its main thread only takes call sockets from the descriptor socket, so that it notices the
 //! host's death whatever the plugin does.
 
-#[allow(unsafe_code)]
 mod call_env;
 mod call_socket;
 mod chunks;
@@ -10,8 +9,7 @@ mod tools;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -19,13 +17,13 @@ use std::{io, process, thread};
 
 use parking_lot::Mutex;
 use rpi_ext_loader::{InProcess, Relay};
+use rpi_ext_process::current;
 use rpi_ext_registry::seam::{Event, PatchSink, event_tag};
 use rpi_ext_registry::{
     Descriptor, LoadOptions, LoadedPlugin, PluginDiagnostics, Target, shut_down_all,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::process_tree;
 use crate::wire::{Loaded, Offer, Request, VERSION, fd_socket};
 use call_socket::CallSocket;
 use chunks::Chunks;
@@ -49,19 +47,18 @@ struct Worker {
 
 pub(crate) fn serve() -> ! {
     // Fails when started by hand from a shell, and then nothing must be killed.
-    let leader = rustix::process::setsid();
+    let tree = current::lead_tree();
     if let Err(error) = accept_call_sockets() {
         eprintln!("this is a worker, which only a plugin host can start ({error})");
-    } else if let Ok(leader) = leader {
-        process_tree::kill(leader);
+    } else if let Ok(tree) = tree {
+        tree.kill();
     }
     process::exit(2)
 }
 
 /// Returns when the host is gone.
 fn accept_call_sockets() -> io::Result<()> {
-    let fd_socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    let fd_socket = current::take_channel()?;
     let required =
         || fd_socket::receive(&fd_socket)?.ok_or_else(|| io::Error::other("no descriptor came"));
     let library = required()?.into();

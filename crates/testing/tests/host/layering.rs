@@ -17,8 +17,8 @@ const LAYERS: [(&str, &[&str]); 14] = [
     ("isolate", &["loader", "process"]),
     ("host", &["isolate", "tools", "providers"]),
     ("extensions", &["host"]),
-    ("packages", &["base"]),
-    ("check", &["loader", "providers", "process", "isolate"]),
+    ("packages", &["process"]),
+    ("check", &["loader", "providers", "process"]),
     ("cli", &["extensions", "packages", "check"]),
 ];
 

@@ -1,0 +1,3 @@
+//! Confinement on Linux.
+
+pub(super) mod support;
