@@ -1,3 +1,5 @@
+//! The list of checks, and what each one needs.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -5,18 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Exercise};
 
-/// One thing that is checked.
+/// One thing that is checked. In each description, "it" is the plugin.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Check {
-    /// The file is a whole library for this system, and all that it imports is there.
+    /// The file is a whole library for this system, and everything that it imports is found.
     Imports,
     /// It exports the current entry point.
     Exports,
     /// Its registration succeeds.
     Registration,
-    /// The host took all that it tried to register.
+    /// The host accepted everything that it tried to register.
     Rejections,
     /// It registers, or refuses cleanly, on every shorter `PluginApi`.
     OlderHost,
@@ -40,11 +42,19 @@ pub enum Check {
     Shutdown,
     /// No thread or process of it outlives its shutdown.
     Threads,
+    /// Its renderers answer sample input with something that can be drawn.
+    Renderers,
+    /// Its `before_agent_start` hooks answer with a system prompt, or with no change.
+    PromptHooks,
+    /// Its `resources_discover` hooks answer with paths that exist.
+    Resources,
+    /// The first step of each of its OAuth flows starts a login.
+    Oauth,
 }
 
 impl Check {
     /// All checks, in the order in which they run.
-    pub(crate) const ALL: [Self; 15] = [
+    pub(crate) const ALL: [Self; 19] = [
         Self::Imports,
         Self::Exports,
         Self::Registration,
@@ -52,6 +62,10 @@ impl Check {
         Self::OlderHost,
         Self::ToolNames,
         Self::Schemas,
+        Self::Renderers,
+        Self::PromptHooks,
+        Self::Resources,
+        Self::Oauth,
         Self::Result,
         Self::Blocking,
         Self::Wakes,
@@ -80,16 +94,20 @@ impl Check {
             Self::Reload => "reload",
             Self::Shutdown => "shutdown",
             Self::Threads => "threads",
+            Self::Renderers => "renderers",
+            Self::PromptHooks => "prompt-hooks",
+            Self::Resources => "resources",
+            Self::Oauth => "oauth",
         }
     }
 
     /// Whether every later check depends on it.
-    pub(crate) fn is_gate(self) -> bool {
+    pub(crate) fn is_prerequisite(self) -> bool {
         matches!(self, Self::Imports | Self::Exports | Self::Registration)
     }
 
-    /// If it runs once for each exercise: what has to be asked for.
-    pub(crate) fn needs(self) -> Option<&'static str> {
+    /// The flags that give it an exercise to judge, if it cannot run without one.
+    pub(crate) fn needed_flags(self) -> Option<&'static str> {
         match self {
             Self::Result => Some("--call, --event or --prompt"),
             Self::Blocking | Self::Wakes => Some("--call"),
@@ -104,6 +122,17 @@ impl Check {
         matches!(self, Self::Reload | Self::Shutdown | Self::Threads)
     }
 
+    /// Whether it runs a kind of hook on sample input.
+    pub(crate) fn runs_hooks(self) -> bool {
+        self.is_repeatable_hook() || self == Self::Oauth
+    }
+
+    /// Whether later checks may run its hooks again. A login may open a browser, so it begins once.
+    pub(crate) fn is_repeatable_hook(self) -> bool {
+        matches!(self, Self::Renderers | Self::PromptHooks | Self::Resources)
+    }
+
+    /// Whether it gives a verdict on `exercise`.
     pub(crate) fn judges(self, exercise: &Exercise) -> bool {
         matches!(
             (self, exercise),

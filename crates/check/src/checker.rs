@@ -1,9 +1,10 @@
-//! Which checks run, and in what order.
+//! Decides which checks run, and in what order.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::job::Job;
+use crate::job::{Ended, Job};
 use crate::report::Outcome;
 use crate::{Check, Error, Exercise, Report, Status, Verdict};
 
@@ -20,7 +21,7 @@ pub struct Checker {
 }
 
 impl Checker {
-    /// All checks, with 10 s for each and no exercise.
+    /// Chooses all checks, with 10 s for each and no exercise.
     pub fn new(library: impl Into<PathBuf>) -> Self {
         Self {
             library: library.into(),
@@ -31,86 +32,61 @@ impl Checker {
         }
     }
 
-    /// Lets checks run `exercise`. A `SessionStart` event also precedes the other exercises,
-    /// and a `SessionShutdown` event follows them.
+    /// Lets checks run `exercise`. A `SessionStart` event also precedes the other exercises and
+    /// the hooks, and a `SessionShutdown` event follows them.
     #[must_use]
     pub fn exercise(mut self, exercise: Exercise) -> Self {
         self.exercises.push(exercise);
         self
     }
 
-    /// How long each check may take, up to a day.
+    /// Sets how long each check may take, up to a day.
     #[must_use]
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.limit = limit.min(MAX_TIME_LIMIT);
         self
     }
 
-    /// Leaves out all checks but those named so, and the three that see the plugin load.
+    /// Runs only the checks that are passed to this method. `imports`, `exports` and
+    /// `registration` always run.
     #[must_use]
     pub fn only(mut self, check: Check) -> Self {
         self.only.push(check);
         self
     }
 
-    /// Leaves `check` out, unless it is one of the three that see the plugin load.
+    /// Leaves `check` out, unless it is `imports`, `exports` or `registration`.
     #[must_use]
     pub fn skip(mut self, check: Check) -> Self {
         self.skipped.push(check);
         self
     }
 
-    /// Runs the checks one after another, and shows `on_verdict` each verdict as it is reached.
+    /// Runs the checks one after another, and calls `on_verdict` as each verdict is reached.
     ///
     /// # Errors
     /// If a process cannot be started.
     pub fn run(&self, mut on_verdict: impl FnMut(&Verdict)) -> Result<Report, Error> {
-        let mut report = Report::default();
-        let mut record = |verdict: Verdict| {
-            on_verdict(&verdict);
-            report.verdicts.push(verdict);
+        let mut exercises = self.exercises.clone();
+        exercises.sort_by_key(|exercise| (exercise.ends_session(), !exercise.starts_session()));
+        let mut run = Run {
+            checker: self,
+            loads: true,
+            exercises,
+            hooks: Vec::new(),
+            known_panics: HashSet::new(),
         };
-        let mut loads = true;
-        // One that crashes or hangs is reported once, and not again by every later check.
-        let mut sound: Vec<_> = self.exercises.iter().collect();
-        sound.sort_by_key(|exercise| (exercise.ends_session(), !exercise.starts_session()));
-
+        let mut report = Report::default();
         for check in Check::ALL.into_iter().filter(|check| self.wants(*check)) {
-            let skipped = |subject: Option<&Exercise>, why: &str| {
-                let subject = subject.map(Exercise::to_string);
-                Outcome::skipped(why).verdict(check, subject, String::new())
-            };
-            let subjects: Vec<_> = self.exercises.iter().filter(|e| check.judges(e)).collect();
-            match check.needs() {
-                _ if !loads => record(skipped(None, "the plugin does not load")),
-                Some(flags) if subjects.is_empty() => {
-                    record(skipped(None, &format!("needs {flags}")))
-                }
-                Some(_) => {
-                    for subject in subjects {
-                        if !sound.contains(&subject) {
-                            record(skipped(
-                                Some(subject),
-                                "it crashed or hung in an earlier check",
-                            ));
-                            continue;
-                        }
-                        let prelude = sound
-                            .iter()
-                            .filter(|e| e.starts_session() && !subject.starts_session());
-                        let (verdict, survived) = self.attempt(check, prelude, Some(subject))?;
-                        if !survived {
-                            sound.retain(|exercise| *exercise != subject);
-                        }
-                        record(verdict);
-                    }
-                }
-                None => {
-                    let prelude = sound.iter().filter(|_| check.follows_exercises());
-                    let (verdict, _) = self.attempt(check, prelude, None)?;
-                    loads = !check.is_gate() || verdict.status < Status::Failed;
-                    record(verdict);
-                }
+            let subjects = self.exercises.iter().filter(|e| check.judges(e));
+            let mut subjects: Vec<_> = subjects.filter(|_| run.loads).map(Some).collect();
+            if subjects.is_empty() {
+                subjects.push(None);
+            }
+            for subject in subjects {
+                let verdict = run.judge(check, subject)?;
+                on_verdict(&verdict);
+                report.verdicts.push(verdict);
             }
         }
         Ok(report)
@@ -118,25 +94,83 @@ impl Checker {
 
     fn wants(&self, check: Check) -> bool {
         let is_chosen = self.only.is_empty() || self.only.contains(&check);
-        check.is_gate() || (is_chosen && !self.skipped.contains(&check))
+        check.is_prerequisite() || (is_chosen && !self.skipped.contains(&check))
+    }
+}
+
+/// What the checks so far have shown. It keeps one fault from failing every later check too.
+struct Run<'a> {
+    checker: &'a Checker,
+    /// Whether every prerequisite has passed.
+    loads: bool,
+    /// The exercises that have neither crashed nor hung, in the order of a session.
+    exercises: Vec<Exercise>,
+    /// The checks of hooks that have neither crashed nor hung.
+    hooks: Vec<Check>,
+    /// Where each panic that has been reported happened.
+    known_panics: HashSet<String>,
+}
+
+impl Run<'_> {
+    fn judge(&mut self, check: Check, subject: Option<&Exercise>) -> Result<Verdict, Error> {
+        let name = subject.map(Exercise::to_string);
+        if let Some(reason) = self.reason_to_skip(check, subject) {
+            return Ok(Outcome::skipped(reason).verdict(check, name, String::new()));
+        }
+        let job = self.job(check, subject);
+        let mut ended = run_in_worker(&self.checker.library, &job)?;
+        if !ended.has_answered {
+            self.exercises.retain(|exercise| Some(exercise) != subject);
+        } else if check.is_repeatable_hook() {
+            self.hooks.push(check);
+        }
+        for place in ended.panics {
+            let is_new = self.known_panics.insert(place.clone());
+            if ended.has_answered && (is_new || check == Check::Result) {
+                ended.outcome.panicked(&format!("it panicked at {place}"));
+            }
+        }
+        let verdict = ended.outcome.verdict(check, name, ended.output);
+        self.loads = !check.is_prerequisite() || verdict.status < Status::Failed;
+        Ok(verdict)
     }
 
-    /// Also tells whether the worker lived to answer.
-    fn attempt<'a>(
-        &self,
-        check: Check,
-        prelude: impl Iterator<Item = &'a &'a Exercise>,
-        subject: Option<&Exercise>,
-    ) -> Result<(Verdict, bool), Error> {
-        let job = Job {
-            check,
-            prelude: prelude.copied().cloned().collect(),
-            subject: subject.cloned(),
-            limit: self.limit,
-        };
-        #[cfg(unix)]
-        return crate::process::run(&self.library, &job).map_err(Error::Process);
-        #[cfg(not(unix))]
-        Err(job).map_err(|_| Error::Unsupported)
+    fn reason_to_skip(&self, check: Check, subject: Option<&Exercise>) -> Option<String> {
+        match subject {
+            _ if !self.loads => Some("the plugin does not load".into()),
+            None => check.needed_flags().map(|flags| format!("needs {flags}")),
+            Some(subject) if self.exercises.contains(subject) => None,
+            Some(_) => Some("it crashed or hung in an earlier check".into()),
+        }
     }
+
+    fn job(&self, check: Check, subject: Option<&Exercise>) -> Job {
+        let needs_session = subject.map_or(check.runs_hooks(), |it| !it.starts_session());
+        let is_in_prelude = |exercise: &&Exercise| {
+            check.follows_exercises() || (needs_session && exercise.starts_session())
+        };
+        let hooks = self.hooks.iter().filter(|_| check.follows_exercises());
+        Job {
+            check,
+            prelude: self
+                .exercises
+                .iter()
+                .filter(is_in_prelude)
+                .cloned()
+                .collect(),
+            hooks: hooks.copied().collect(),
+            subject: subject.cloned(),
+            limit: self.checker.limit,
+        }
+    }
+}
+
+#[cfg(unix)]
+fn run_in_worker(library: &Path, job: &Job) -> Result<Ended, Error> {
+    crate::process::run(library, job).map_err(Error::Process)
+}
+
+#[cfg(not(unix))]
+fn run_in_worker(_: &Path, _: &Job) -> Result<Ended, Error> {
+    Err(Error::Unsupported)
 }

@@ -1,3 +1,5 @@
+//! The calls, events and prompts that the caller lets the checks run.
+
 use std::fmt;
 
 use rpi_ext_registry::seam::{EVENT_TAGS, Event, Payload};
@@ -22,7 +24,7 @@ pub enum Exercise {
     /// A slash command.
     #[non_exhaustive]
     Command {
-        /// Without its slash.
+        /// The command's name, without its slash.
         name: String,
         /// The text after it.
         args: String,
@@ -32,7 +34,7 @@ pub enum Exercise {
     Event {
         /// The name of its tag.
         name: String,
-        /// What it carries; by default, as little as it can.
+        /// The JSON that it carries. Without it, the event carries as little as it can.
         content: Option<Map<String, Value>>,
     },
     /// A request to a provider.
@@ -85,6 +87,14 @@ impl Exercise {
         Self::Prompt { model, text }
     }
 
+    /// The event that the handlers would get, if this exercise is an event.
+    pub fn to_event(&self) -> Option<Event> {
+        match self {
+            Self::Event { name, content } => event(name, content.as_ref()),
+            _ => None,
+        }
+    }
+
     /// Whether a host sends it before anything else.
     pub(crate) fn starts_session(&self) -> bool {
         matches!(self, Self::Event { name, .. } if name == "SessionStart")
@@ -107,7 +117,7 @@ impl fmt::Display for Exercise {
     }
 }
 
-/// `None` if no tag has that name.
+/// Builds the event `name` around `content`. Returns `None` if no tag has that name.
 pub(crate) fn event(name: &str, content: Option<&Map<String, Value>>) -> Option<Event> {
     use EventTag::*;
     let is_named = |tag: &EventTag| format!("{tag:?}").eq_ignore_ascii_case(name);

@@ -1,13 +1,14 @@
 //! Checks that an rpi plugin keeps the rules of the plugin ABI.
 //!
 //! Each [`Check`] runs in a fresh process with a time limit, so a plugin may crash, hang or print.
-//! That process is this program, started again. Tools, handlers and providers can have side
-//! effects, so they run only as an [`Exercise`] that the caller asks for.
+//! That process is this program, started again. Hooks, such as renderers, run on sample input.
+//! Tools, commands, handlers and providers run only as an [`Exercise`] that the caller asks for,
+//! because they can have side effects.
 //!
 //! ```no_run
 //! use rpi_ext_check::{Checker, Exercise, serve_if_checker};
 //!
-//! // First in `main`.
+//! // This call comes first in `main`.
 //! serve_if_checker();
 //! let report = Checker::new("target/debug/libgreeter.so")
 //!     .exercise(Exercise::call("hello", "{}")?)
@@ -49,7 +50,7 @@ pub enum Error {
     /// No check has this name.
     #[error("there is no check `{0}`; choose from {names}", names = Check::ALL.map(Check::name).join(", "))]
     UnknownCheck(String),
-    /// The process for a check did not start.
+    /// The process for a check could not be started.
     #[error("cannot start a process for a check ({0})")]
     Process(std::io::Error),
     /// This system cannot run checks.

@@ -1,39 +1,46 @@
-//! One worker, as its checker sees it.
+//! Starts the worker process of one check, and waits for its outcome.
 //!
-//! The verdict comes over a socket of its own. What the plugin prints goes to a pipe, and is
-//! only ever quoted.
+//! The outcome comes over a socket of its own, so nothing that the plugin prints can make a check
+//! pass.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use parking_lot::Mutex;
 use rpi_ext_process::{Channel, Child, Exit, Output};
 
-use crate::job::{ARGUMENT, Job, Message};
-use crate::report::Outcome;
-use crate::{Exercise, Status, Verdict};
+use crate::job::{ARGUMENT, Ended, Job, Message};
+use crate::report::{MAX_FINDINGS, Outcome};
 
 const OUTPUT_BYTES: usize = 2048;
 const MAX_LINE_BYTES: u64 = 16 << 20;
-/// How often to look whether the worker lives. Its socket may not tell: a fork holds it too.
-const PATROL: Duration = Duration::from_millis(20);
+/// How often to test whether the worker has exited. Its socket stays open if the plugin has forked.
+const LIVENESS_INTERVAL: Duration = Duration::from_millis(20);
 /// How long to wait for its last messages. A process that left its tree can hold the socket open.
 const DRAIN_LIMIT: Duration = Duration::from_millis(500);
 
 const REMEDY_FOR_HANG: &str =
     "return without waiting, and leave slow work to a thread; if it is only slow, raise --timeout";
+const REMEDY_FOR_OVERFLOW: &str =
+    "keep large values on the heap and limit recursion, or start a thread with a larger stack";
 
-/// Also tells whether the worker lived to answer.
-pub(crate) fn run(library: &Path, job: &Job) -> io::Result<(Verdict, bool)> {
+/// Runs `job` in a new worker, and kills the worker and its children afterwards.
+pub(crate) fn run(library: &Path, job: &Job) -> io::Result<Ended> {
     let (socket, theirs) = Channel::pair()?;
-    let messages = converse(socket, job)?;
+    let messages = send_job(socket, job)?;
     let mut command = Command::new(env::current_exe()?);
-    // The name is for people who read `ps`.
+    // The worker ignores the check's name. It is there for people who read `ps`.
     command.args([ARGUMENT, job.check.name()]).arg(library);
-    let child = Child::spawn(command, theirs, Output::new(|_| {})?)?;
+    let panics = Arc::new(Mutex::new(BTreeSet::new()));
+    let found = Arc::clone(&panics);
+    let output = Output::new(move |line| note_panic(line, &mut found.lock()))?;
+    let child = Child::spawn(command, theirs, output)?;
 
     let mut stage = "before the plugin was opened".to_owned();
     let limit = job.total_limit();
@@ -41,28 +48,42 @@ pub(crate) fn run(library: &Path, job: &Job) -> io::Result<(Verdict, bool)> {
     let timed_out = !child.has_exited();
     let exit = child.kill();
     let answer = answer.or_else(|| drain_messages(&messages, &mut stage));
+    let output = output_tail(&child);
 
-    let survived = answer.is_some();
-    let outcome = answer.unwrap_or_else(|| match timed_out {
-        true => Outcome::failed(
-            format!("it was still {stage} after {limit:?}"),
-            REMEDY_FOR_HANG,
-        ),
-        false => {
-            let (mut outcome, problem) = (Outcome::default(), format!("{} {stage}", death(exit)));
-            outcome.add(Status::Crashed, problem, job.check.remedy_for_crash());
-            outcome
+    let has_answered = answer.is_some();
+    let outcome = answer.unwrap_or_else(|| {
+        if timed_out {
+            let problem = format!("it was still {stage} after {limit:?}");
+            Outcome::failed(problem, REMEDY_FOR_HANG)
+        } else if output.contains("has overflowed its stack") {
+            let problem = format!("it overflowed its stack {stage}; rpi gives a call 2 MiB");
+            Outcome::crashed(problem, REMEDY_FOR_OVERFLOW)
+        } else {
+            let problem = format!("{} {stage}", describe_exit(exit));
+            Outcome::crashed(problem, job.check.remedy_for_crash())
         }
     });
-    let subject = job.subject.as_ref().map(Exercise::to_string);
-    Ok((
-        outcome.verdict(job.check, subject, output_tail(&child)),
-        survived,
-    ))
+    let panics = std::mem::take(&mut *panics.lock());
+    Ok(Ended {
+        outcome,
+        has_answered,
+        output,
+        panics,
+    })
 }
 
-/// Sends `job`, and gives what comes back.
-fn converse(mut socket: Channel, job: &Job) -> io::Result<Receiver<Message>> {
+/// Records the place that `line` names, if Rust's panic hook printed it.
+fn note_panic(line: &str, places: &mut BTreeSet<String>) {
+    if line.starts_with("thread '")
+        && let Some((_, place)) = line.split_once(" panicked at ")
+        && places.len() < MAX_FINDINGS
+    {
+        places.insert(place.trim_end_matches(':').to_owned());
+    }
+}
+
+/// Sends `job` to the worker, and returns the messages that come back.
+fn send_job(mut socket: Channel, job: &Job) -> io::Result<Receiver<Message>> {
     let job = serde_json::to_string(job)?;
     let (sender, messages) = mpsc::channel();
     thread::Builder::new().spawn(move || {
@@ -82,6 +103,7 @@ fn converse(mut socket: Channel, job: &Job) -> io::Result<Receiver<Message>> {
     Ok(messages)
 }
 
+/// Returns `None` if the worker exits or `limit` passes first. It keeps `stage` up to date.
 fn await_outcome(
     child: &Child,
     messages: &Receiver<Message>,
@@ -90,18 +112,18 @@ fn await_outcome(
 ) -> Option<Outcome> {
     let deadline = Instant::now() + limit;
     while Instant::now() < deadline {
-        match messages.recv_timeout(PATROL) {
+        match messages.recv_timeout(LIVENESS_INTERVAL) {
             Ok(Message::Stage(next)) => *stage = next,
             Ok(Message::Done(outcome)) => return Some(outcome),
             Err(_) if child.has_exited() => break,
-            Err(RecvTimeoutError::Disconnected) => thread::sleep(PATROL),
+            Err(RecvTimeoutError::Disconnected) => thread::sleep(LIVENESS_INTERVAL),
             Err(RecvTimeoutError::Timeout) => {}
         }
     }
     None
 }
 
-/// Takes what a dead worker had sent: its death can be seen before its last messages.
+/// Reads what a dead worker had sent, since its exit can be seen before its last messages arrive.
 fn drain_messages(messages: &Receiver<Message>, stage: &mut String) -> Option<Outcome> {
     let deadline = Instant::now() + DRAIN_LIMIT;
     loop {
@@ -113,7 +135,7 @@ fn drain_messages(messages: &Receiver<Message>, stage: &mut String) -> Option<Ou
     }
 }
 
-fn death(exit: Exit) -> String {
+fn describe_exit(exit: Exit) -> String {
     match exit {
         Exit::Crashed(status) => format!("the process died ({status})"),
         other => format!("the process {other}"),

@@ -1,11 +1,13 @@
+//! What the checks found.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Check;
 
-/// A plugin that gets everything wrong should not bury its first faults.
-const MAX_FINDINGS: usize = 20;
+/// A verdict keeps this many findings, so that a flood of small ones does not hide the worst.
+pub(crate) const MAX_FINDINGS: usize = 20;
 
 /// How a check ended, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,11 +58,11 @@ pub struct Verdict {
     pub check: Check,
     /// The exercise that it judged, such as ``tool `hello` ``.
     pub subject: Option<String>,
-    /// That of its worst finding.
+    /// The status of its worst finding.
     pub status: Status,
     /// What it saw if it passed, or why it was skipped.
     pub note: String,
-    /// At most 20, the worst first.
+    /// What is wrong: at most 20 findings, the worst first.
     pub findings: Vec<Finding>,
     /// The end of what the plugin printed.
     pub output: String,
@@ -70,7 +72,7 @@ pub struct Verdict {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// In the order in which they were reached.
+    /// The verdicts, in the order in which they were reached.
     pub verdicts: Vec<Verdict>,
 }
 
@@ -86,7 +88,7 @@ impl Report {
     }
 }
 
-/// A verdict in the making.
+/// The findings of a check so far. It becomes a [`Verdict`] when the check has ended.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Outcome {
     is_skipped: bool,
@@ -95,7 +97,7 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
-    /// Passed, until something is found.
+    /// An outcome that passes with this note, unless a finding is added.
     pub(crate) fn passed(note: impl Into<String>) -> Self {
         Self::default().noting(note)
     }
@@ -113,6 +115,13 @@ impl Outcome {
         outcome
     }
 
+    pub(crate) fn crashed(problem: String, remedy: &str) -> Self {
+        let mut outcome = Self::default();
+        outcome.add(Status::Crashed, problem, remedy);
+        outcome
+    }
+
+    /// Sets the note, which is shown only if nothing is found.
     pub(crate) fn noting(mut self, note: impl Into<String>) -> Self {
         self.note = note.into();
         self
@@ -126,7 +135,14 @@ impl Outcome {
         self.add(Status::Failed, problem.into(), remedy);
     }
 
-    pub(crate) fn add(&mut self, status: Status, problem: String, remedy: &str) {
+    /// Records a panic that the plugin caught itself.
+    pub(crate) fn panicked(&mut self, problem: &str) {
+        let remedy = "return an error instead: a panic is a bug, even if it is caught";
+        self.fail(problem, remedy);
+    }
+
+    /// Adds a finding, unless the same problem is already known.
+    fn add(&mut self, status: Status, problem: String, remedy: &str) {
         if self.findings.iter().all(|known| known.problem != problem) {
             let remedy = remedy.to_owned();
             let place = self
@@ -170,6 +186,7 @@ pub(crate) fn excerpt(text: &str) -> String {
     }
 }
 
+/// Writes a number with its noun, as in "1 tool" and "2 tools".
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -11,9 +11,8 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-pub use ProbeDir as Lab;
 pub use footprint::Footprint;
-pub use journal::{Journal, TIMEOUT, TIMEOUT as PATIENCE};
+pub use journal::{Journal, TIMEOUT};
 pub use plugins::plugin;
 
 const SCRIPT_MARK: &[u8] = b"<the probe's script goes here>!";

@@ -1,4 +1,5 @@
-//! The chunk protocol: each block has a start, deltas and an end, and is in the final message.
+//! Checks a provider's chunks. Each block must have a start, deltas and an end, and must be in the
+//! final message.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +9,12 @@ use serde_json::Value;
 
 use crate::report::{Outcome, counted, excerpt};
 
-/// The most that a host takes.
+/// The host refuses a reply with more blocks than this.
 const MAX_BLOCKS: u64 = 4096;
 const IN_ORDER: &str = "give each block an index of its own, counted from 0, and send its start, its deltas and its end";
 const IN_FULL: &str = "put all that was streamed into the final message: the host keeps only that";
 
+/// The blocks that a provider has streamed so far, and what was wrong with them.
 #[derive(Default)]
 pub(super) struct Protocol {
     outcome: Outcome,
@@ -31,7 +33,7 @@ struct Block {
 }
 
 impl Protocol {
-    /// `chunk` is `text` parsed, if that is an object.
+    /// Judges the next chunk. `chunk` is the parsed `text`, or `None` if that is no JSON object.
     pub(super) fn take(&mut self, text: &str, chunk: Option<&Value>) {
         self.chunks += 1;
         let Some((chunk, name)) = chunk.and_then(|chunk| Some((chunk, chunk["type"].as_str()?)))
@@ -127,7 +129,7 @@ impl Protocol {
         }
     }
 
-    /// `message` is the final one, if it could be read.
+    /// Compares the streamed blocks with the final `message`, if that could be read.
     pub(super) fn finish(mut self, message: Option<&AssistantMessage>) -> Outcome {
         let is_whole = |m: &&AssistantMessage| {
             !matches!(m.stop_reason, StopReason::Error | StopReason::Aborted)

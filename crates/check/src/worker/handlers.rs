@@ -1,4 +1,4 @@
-//! Slash commands and event handlers.
+//! Checks what a slash command or an event handler answers.
 
 use std::sync::Arc;
 
@@ -7,9 +7,10 @@ use rpi_plugin_sdk::{
     EVENT_HANDLER_ABORT, EVENT_HANDLER_CLAIMED, EVENT_HANDLER_CONTINUE, EVENT_HANDLER_ERROR,
     EventTag,
 };
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::hooks::{Answer, ask};
 use super::host::Instance;
 use super::{Checked, missing, results, stage};
 use crate::exercise;
@@ -23,10 +24,23 @@ pub(super) fn command(instance: &Instance<'_>, name: &str, args: &str) -> Checke
     let command = command.ok_or_else(|| missing("command", name, known))?;
     let remedy =
         r#"return 0 and write JSON, such as {"kind": "message", "text": "…"}, also for an error"#;
-    stage(format!("in the command `/{name}`"));
-    let output = command.call(args);
-    let output = output.map_err(|error| Outcome::failed(results::fault(&error), remedy))?;
+    let mut outcome = Outcome::passed("its answer is well formed");
+    let input = json!({"args": args, "command": command.name});
+    let output = match ask(command.callback(), &input, &mut outcome) {
+        Answer::Json(output) => output,
+        Answer::Declined(status) => {
+            let problem = format!("it returned status {status}, so rpi says only that it failed");
+            return Err(Outcome::failed(problem, remedy));
+        }
+        Answer::Broken => return Err(outcome),
+    };
     match output["kind"].as_str() {
+        Some("selector") if output["items"].as_array().is_none_or(Vec::is_empty) => {
+            Err(Outcome::failed(
+                "its answer is a selector with no `items`",
+                "list the choices under `items`, or answer with a message",
+            ))
+        }
         Some(kind) if !COMMAND_KINDS.contains(&kind) => Err(Outcome::failed(
             format!(
                 "its answer has the `kind` {}, which rpi cannot show",
@@ -34,7 +48,7 @@ pub(super) fn command(instance: &Instance<'_>, name: &str, args: &str) -> Checke
             ),
             &format!("use one of {}", COMMAND_KINDS.join(", ")),
         )),
-        _ => Ok(Outcome::passed("its answer is well formed")),
+        _ => Ok(outcome),
     }
 }
 
@@ -77,9 +91,12 @@ pub(super) fn event(
             Ok(EVENT_HANDLER_CONTINUE | EVENT_HANDLER_ABORT | EVENT_HANDLER_CLAIMED) => {}
             Ok(EVENT_HANDLER_ERROR) => outcome.warn(
                 "a handler returned `EVENT_HANDLER_ERROR`",
-                "see the output for a panic, and give the event the content that the handler expects",
+                "give the event the content that the handler expects",
             ),
-            Ok(code) => outcome.fail(format!("a handler returned the unknown code {code}"), remedy),
+            Ok(code) => outcome.fail(
+                format!("a handler returned the unknown code {code}"),
+                remedy,
+            ),
             Err(error) => outcome.fail(results::fault(&error), remedy),
         }
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, fs, io};
+use std::{env, io};
 
 use parking_lot::Mutex;
 use rpi_ext_actions::{ActionBridge, MemoryHost};
@@ -16,12 +16,13 @@ use tokio::runtime::Runtime;
 use super::{OUR_THREAD, stage};
 use crate::report::Outcome;
 
+/// What every load of the plugin in this worker shares.
 pub(super) struct Host {
     pub(super) library: PathBuf,
     pub(super) cwd: String,
     pub(super) session: Arc<MemoryHost>,
     /// How long to wait for a tool call to end.
-    pub(super) patience: Duration,
+    pub(super) call_limit: Duration,
     pub(super) warnings: Arc<Warnings>,
     pub(super) runtime: Runtime,
 }
@@ -34,7 +35,7 @@ pub(super) struct Instance<'a> {
 }
 
 impl Host {
-    pub(super) fn new(library: PathBuf, patience: Duration) -> Result<Self, Outcome> {
+    pub(super) fn new(library: PathBuf, call_limit: Duration) -> Result<Self, Outcome> {
         let cwd = env::current_dir().map_err(own_fault)?;
         let cwd = cwd.to_string_lossy().into_owned();
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -46,7 +47,7 @@ impl Host {
             library,
             session: Arc::new(MemoryHost::new(&cwd)),
             cwd,
-            patience,
+            call_limit,
             warnings: Arc::default(),
             runtime: runtime.build().map_err(own_fault)?,
         })
@@ -57,26 +58,28 @@ impl Host {
         MappedLibrary::open(&self.library)
     }
 
-    /// A plugin that is yet to register, and its bridge. It is never dropped, so its shutdown
-    /// hooks run only in the checks that ask for them.
-    pub(super) fn admit(&self) -> (Arc<Plugin>, Arc<ActionBridge>) {
+    /// Makes the record that a registration fills, and its bridge. The record is never dropped, so
+    /// the shutdown hooks run only in the checks that ask for them.
+    pub(super) fn new_plugin(&self) -> (Arc<Plugin>, Arc<ActionBridge>) {
         let bridge = ActionBridge::new(self.runtime.handle().clone(), self.session.clone());
-        let mut settings = LoadOptions::default();
-        settings.diagnostics = self.warnings.clone();
-        settings.bridge = Some(Arc::clone(&bridge));
-        let plugin = Plugin::new(&self.library, &settings);
+        let mut options = LoadOptions::default();
+        options.diagnostics = self.warnings.clone();
+        options.bridge = Some(Arc::clone(&bridge));
+        let plugin = Plugin::new(&self.library, &options);
         std::mem::forget(Arc::clone(&plugin));
         (plugin, bridge)
     }
 
+    /// Opens a fresh copy of the library, and lets it register.
     pub(super) fn load(&self) -> Result<&Instance<'_>, Outcome> {
-        let specimen = self.open().map_err(not_loaded)?;
+        let library = self.open().map_err(not_loaded)?;
         stage("in its registration");
-        let trial = specimen.register(self.admit().0, 0, None);
-        Ok(self.adopt(trial.map_err(own_fault)?.outcome.map_err(not_loaded)?))
+        let attempt = library.register(self.new_plugin().0, 0, None);
+        Ok(self.keep(attempt.map_err(own_fault)?.outcome.map_err(not_loaded)?))
     }
 
-    pub(super) fn adopt(&self, loaded: LoadedPlugin) -> &Instance<'_> {
+    /// Activates the plugin's tools, and keeps the plugin until the process ends.
+    pub(super) fn keep(&self, loaded: LoadedPlugin) -> &Instance<'_> {
         let snapshot = loaded.registry.snapshot();
         let tools = snapshot.tools().iter();
         self.session
@@ -90,21 +93,21 @@ impl Host {
 }
 
 impl Instance<'_> {
-    /// Runs the shutdown hooks to their end, and tells how long they took.
+    /// Runs the shutdown hooks to their end, and returns how long they took.
     pub(super) fn shut_down(&self) -> Duration {
         let (plugin, started) = (self.loaded.plugin(), Instant::now());
         stage("in its begin-shutdown hook");
         plugin.begin_shutdown();
         stage("in its finish-shutdown hook");
         plugin.shut_down();
-        // The checker keeps the time.
+        // This wait needs no limit, because the checker kills a worker that takes too long.
         plugin.wait_for_shutdown(started + Duration::from_secs(u32::MAX.into()));
         stage("shut down");
         started.elapsed()
     }
 }
 
-/// The loader's remedies are for users. These are for the author.
+/// Reports a failed load with a remedy for the author. The loader's own remedies are for users.
 pub(super) fn not_loaded(cause: LoadCause) -> Outcome {
     let remedy = match &cause {
         LoadCause::Foreign(_) | LoadCause::Damaged(_) => {
@@ -132,6 +135,7 @@ pub(super) fn not_loaded(cause: LoadCause) -> Outcome {
     Outcome::failed(cause.to_string(), remedy)
 }
 
+/// Reports a failure of the checker, not of the plugin.
 pub(super) fn own_fault(error: io::Error) -> Outcome {
     Outcome::failed(
         format!("the check itself could not run ({error})"),
@@ -139,24 +143,7 @@ pub(super) fn own_fault(error: io::Error) -> Outcome {
     )
 }
 
-/// How long `work` takes, less the time in which this thread waited for a processor: a busy
-/// machine must not look like a slow plugin.
-pub(super) fn timed<R>(work: impl FnOnce() -> R) -> (R, Duration) {
-    let queued = || {
-        let statistics = fs::read_to_string("/proc/thread-self/schedstat").ok()?;
-        Some(Duration::from_nanos(
-            statistics.split(' ').nth(1)?.parse().ok()?,
-        ))
-    };
-    let (before, started) = (queued(), Instant::now());
-    let result = work();
-    let elapsed = started.elapsed();
-    let queued = queued()
-        .zip(before)
-        .map(|(after, before)| after.saturating_sub(before));
-    (result, elapsed.saturating_sub(queued.unwrap_or_default()))
-}
-
+/// Collects the host's warnings about the plugin.
 #[derive(Default)]
 pub(super) struct Warnings(Mutex<Vec<String>>);
 

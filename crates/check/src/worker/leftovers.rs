@@ -1,4 +1,4 @@
-//! Shutdown, and what outlives it.
+//! Checks the shutdown, and finds the threads and processes that outlive it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -10,13 +10,16 @@ use rpi_plugin_sdk::EventTag;
 use super::Checked;
 use super::host::Instance;
 use crate::Exercise;
-use crate::job::SETTLING;
+use crate::job::EXIT_WAIT;
 use crate::report::{Outcome, counted};
 
-/// What the hooks get when the host exits.
+/// How long a host that exits waits for the shutdown hooks.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 /// How the name of each thread of the host starts.
 const HOST_THREADS: &str = "rpi-ext-";
+/// The name of the host's threads that run shutdown hooks. A thread that a hook starts inherits it,
+/// so these count as the plugin's unless they end, as the host's do after a second of idleness.
+const POOL_THREAD: &str = "rpi-ext-pool";
 
 pub(super) fn shutdown(instance: &Instance<'_>) -> Checked {
     let mut outcome = Outcome::passed("it shuts down cleanly");
@@ -39,16 +42,16 @@ pub(super) fn shutdown(instance: &Instance<'_>) -> Checked {
 
 pub(super) fn threads(instance: &Instance<'_>, exercises: &[Exercise]) -> Checked {
     instance.shut_down();
-    let left = Leftovers::settled(&Leftovers::default());
+    let left = Leftovers::lingering(&Leftovers::default());
     let left = left.ok_or_else(|| Outcome::skipped("this system has no /proc"))?;
     let mut outcome = Outcome::passed("no thread or process is left");
-    let has_unsent_farewell = !exercises.iter().any(Exercise::ends_session)
+    let awaits_shutdown_event = !exercises.iter().any(Exercise::ends_session)
         && !instance
             .snapshot
             .handlers_for(EventTag::SessionShutdown)
             .is_empty();
     match left.threads() {
-        Some(threads) if has_unsent_farewell => outcome.warn(
+        Some(threads) if awaits_shutdown_event => outcome.warn(
             format!("{threads} outlived a shutdown without a `SessionShutdown` event"),
             "stop and join them in the hooks of `register_plugin_lifecycle`, since `rpi --print` \
              sends no such event; `--event SessionShutdown` tries its handler",
@@ -79,28 +82,33 @@ pub(super) struct Leftovers {
 type Tasks = BTreeMap<PathBuf, String>;
 
 impl Leftovers {
-    /// Those that were not there `before`, and do not end soon. `None` if they cannot be listed.
-    pub(super) fn settled(before: &Self) -> Option<Self> {
-        let deadline = Instant::now() + SETTLING;
+    /// Lists those that were not there `before`, and do not end soon. Returns `None` if the system
+    /// cannot list them.
+    pub(super) fn lingering(before: &Self) -> Option<Self> {
+        let started = Instant::now();
         loop {
             let mut left = Self::now()?;
             left.threads
                 .retain(|task, _| !before.threads.contains_key(task));
             left.processes
                 .retain(|task, _| !before.processes.contains_key(task));
-            if (left.threads.is_empty() && left.processes.is_empty()) || Instant::now() > deadline {
+            let has_pool_thread = left.threads.values().any(|name| name == POOL_THREAD);
+            let limit = EXIT_WAIT * if has_pool_thread { 3 } else { 1 };
+            if (left.threads.is_empty() && left.processes.is_empty()) || started.elapsed() > limit {
                 return Some(left);
             }
             thread::sleep(Duration::from_millis(10));
         }
     }
 
+    /// Lists those that run now.
     pub(super) fn now() -> Option<Self> {
         let main = process::id().to_string();
+        let this = fs::read_link("/proc/thread-self").ok()?;
         let (_, unnamed) = if_running("/proc/self".into())?;
         let threads = fs::read_dir("/proc/self/task").ok()?.flatten();
         let threads = threads
-            .filter(|task| task.file_name() != *main)
+            .filter(|task| task.file_name() != *main && !this.ends_with(task.file_name()))
             .filter_map(|task| if_running(task.path()))
             // A thread without a name has its parent's.
             .map(|(task, name)| {
@@ -113,7 +121,7 @@ impl Leftovers {
                     },
                 )
             })
-            .filter(|(_, name)| !name.starts_with(HOST_THREADS));
+            .filter(|(_, name)| name == POOL_THREAD || !name.starts_with(HOST_THREADS));
         let processes = rpi_ext_process::current::descendants()
             .filter_map(|pid| if_running(format!("/proc/{pid}").into()));
         Some(Self {
@@ -132,13 +140,17 @@ impl Leftovers {
 }
 
 fn describe(tasks: &Tasks, noun: &str) -> Option<String> {
-    let names: BTreeSet<_> = tasks.values().map(String::as_str).collect();
+    let names: BTreeSet<_> = tasks
+        .values()
+        .map(|name| if name == POOL_THREAD { "unnamed" } else { name })
+        .collect();
     let names = names.into_iter().take(5).collect::<Vec<_>>().join(", ");
     (!tasks.is_empty()).then(|| format!("{} ({names})", counted(tasks.len(), noun)))
 }
 
+/// Returns `task` with its name, unless it has ended.
 fn if_running(task: PathBuf) -> Option<(PathBuf, String)> {
-    // `pid (name) state …`, where the name may hold anything.
+    // The file reads `pid (name) state …`, where the name may hold anything.
     let stat = fs::read(task.join("stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;

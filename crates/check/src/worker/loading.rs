@@ -1,4 +1,4 @@
-//! From the file to its registration.
+//! Checks that the library opens and registers.
 
 use std::collections::BTreeMap;
 
@@ -61,11 +61,11 @@ pub(super) fn rejections(host: &Host) -> Checked {
     Ok(outcome)
 }
 
-/// Each table meets a fresh copy of the library.
+/// Registers a fresh copy of the library on each shorter `PluginApi`.
 pub(super) fn older_host(host: &Host) -> Checked {
     let (mut outcome, mut refusals) = (Outcome::default(), 0);
     for missing in 1..=MappedLibrary::OPTIONAL_SLOTS {
-        // Counted from the oldest, so that the names stay right when the SDK adds a slot.
+        // Slots are counted from the oldest, so that the names stay right when one is added.
         let slot = SLOTS
             .iter()
             .rev()
@@ -74,10 +74,10 @@ pub(super) fn older_host(host: &Host) -> Checked {
             "a host whose `PluginApi` ends before `{}`",
             slot.unwrap_or(&"a newer slot")
         );
-        let specimen = host.open().map_err(not_loaded)?;
+        let library = host.open().map_err(not_loaded)?;
         stage(format!("in its registration on {older}"));
-        let trial = specimen.register(host.admit().0, missing, None);
-        match trial.map_err(own_fault)?.outcome {
+        let attempt = library.register(host.new_plugin().0, missing, None);
+        match attempt.map_err(own_fault)?.outcome {
             Ok(_) => {}
             Err(LoadCause::Panicked) => {
                 outcome.fail(

@@ -18,19 +18,21 @@ const MAX_DEPTH: usize = 2;
 const MAX_POINTERS: usize = 20_000;
 const MAX_SECTION_BYTES: usize = 16 << 20;
 
-/// What a plugin can keep of one registration.
+/// The values by which one registration can be recognised in the plugin's memory.
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct Fingerprint {
     pub(super) handle: usize,
     /// The address of its `PluginApi`.
     pub(super) table: usize,
 }
 
-/// Which of `marks` the library, mapped with its entry point at `entry`, holds nearest to its
-/// statics. `None` if they cannot be read.
-pub(super) fn held(library: &Path, entry: usize, marks: [Mark; 2]) -> Option<[bool; 2]> {
+/// Searches the library's statics, and then what they point to, for each of `prints`. The search
+/// stops at the first depth that holds one. `entry` is the address of the mapped entry point.
+///
+/// Returns `None` if the statics cannot be read.
+pub(super) fn held(library: &Path, entry: usize, prints: [Fingerprint; 2]) -> Option<[bool; 2]> {
     let memory = File::open("/proc/self/mem").ok()?;
-    let slot = marks[0].table + offset_of!(PluginApi, runtime_action);
+    let slot = prints[0].table + offset_of!(PluginApi, runtime_action);
     let action = *words(&memory, slot, WORD).first()?;
     let sections = statics(library, entry)?.into_iter();
     let mut areas: Vec<_> = sections
@@ -39,15 +41,15 @@ pub(super) fn held(library: &Path, entry: usize, marks: [Mark; 2]) -> Option<[bo
     let mut seen = HashSet::new();
 
     for depth in 0..=MAX_DEPTH {
-        let holds = |mark: Mark| {
+        let holds = |print: Fingerprint| {
             areas.iter().any(|area| {
-                // A window on the heap may reach into our own records, which have handles too.
-                // Only a plugin keeps the function to use them with.
+                // A read on the heap may reach the host's own records, which hold handles too. Only
+                // the plugin keeps the address of `runtime_action` beside its handle.
                 let is_plugins = depth == 0 || area.contains(&action);
-                is_plugins && (area.contains(&mark.handle) || area.contains(&mark.table))
+                is_plugins && (area.contains(&print.handle) || area.contains(&print.table))
             })
         };
-        let held = marks.map(holds);
+        let held = prints.map(holds);
         if held.contains(&true) {
             return Some(held);
         }
@@ -78,7 +80,7 @@ fn statics(library: &Path, entry: usize) -> Option<Vec<(usize, usize)>> {
     Some(sections.collect())
 }
 
-/// As many of `size` bytes at `address` as are mapped.
+/// Reads up to `size` bytes at `address`, as far as they are mapped.
 fn words(memory: &File, address: usize, size: usize) -> Vec<usize> {
     let mut bytes = vec![0; size];
     let count = memory.read_at(&mut bytes, address as u64).unwrap_or(0);

@@ -1,7 +1,8 @@
-//! The process in which one check runs. The plugin is called from its main thread.
+//! The worker process, in which one check runs. One thread of it makes all calls of the plugin.
 
 mod chunks;
 mod handlers;
+mod hooks;
 mod host;
 mod leftovers;
 mod loading;
@@ -10,6 +11,7 @@ mod provider;
 mod reload;
 mod results;
 mod schemas;
+mod timing;
 mod tool;
 
 use std::io::{self, BufRead, BufReader, Write};
@@ -24,12 +26,15 @@ use crate::report::Outcome;
 use crate::{Check, Exercise};
 use host::{Host, Instance};
 
-/// The name of every thread of ours, which tells them from the plugin's.
+/// The name of the worker's helper threads, which tells them from the plugin's.
 const OUR_THREAD: &str = "rpi-ext-check";
+/// In process, `rpi` calls plugins on threads with Rust's default stack, which has this size.
+const STACK_BYTES: usize = 2 << 20;
 
+/// The socket to the checker.
 static CHECKER: OnceLock<Channel> = OnceLock::new();
 
-/// `Err` is an outcome too: one that ends the check early.
+/// Both variants are the check's outcome. `Err` lets `?` end a check early.
 type Checked = Result<Outcome, Outcome>;
 
 pub(crate) fn serve() -> ! {
@@ -37,16 +42,32 @@ pub(crate) fn serve() -> ! {
         eprintln!("this is a worker, which only `rpi-ext check` can start ({error})");
         process::exit(2)
     });
-    // What is left of the limit is for a verdict that says more than "it hung".
-    let host = Host::new(library, job.limit.mul_f32(0.8));
-    let (Ok(outcome) | Err(outcome)) = host.and_then(|host| run(&job, Box::leak(host.into())));
-    send(&Message::Done(outcome));
-    // The checker kills the session.
+    let check = move || {
+        // A call gets only part of the limit, so that the worker has time to say how it ended.
+        let host = Host::new(library, job.limit.mul_f32(0.8));
+        let (Ok(outcome) | Err(outcome)) = host.and_then(|host| run(&job, Box::leak(host.into())));
+        send(&Message::Done(outcome));
+        wait_to_be_killed()
+    };
+    // The thread has no name, because the plugin's threads would inherit it.
+    match thread::Builder::new().stack_size(STACK_BYTES).spawn(check) {
+        Ok(thread) => {
+            let Err(panic) = thread.join();
+            std::panic::resume_unwind(panic)
+        }
+        Err(error) => send(&Message::Done(host::own_fault(error))),
+    }
+    wait_to_be_killed()
+}
+
+/// The checker kills the worker. If it exited instead, the plugin's destructors would run.
+fn wait_to_be_killed() -> ! {
     loop {
         thread::park();
     }
 }
 
+/// Reads the job, and makes sure that this process ends when the checker does.
 fn receive() -> io::Result<(Job, PathBuf)> {
     let library = env::args_os()
         .nth(3)
@@ -63,7 +84,7 @@ fn receive() -> io::Result<(Job, PathBuf)> {
     thread::Builder::new()
         .name(OUR_THREAD.into())
         .spawn(move || {
-            // This ends when the checker is gone, whatever the plugin does.
+            // The copy ends when the checker is gone, whatever the plugin is doing.
             let _ = io::copy(&mut &*socket, &mut io::sink());
             tree.kill();
         })?;
@@ -72,7 +93,7 @@ fn receive() -> io::Result<(Job, PathBuf)> {
 
 fn send(message: &Message) {
     if let (Some(mut socket), Ok(json)) = (CHECKER.get(), serde_json::to_string(message)) {
-        // The first line end closes whatever a plugin has written here.
+        // A plugin may have written to this descriptor. The first line end cuts that off.
         let _ = socket.write_all(format!("\n{json}\n").as_bytes());
     }
 }
@@ -91,16 +112,27 @@ fn run(job: &Job, host: &Host) -> Checked {
         Check::OlderHost => loading::older_host(host),
         Check::ToolNames => schemas::tool_names(host.load()?.snapshot.tools()),
         Check::Schemas => schemas::schemas(host.load()?.snapshot.tools()),
-        Check::Reload => reload::check(host, &job.prelude),
+        Check::Reload => reload::check(host, job),
         check => {
             let instance = host.load()?;
-            instance.warm_up(&job.prelude);
+            instance.run_prelude(job);
             match &job.subject {
                 Some(subject) => judge(check, instance, subject),
                 None if check == Check::Shutdown => leftovers::shutdown(instance),
-                None => leftovers::threads(instance, &job.prelude),
+                None if check == Check::Threads => leftovers::threads(instance, &job.prelude),
+                None => run_hooks(check, instance),
             }
         }
+    }
+}
+
+fn run_hooks(check: Check, instance: &Instance<'_>) -> Checked {
+    match check {
+        Check::Renderers => hooks::renderers(instance),
+        Check::PromptHooks => hooks::prompt_hooks(instance),
+        Check::Resources => hooks::resources(instance),
+        Check::Oauth => hooks::oauth(instance),
+        _ => Err(Outcome::skipped("it runs no hook")),
     }
 }
 
@@ -129,15 +161,23 @@ fn judge(check: Check, instance: &Instance<'_>, subject: &Exercise) -> Checked {
 }
 
 impl Instance<'_> {
-    /// Runs `exercises` for what they leave behind. The check `result` has judged them.
-    fn warm_up(&self, exercises: &[Exercise]) {
-        for exercise in exercises {
-            let _ = judge(Check::Result, self, exercise);
+    /// Runs the job's prelude and hooks for what they leave behind. Other checks have judged them.
+    fn run_prelude(&self, job: &Job) {
+        let before_shutdown = job.prelude.partition_point(|it| !it.ends_session());
+        let (session, shutdown) = job.prelude.split_at(before_shutdown);
+        session.iter().for_each(|it| self.run_unjudged(it));
+        for check in &job.hooks {
+            let _ = run_hooks(*check, self);
         }
+        shutdown.iter().for_each(|it| self.run_unjudged(it));
+    }
+
+    fn run_unjudged(&self, exercise: &Exercise) {
+        let _ = judge(Check::Result, self, exercise);
     }
 }
 
-/// The exercise names something that the plugin does not have.
+/// Reports that an exercise names something that the plugin does not have.
 fn missing<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Outcome {
     let remedy = match known.collect::<Vec<_>>().as_slice() {
         [] => format!("register it; the plugin has no {kind} at all"),

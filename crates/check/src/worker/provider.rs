@@ -1,4 +1,4 @@
-//! One request to a provider.
+//! Checks one provider, by sending it a request.
 
 use std::env;
 use std::sync::{Arc, OnceLock};
@@ -21,8 +21,8 @@ use crate::report::{Outcome, excerpt};
 /// A request is cancelled at its first delta, or after this long without one.
 const CANCEL_AFTER: Duration = Duration::from_millis(300);
 const STOP_WITHIN: Duration = Duration::from_secs(1);
-/// Deltas that may be on their way when the first is refused.
-const STRAGGLERS: usize = 3;
+/// This many deltas may already be on their way when `emit` refuses the first.
+const MAX_REFUSED_DELTAS: usize = 3;
 
 pub(super) struct Provider<'a> {
     instance: &'a Instance<'a>,
@@ -77,11 +77,15 @@ impl<'a> Provider<'a> {
     pub(super) fn result(&self) -> Checked {
         let message = final_message(self.call(&Arc::default()))?;
         let mut outcome = Outcome::passed("its final message is well formed");
+        let error = message.error_message.unwrap_or_default();
         match message.stop_reason {
+            StopReason::Error if results::tells_of_panic(&error) => {
+                outcome.panicked(&format!("it answered {}", excerpt(&error)));
+            }
             StopReason::Error | StopReason::Aborted => outcome.warn(
                 format!(
                     "it answered with an error, so no reply was seen: {}",
-                    excerpt(&message.error_message.unwrap_or_default())
+                    excerpt(&error)
                 ),
                 "give it what it needs to succeed, such as the key in its `apiKeyEnv`",
             ),
@@ -96,26 +100,26 @@ impl<'a> Provider<'a> {
 
     pub(super) fn chunks(&self) -> Checked {
         self.require_streaming()?;
-        let tap = Arc::<Tap>::default();
-        let message = final_message(self.call(&tap));
-        let protocol = std::mem::take(&mut *tap.protocol.lock());
+        let recorder = Arc::<ChunkRecorder>::default();
+        let message = final_message(self.call(&recorder));
+        let protocol = std::mem::take(&mut *recorder.protocol.lock());
         Ok(protocol.finish(message.ok().as_ref()))
     }
 
     pub(super) fn cancellation(&self) -> Checked {
         self.require_streaming()?;
-        let tap = Arc::new(Tap {
+        let recorder = Arc::new(ChunkRecorder {
             cancels: true,
-            ..Tap::default()
+            ..ChunkRecorder::default()
         });
-        let timer = Arc::clone(&tap);
+        let timer = Arc::clone(&recorder);
         self.instance.host.runtime.spawn(async move {
             tokio::time::sleep(CANCEL_AFTER).await;
             timer.cancel();
         });
         // Nobody reads the reply to a cancelled request.
-        let _ = self.call(&tap);
-        let cancelled = tap.cancelled_at.get();
+        let _ = self.call(&recorder);
+        let cancelled = recorder.cancelled_at.get();
         let time = cancelled
             .ok_or_else(|| Outcome::skipped("it ended before it could be cancelled"))?
             .elapsed();
@@ -132,8 +136,8 @@ impl<'a> Provider<'a> {
                 remedy,
             );
         }
-        let refused = *tap.refused.lock();
-        if refused > STRAGGLERS {
+        let refused = *recorder.refused.lock();
+        if refused > MAX_REFUSED_DELTAS {
             outcome.fail(
                 format!("it streamed on though `emit` refused {refused} deltas"),
                 remedy,
@@ -149,16 +153,18 @@ impl<'a> Provider<'a> {
         }
     }
 
-    fn call(&self, tap: &Arc<Tap>) -> Result<Reply, CallError> {
-        let cancelled = if tap.cancels {
+    fn call(&self, recorder: &Arc<ChunkRecorder>) -> Result<Reply, CallError> {
+        let cancelled = if recorder.cancels {
             ", on a request that is cancelled"
         } else {
             ""
         };
         stage(format!("in the {}{cancelled}", self.provider.site().what()));
         match self.provider.callback() {
-            ProviderCallback::OneShot(callback) => callback.call(&self.request, &tap.cancelled),
-            ProviderCallback::Streaming(callback) => callback.call(&self.request, tap.clone()),
+            ProviderCallback::OneShot(callback) => {
+                callback.call(&self.request, &recorder.cancelled)
+            }
+            ProviderCallback::Streaming(callback) => callback.call(&self.request, recorder.clone()),
         }
     }
 }
@@ -182,8 +188,9 @@ fn final_message(reply: Result<Reply, CallError>) -> Result<AssistantMessage, Ou
     Err(Outcome::failed(problem, remedy))
 }
 
+/// Receives the provider's chunks.
 #[derive(Default)]
-struct Tap {
+struct ChunkRecorder {
     protocol: Mutex<Protocol>,
     /// Whether to cancel at the first delta.
     cancels: bool,
@@ -192,14 +199,14 @@ struct Tap {
     refused: Mutex<usize>,
 }
 
-impl Tap {
+impl ChunkRecorder {
     fn cancel(&self) {
         self.cancelled_at.get_or_init(Instant::now);
         self.cancelled.cancel();
     }
 }
 
-impl ChunkSink for Tap {
+impl ChunkSink for ChunkRecorder {
     fn emit(&self, text: &str) -> i32 {
         let chunk = serde_json::from_str::<Map<_, _>>(text)
             .ok()

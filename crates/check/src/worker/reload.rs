@@ -1,4 +1,5 @@
-//! A reload as a host does it that reuses the mapped library: same statics, new handle.
+//! Reloads the plugin as a host does that reuses the mapped library. The plugin keeps its statics,
+//! and gets a new handle.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,15 +8,15 @@ use rpi_ext_actions::ActionReply;
 use rpi_ext_loader::Relay;
 
 use super::host::{Host, not_loaded, own_fault};
-use super::memory::{self, Mark};
+use super::memory::{self, Fingerprint};
 use super::{Checked, stage};
-use crate::Exercise;
+use crate::job::Job;
 use crate::report::Outcome;
 
-/// The handles of the two registrations, chosen to be found in memory.
+/// The handles that the two registrations get. Their values are unlikely to be in memory by chance.
 const HANDLES: [usize; 2] = [usize::MAX / 7 * 3 + 0x1d0f, usize::MAX / 7 * 3 + 0x2e15];
 
-/// What they stand for.
+/// The bridge's own handles, for which [`HANDLES`] stand.
 static REAL_HANDLES: OnceLock<[usize; 2]> = OnceLock::new();
 static USED_FIRST_HANDLE: AtomicBool = AtomicBool::new(false);
 
@@ -23,6 +24,7 @@ const REMEDY: &str = "store the `PluginApi` anew at every registration, in a `Mu
                       `OnceLock`: after `/reload` on a host that reuses the library, the first \
                       handle has expired and its actions fail";
 
+/// Serves the plugin's actions, and notes whether it used its first handle.
 fn invoke(handle: usize, action: u32, arguments: &[u8]) -> ActionReply {
     let which = HANDLES.iter().position(|known| *known == handle);
     USED_FIRST_HANDLE.fetch_or(which == Some(0), Ordering::SeqCst);
@@ -32,37 +34,38 @@ fn invoke(handle: usize, action: u32, arguments: &[u8]) -> ActionReply {
     rpi_ext_actions::invoke(real.unwrap_or(handle), action, arguments)
 }
 
-pub(super) fn check(host: &Host, exercises: &[Exercise]) -> Checked {
-    let specimen = host.open().map_err(not_loaded)?;
-    let [(old, old_bridge), (new, _)] = [host.admit(), host.admit()];
+pub(super) fn check(host: &Host, job: &Job) -> Checked {
+    let library = host.open().map_err(not_loaded)?;
+    let [(old, old_bridge), (new, _)] = [host.new_plugin(), host.new_plugin()];
     REAL_HANDLES.get_or_init(|| [&old, &new].map(|p| p.actions().map_or(0, |a| a.handle())));
     let register = |plugin, handle| {
-        let trial = specimen.register(plugin, 0, Some(Relay { handle, invoke }));
-        let trial = trial.map_err(own_fault)?;
+        let attempt = library.register(plugin, 0, Some(Relay { handle, invoke }));
+        let attempt = attempt.map_err(own_fault)?;
         Ok::<_, Outcome>((
-            trial.outcome,
-            Mark {
+            attempt.outcome,
+            Fingerprint {
                 handle,
-                table: trial.table_address,
+                table: attempt.table_address,
             },
         ))
     };
 
     stage("in its first registration");
-    let (first, first_mark) = register(old, HANDLES[0])?;
-    let first = host.adopt(first.map_err(not_loaded)?);
+    let (first, first_fingerprint) = register(old, HANDLES[0])?;
+    let first = host.keep(first.map_err(not_loaded)?);
     // A host ends the old session before it loads the plugin again.
-    let session = exercises
+    let session = job
+        .prelude
         .iter()
         .filter(|e| e.starts_session() || e.ends_session());
-    first.warm_up(&session.cloned().collect::<Vec<_>>());
+    session.for_each(|event| first.run_unjudged(event));
     stage("in its second registration");
-    let (second, second_mark) = register(new, HANDLES[1])?;
+    let (second, second_fingerprint) = register(new, HANDLES[1])?;
     let every_time =
         "register everything at every call of the entry point: statics outlive a reload";
     let second =
         second.map_err(|cause| Outcome::failed(format!("the second time, {cause}"), every_time))?;
-    let second = host.adopt(second);
+    let second = host.keep(second);
 
     let mut outcome = Outcome::default();
     for registration in first.loaded.registry.inventory() {
@@ -75,15 +78,15 @@ pub(super) fn check(host: &Host, exercises: &[Exercise]) -> Checked {
     }
     let held = memory::held(
         &host.library,
-        specimen.entry_address(),
-        [first_mark, second_mark],
+        library.entry_address(),
+        [first_fingerprint, second_fingerprint],
     );
 
     old_bridge.invalidate();
     first.shut_down();
-    // Until here, the first registration had every right to its handle.
+    // Until its shutdown, the first registration was allowed to use its handle.
     USED_FIRST_HANDLE.store(false, Ordering::SeqCst);
-    second.warm_up(exercises);
+    second.run_prelude(job);
     if USED_FIRST_HANDLE.load(Ordering::SeqCst) {
         outcome.warn(
             "after its second registration, it called the host with its first handle",

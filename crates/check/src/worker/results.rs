@@ -1,4 +1,4 @@
-//! The shape of what a tool answers. This host makes the best of any; others drop what is wrong.
+//! Checks the shape of a tool's answers. This host mends a wrong shape, but other hosts drop it.
 
 use rpi_ext_registry::CallError;
 use rpi_ext_registry::seam::Fault;
@@ -34,6 +34,8 @@ pub(super) fn error(message: &str, outcome: &mut Outcome) {
             "it failed with an empty message",
             "tell the model what went wrong",
         );
+    } else if tells_of_panic(message) {
+        outcome.panicked(&format!("it answered {}", excerpt(message)));
     } else {
         outcome.warn(
             format!(
@@ -43,6 +45,13 @@ pub(super) fn error(message: &str, outcome: &mut Outcome) {
             "call it with arguments that succeed",
         );
     }
+}
+
+/// Whether an error is a caught panic. A plugin with a panic hook of its own may print nothing.
+pub(super) fn tells_of_panic(message: &str) -> bool {
+    // A tool that runs Rust programs may quote their panics on later lines.
+    let first_line = message.lines().next().unwrap_or_default();
+    first_line.contains("panicked") && !first_line.starts_with("thread '")
 }
 
 pub(super) fn progress(output: &str, outcome: &mut Outcome) {
@@ -56,6 +65,7 @@ pub(super) fn progress(output: &str, outcome: &mut Outcome) {
     }
 }
 
+/// Says what is wrong with the shape of `result`, if anything is.
 fn flaw(result: &Value) -> Option<&'static str> {
     const KEYS: [&str; 5] = [
         "details",

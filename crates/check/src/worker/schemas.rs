@@ -2,7 +2,7 @@
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, ValidationError};
-use rpi_ai::{Tool, ToolCall};
+use rpi_ai::{AiError, Tool, ToolCall};
 use rpi_ext_registry::ExtensionTool;
 use serde_json::{Value, json};
 
@@ -149,9 +149,14 @@ fn is_valid_pattern(error: &ValidationError<'_>) -> bool {
 /// Whether the agent checks arguments against this schema of an object. It takes any arguments,
 /// even an array, for a schema that its validator cannot compile.
 fn is_enforced(tool: &Tool) -> bool {
-    let call = json!({"type": "toolCall", "id": "", "name": tool.name, "arguments": []});
-    let call = serde_json::from_value::<ToolCall>(call);
-    call.is_ok_and(|call| rpi_ai::validate_tool_arguments(tool, &call).is_err())
+    validate_as_agent(tool, json!([])).is_err()
+}
+
+/// Runs the agent's own validation, and returns the arguments as it coerces them.
+pub(super) fn validate_as_agent(tool: &Tool, arguments: Value) -> Result<Value, AiError> {
+    let call = json!({"type": "toolCall", "id": "", "name": tool.name, "arguments": arguments});
+    let call: ToolCall = serde_json::from_value(call).expect("these are a tool call's fields");
+    rpi_ai::validate_tool_arguments(tool, &call)
 }
 
 /// Finds what JSON Schema allows, but model APIs refuse.

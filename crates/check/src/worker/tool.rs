@@ -1,4 +1,4 @@
-//! One tool call, driven by hand so that each of its steps can be timed and watched.
+//! Checks one tool. The call is driven step by step, so that each step can be timed and watched.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,14 +11,12 @@ use rpi_plugin_sdk::HOST_CONTEXT_KEY;
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::host::{Instance, timed};
+use super::host::Instance;
 use super::leftovers::Leftovers;
-use super::{Checked, missing, results, stage};
-use crate::report::{Outcome, counted};
+use super::timing::{judge_time, timed};
+use super::{Checked, missing, results, schemas, stage};
+use crate::report::{Outcome, counted, excerpt};
 
-/// A step that takes this long is a warning, and one that takes [`STUCK`] a failure.
-const SLOW: Duration = Duration::from_millis(100);
-const STUCK: Duration = Duration::from_secs(1);
 const POLL_PAUSE: Duration = Duration::from_millis(2);
 
 const USE_A_THREAD: &str = "do the work on a thread and answer `pending` meanwhile: while it \
@@ -27,14 +25,14 @@ const USE_A_THREAD: &str = "do the work on a thread and answer `pending` meanwhi
 pub(super) struct Tool<'a> {
     instance: &'a Instance<'a>,
     handle: PluginToolHandle,
-    arguments: &'a Map<String, Value>,
+    arguments: Map<String, Value>,
 }
 
 impl<'a> Tool<'a> {
     pub(super) fn find(
         instance: &'a Instance<'a>,
         name: &str,
-        arguments: &'a Map<String, Value>,
+        arguments: &Map<String, Value>,
     ) -> Result<Self, Outcome> {
         let known = instance
             .snapshot
@@ -42,19 +40,19 @@ impl<'a> Tool<'a> {
             .iter()
             .map(|t| t.tool.name.as_str());
         let tool = instance.snapshot.tool(name);
-        let handle = tool.ok_or_else(|| missing("tool", name, known))?.handle();
+        let tool = tool.ok_or_else(|| missing("tool", name, known))?;
         Ok(Self {
             instance,
-            handle,
-            arguments,
+            handle: tool.handle(),
+            arguments: validate(&tool.tool, arguments)?,
         })
     }
 
     pub(super) fn result(&self) -> Checked {
-        let mut run = self.start()?;
-        let end = run.finish(POLL_PAUSE)?;
-        run.close();
-        let mut outcome = std::mem::take(&mut run.ear.heard.lock().outcome);
+        let mut call = self.start()?;
+        let end = call.finish(POLL_PAUSE)?;
+        call.close();
+        let mut outcome = std::mem::take(&mut call.recorder.recording.lock().outcome);
         match end {
             Some(Ok(output)) => results::result(&output, &mut outcome),
             Some(Err(message)) => results::error(&message, &mut outcome),
@@ -67,15 +65,15 @@ impl<'a> Tool<'a> {
     }
 
     pub(super) fn blocking(&self) -> Checked {
-        let mut run = self.start()?;
-        run.finish(POLL_PAUSE).map_err(gave_no_answer)?;
-        run.close();
+        let mut call = self.start()?;
+        call.finish(POLL_PAUSE).map_err(gave_no_answer)?;
+        call.close();
         let mut outcome = Outcome::passed(format!(
             "`execute` and {} returned at once",
-            counted(run.polls, "poll")
+            counted(call.polls, "poll")
         ));
-        judge_time(&mut outcome, "`execute`", run.execute_time, USE_A_THREAD);
-        judge_time(&mut outcome, "a `poll`", run.longest_poll, USE_A_THREAD);
+        judge_time(&mut outcome, "`execute`", call.execute_time, USE_A_THREAD);
+        judge_time(&mut outcome, "a `poll`", call.longest_poll, USE_A_THREAD);
         Ok(outcome)
     }
 
@@ -83,12 +81,12 @@ impl<'a> Tool<'a> {
         if !self.handle.wakes() {
             return Err(Outcome::skipped("it is polled, and needs no wake"));
         }
-        let mut run = self.start()?;
-        let end = run.finish(Duration::MAX).map_err(gave_no_answer)?;
+        let mut call = self.start()?;
+        let end = call.finish(Duration::MAX).map_err(gave_no_answer)?;
         let mut outcome =
-            Outcome::passed(format!("it finished after {}", counted(run.polls, "poll")));
+            Outcome::passed(format!("it finished after {}", counted(call.polls, "poll")));
         if end.is_none() {
-            let problem = match run.poll().map_err(gave_no_answer)? {
+            let problem = match call.poll().map_err(gave_no_answer)? {
                 Some(_) => "it was ready, but never woke the host: an agent would wait for ever",
                 None => "it was pending, and no wake ended that before the time ran out",
             };
@@ -98,27 +96,32 @@ impl<'a> Tool<'a> {
                  `set_waker` takes; if it is only slow, raise --timeout",
             );
         }
-        run.close();
+        call.close();
         Ok(outcome)
     }
 
     pub(super) fn cancellation(&self) -> Checked {
         let before = Leftovers::now().unwrap_or_default();
-        let mut run = self.start()?;
+        let mut call = self.start()?;
         let mut outcome = Outcome::passed("it stops when cancelled while pending");
-        if run.poll().map_err(gave_no_answer)?.is_some() {
+        if call.poll().map_err(gave_no_answer)?.is_some() {
             outcome =
                 Outcome::passed("it ends at its first poll, and can be cancelled before that");
             let what = "it is never pending, so no cancellation can reach it: its one `poll`";
-            judge_time(&mut outcome, what, run.longest_poll, USE_A_THREAD);
-            run.close();
-            run = self.start()?;
+            judge_time(&mut outcome, what, call.longest_poll, USE_A_THREAD);
+            call.close();
+            call = self.start()?;
         }
         let remedy = "let `cancel` interrupt the work, so that `destroy` has nothing to wait for";
-        judge_time(&mut outcome, "`cancel` with `destroy`", run.close(), remedy);
+        judge_time(
+            &mut outcome,
+            "`cancel` with `destroy`",
+            call.close(),
+            remedy,
+        );
 
         self.instance.shut_down();
-        if let Some(left) = Leftovers::settled(&before) {
+        if let Some(left) = Leftovers::lingering(&before) {
             for what in [left.threads(), left.processes()].into_iter().flatten() {
                 outcome.warn(
                     format!("{what} ran on after the cancellation and the shutdown"),
@@ -129,7 +132,7 @@ impl<'a> Tool<'a> {
         Ok(outcome)
     }
 
-    fn start(&self) -> Result<Run<'_>, Outcome> {
+    fn start(&self) -> Result<Call<'_>, Outcome> {
         let (host, cancelled) = (self.instance.host, CancellationToken::new());
         let actions = self.instance.loaded.plugin().actions();
         let scope = CallScope::open(actions.expect("loaded with a bridge"), cancelled.clone());
@@ -139,21 +142,21 @@ impl<'a> Tool<'a> {
             "runtimeHandle": scope.handle(), "runtimeKey": scope.key(),
         });
         arguments.insert(HOST_CONTEXT_KEY.into(), context);
-        let ear = Arc::new(Ear::default());
+        let recorder = Arc::new(ToolRecorder::default());
         let request = ToolRequest {
             id: "check-1".into(),
             arguments: Value::Object(arguments).to_string(),
-            sink: ear.clone(),
+            sink: recorder.clone(),
             abandoned: cancelled.clone(),
         };
         self.stage("execute");
         let (call, execute_time) = timed(|| scope.enter(|| self.handle.execute(request)));
-        Ok(Run {
+        Ok(Call {
             tool: self,
-            call: Some(call.map_err(broke_abi)?),
+            live: Some(call.map_err(broke_abi)?),
             scope,
             cancelled,
-            ear,
+            recorder,
             execute_time,
             longest_poll: Duration::ZERO,
             polls: 0,
@@ -169,35 +172,53 @@ impl<'a> Tool<'a> {
     }
 }
 
+/// Checks and coerces `arguments` as the agent does before it calls a tool.
+fn validate(
+    tool: &rpi_ai::Tool,
+    arguments: &Map<String, Value>,
+) -> Result<Map<String, Value>, Outcome> {
+    let remedy = "correct the arguments of --call, or the tool's schema";
+    match schemas::validate_as_agent(tool, arguments.clone().into()) {
+        Ok(Value::Object(coerced)) => Ok(coerced),
+        Ok(_) => Ok(arguments.clone()),
+        Err(error) => {
+            let reason = excerpt(&error.to_string());
+            let problem = format!("the agent would refuse these arguments: {reason}");
+            Err(Outcome::failed(problem, remedy))
+        }
+    }
+}
+
 /// A result, or an error message.
 type End = Result<String, String>;
 
-struct Run<'a> {
+/// One call of the tool, from `execute` to `destroy`.
+struct Call<'a> {
     tool: &'a Tool<'a>,
-    /// `None` once it is destroyed.
-    call: Option<ToolCall>,
+    /// Is `None` once the call is destroyed.
+    live: Option<ToolCall>,
     scope: CallScope,
     cancelled: CancellationToken,
-    ear: Arc<Ear>,
+    recorder: Arc<ToolRecorder>,
     execute_time: Duration,
     longest_poll: Duration,
     polls: usize,
     has_ended: bool,
 }
 
-impl Run<'_> {
+impl Call<'_> {
     fn poll(&mut self) -> Result<Option<End>, Outcome> {
-        let call = self.call.as_mut().expect("polled only before it is closed");
+        let call = self.live.as_mut().expect("polled only before it is closed");
         self.tool.stage("poll");
-        self.ear.set_polling(true);
+        self.recorder.set_polling(true);
         let (step, time) = timed(|| self.scope.enter(|| call.poll()));
-        self.ear.set_polling(false);
+        self.recorder.set_polling(false);
         (self.polls, self.longest_poll) = (self.polls + 1, self.longest_poll.max(time));
         let end = match step.map_err(broke_abi)? {
             Step::Done(output) => Some(Ok(output)),
             Step::Failed(message) => Some(Err(message)),
             Step::Pending(progress) => {
-                results::progress(&progress, &mut self.ear.heard.lock().outcome);
+                results::progress(&progress, &mut self.recorder.recording.lock().outcome);
                 stage(format!(
                     "between two polls of the {}",
                     self.tool.handle.site().what()
@@ -209,34 +230,36 @@ impl Run<'_> {
         Ok(end)
     }
 
-    /// Polls after each wake or `pause`. `None` if the time ran out.
+    /// Polls after each wake or `pause`, until the call ends. Returns `None` if the time ran out.
     fn finish(&mut self, pause: Duration) -> Result<Option<End>, Outcome> {
         let deadline = Instant::now()
             + self
                 .tool
                 .instance
                 .host
-                .patience
+                .call_limit
                 .saturating_sub(self.execute_time);
         loop {
             if let Some(end) = self.poll()? {
                 return Ok(Some(end));
             }
             let left = deadline.saturating_duration_since(Instant::now());
-            let mut heard = self.ear.heard.lock();
-            self.ear
-                .woken
-                .wait_while_for(&mut heard, |heard| !heard.is_woken, pause.min(left));
+            let mut recording = self.recorder.recording.lock();
+            self.recorder.woken.wait_while_for(
+                &mut recording,
+                |recording| !recording.is_woken,
+                pause.min(left),
+            );
             if Instant::now() >= deadline {
                 return Ok(None);
             }
         }
     }
 
-    /// Destroys the call, after cancelling it if it has not ended. Tells how long that took.
+    /// Destroys the call, after cancelling it if it has not ended. Returns how long that took.
     fn close(&mut self) -> Duration {
         self.cancelled.cancel();
-        let Some(call) = self.call.take() else {
+        let Some(call) = self.live.take() else {
             return Duration::ZERO;
         };
         let (name, close): (_, fn(ToolCall)) = match self.has_ended {
@@ -248,41 +271,42 @@ impl Run<'_> {
     }
 }
 
-impl Drop for Run<'_> {
+impl Drop for Call<'_> {
     fn drop(&mut self) {
         self.close();
     }
 }
 
+/// Receives the tool's partial results and wakes.
 #[derive(Default)]
-struct Ear {
-    heard: Mutex<Heard>,
+struct ToolRecorder {
+    recording: Mutex<Recording>,
     woken: Condvar,
 }
 
 #[derive(Default)]
-struct Heard {
+struct Recording {
     is_polling: bool,
     is_woken: bool,
     /// What is wrong with the partial results.
     outcome: Outcome,
 }
 
-impl Ear {
+impl ToolRecorder {
     fn set_polling(&self, is_polling: bool) {
-        let mut heard = self.heard.lock();
-        heard.is_polling = is_polling;
-        // A poll answers the wakes before it, but not those during it.
-        heard.is_woken &= !is_polling;
+        let mut recording = self.recording.lock();
+        recording.is_polling = is_polling;
+        // A poll uses up the wakes that came before it. One that comes during it asks for another.
+        recording.is_woken &= !is_polling;
     }
 }
 
-impl ToolSink for Ear {
+impl ToolSink for ToolRecorder {
     fn partial(&self, result: &str) {
-        let mut heard = self.heard.lock();
-        results::progress(result, &mut heard.outcome);
-        if !heard.is_polling {
-            heard.outcome.fail(
+        let mut recording = self.recording.lock();
+        results::progress(result, &mut recording.outcome);
+        if !recording.is_polling {
+            recording.outcome.fail(
                 "it sent a partial result while no `poll` was running",
                 "queue it for the next `poll`: the callback is valid only inside that call",
             );
@@ -290,17 +314,8 @@ impl ToolSink for Ear {
     }
 
     fn wake(&self) {
-        self.heard.lock().is_woken = true;
+        self.recording.lock().is_woken = true;
         self.woken.notify_all();
-    }
-}
-
-fn judge_time(outcome: &mut Outcome, what: &str, time: Duration, remedy: &str) {
-    let problem = format!("{what} blocked for {} ms", time.as_millis());
-    if time >= STUCK {
-        outcome.fail(problem, remedy);
-    } else if time >= SLOW {
-        outcome.warn(problem, remedy);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
-use testing::{Lab, final_message};
+use testing::{ProbeDir, final_message};
 
 use crate::{Report, check, probe};
 
@@ -212,7 +212,7 @@ fn commands_and_handlers_must_answer_by_the_rules() {
 
 #[test]
 fn a_session_starts_before_a_call_and_ends_after_it() {
-    let lab = Lab::new();
+    let dir = ProbeDir::new();
     let notes = |tag: EventTag| json!(["handler", tag as u32, [["note", format!("{tag:?}")]]]);
     let steps = json!([
         notes(EventTag::SessionStart),
@@ -220,7 +220,7 @@ fn a_session_starts_before_a_call_and_ends_after_it() {
         ["command", "c"]
     ]);
     let (library, call) = (
-        lab.probe("probe", steps),
+        dir.probe("probe", steps),
         json!([["note", "call"]]).to_string(),
     );
     let flags = [
@@ -233,20 +233,20 @@ fn a_session_starts_before_a_call_and_ends_after_it() {
         "SessionStart",
     ];
     check(
-        &lab,
+        &dir,
         &library,
         &[&flags[..], &["--only", "shutdown"]].concat(),
     )
     .is_clean_but_for(&[]);
     check(
-        &lab,
+        &dir,
         &library,
         &[&flags[2..], &["--only", "result"]].concat(),
     )
     .is_clean_but_for(&[]);
     let [start, end] = ["SessionStart", "SessionShutdown"];
     assert_eq!(
-        lab.journal.lines(),
+        dir.journal.lines(),
         [start, "call", end, start, start, "call"]
     );
 }

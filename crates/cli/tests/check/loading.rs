@@ -5,23 +5,23 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::json;
-use testing::{Lab, plugin};
+use testing::{ProbeDir, plugin};
 
 use crate::{Report, check, probe};
 
 /// For faults that the probe cannot have, being one library on the current SDK.
-fn compile(lab: &Lab, source: &str) -> PathBuf {
-    fs::write(lab.path().join("plugin.c"), source).unwrap();
+fn compile(dir: &ProbeDir, source: &str) -> PathBuf {
+    fs::write(dir.path().join("plugin.c"), source).unwrap();
     let mut cc = Command::new("cc");
-    cc.current_dir(lab.path())
+    cc.current_dir(dir.path())
         .args(["-shared", "-fPIC", "-o", "libc-plugin.so", "plugin.c"]);
     assert!(cc.status().unwrap().success());
-    lab.path().join("libc-plugin.so")
+    dir.path().join("libc-plugin.so")
 }
 
-fn in_c(source: &str, only: &str) -> Report {
-    let lab = Lab::new();
-    check(&lab, &compile(&lab, source), &["--only", only])
+pub(crate) fn in_c(source: &str, only: &str) -> Report {
+    let dir = ProbeDir::new();
+    check(&dir, &compile(&dir, source), &["--only", only])
 }
 
 #[test]
@@ -42,13 +42,13 @@ fn imports_must_resolve() {
 
 #[test]
 fn a_file_must_be_a_whole_library() {
-    let lab = Lab::new();
-    let path = lab.path().join("libbad.so");
-    check(&lab, &path, &[]).finds("imports", "failed", "cannot be read");
+    let dir = ProbeDir::new();
+    let path = dir.path().join("libbad.so");
+    check(&dir, &path, &[]).finds("imports", "failed", "cannot be read");
     fs::write(&path, "some text").unwrap();
-    check(&lab, &path, &[]).finds("imports", "failed", "no shared library");
+    check(&dir, &path, &[]).finds("imports", "failed", "no shared library");
     fs::write(&path, &fs::read(plugin("sample-count")).unwrap()[..9000]).unwrap();
-    check(&lab, &path, &[]).finds("imports", "failed", "cut short");
+    check(&dir, &path, &[]).finds("imports", "failed", "cut short");
 }
 
 #[test]
@@ -174,6 +174,26 @@ fn schemas_must_be_valid() {
             with(json!({"type": "array"})),
             "warning",
             "without `items` at `#/properties/p`",
+        ),
+        (
+            with(json!({"pattern": "("})),
+            "failed",
+            "`#/properties/p/pattern`",
+        ),
+        (
+            with(json!({"pattern": "^[^[]+$"})),
+            "warning",
+            "older validator",
+        ),
+        (
+            with(json!({"items": [{}]})),
+            "warning",
+            "only in an old draft",
+        ),
+        (
+            with(json!({"prefixItems": 1})),
+            "warning",
+            "`#/properties/p/prefixItems`",
         ),
         (
             json!({"type": "object", "anyOf": [{}]}),

@@ -3,6 +3,8 @@
 
 mod corpus;
 mod exercises;
+mod hidden_faults;
+mod hooks;
 mod loading;
 mod program;
 
@@ -11,20 +13,20 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use serde_json::{Value, json};
-use testing::{Lab, plugin};
+use testing::{ProbeDir, plugin};
 
-/// `rpi-ext`, with the lab as its home.
-fn rpi_ext(lab: &Lab) -> Command {
+/// `rpi-ext`, with `dir` as its home.
+fn rpi_ext(dir: &ProbeDir) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rpi-ext"));
     for (name, default) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
         let default = env::home_dir().unwrap().join(default);
         command.env(name, env::var_os(name).unwrap_or(default.into()));
     }
     command
-        .current_dir(lab.path())
+        .current_dir(dir.path())
         .stdin(Stdio::null())
-        .env("HOME", lab.path())
-        .env("RPI_EXT_COPY_DIR", lab.path().join("copies"))
+        .env("HOME", dir.path())
+        .env("RPI_EXT_COPY_DIR", dir.path().join("copies"))
         .env("RPI_OFFLINE", "1")
         .env("RUST_BACKTRACE", "0")
         .env(
@@ -35,11 +37,11 @@ fn rpi_ext(lab: &Lab) -> Command {
     command
 }
 
-/// The report of `check --json`, whose exit code has been held to it.
+/// The report of `check --json`. The exit code has been checked against it.
 struct Report(Value);
 
-fn check(lab: &Lab, path: &Path, flags: &[&str]) -> Report {
-    let ran = rpi_ext(lab)
+fn check(dir: &ProbeDir, path: &Path, flags: &[&str]) -> Report {
+    let ran = rpi_ext(dir)
         .args(["check", "--json"])
         .arg(path)
         .args(flags)
@@ -57,10 +59,10 @@ fn check(lab: &Lab, path: &Path, flags: &[&str]) -> Report {
 
 /// Runs the checks `only` on a probe.
 fn probe(steps: Value, only: &str, flags: &[&str]) -> Report {
-    let lab = Lab::new();
+    let dir = ProbeDir::new();
     check(
-        &lab,
-        &lab.probe("probe", steps),
+        &dir,
+        &dir.probe("probe", steps),
         &[&["--only", only], flags].concat(),
     )
 }
@@ -138,19 +140,19 @@ fn the_samples_pass_every_check() {
         (&["--call", "timer", r#"{"ms":50}"#], &["chunks"]),
     ];
     for (sample, (flags, skipped)) in xtask::SAMPLES.into_iter().zip(runs) {
-        check(&Lab::new(), &plugin(sample), flags).is_clean_but_for(skipped);
+        check(&ProbeDir::new(), &plugin(sample), flags).is_clean_but_for(skipped);
     }
 }
 
 #[test]
 fn a_plugin_without_tools_passes() {
-    let lab = Lab::new();
-    check(&lab, &lab.probe("empty", json!([])), &[]).is_clean_but_for(&ON_REQUEST);
+    let dir = ProbeDir::new();
+    check(&dir, &dir.probe("empty", json!([])), &[]).is_clean_but_for(&ON_REQUEST);
 }
 
 #[test]
-fn nothing_that_was_not_asked_for_runs() {
-    let (lab, ran) = (Lab::new(), json!([["note", "ran"]]));
+fn no_handler_or_provider_runs_unasked() {
+    let (dir, ran) = (ProbeDir::new(), json!([["note", "ran"]]));
     let steps = json!([
         ["note", "registered"],
         [
@@ -159,31 +161,29 @@ fn nothing_that_was_not_asked_for_runs() {
             ran
         ],
         ["provider", "p", ran],
-        ["markdown", "m", ran],
-        ["discover", ran],
     ]);
-    check(&lab, &lab.probe("quiet", steps), &[]).is_clean_but_for(&ON_REQUEST);
-    let mut lines = lab.journal.lines();
+    check(&dir, &dir.probe("quiet", steps), &[]).is_clean_but_for(&ON_REQUEST);
+    let mut lines = dir.journal.lines();
     lines.dedup();
     assert_eq!(lines, ["registered"]);
 }
 
 #[test]
 fn a_new_crate_is_built_and_passes() {
-    let lab = Lab::new();
+    let dir = ProbeDir::new();
     assert!(
-        rpi_ext(&lab)
+        rpi_ext(&dir)
             .args(["new", "checked"])
             .output()
             .unwrap()
             .status
             .success()
     );
-    check(&lab, "checked".as_ref(), &["--call", "hello", "{}"])
+    check(&dir, "checked".as_ref(), &["--call", "hello", "{}"])
         .is_clean_but_for(&["wakes", "chunks"]);
 
-    fs::write(lab.path().join("checked/src/lib.rs"), "broken").unwrap();
-    let ran = rpi_ext(&lab).args(["check", "checked"]).output().unwrap();
+    fs::write(dir.path().join("checked/src/lib.rs"), "broken").unwrap();
+    let ran = rpi_ext(&dir).args(["check", "checked"]).output().unwrap();
     assert_eq!((ran.status.code(), &ran.stdout[..]), (Some(1), &b""[..]));
     assert!(String::from_utf8_lossy(&ran.stderr).contains("src/lib.rs"));
 }

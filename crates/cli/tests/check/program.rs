@@ -4,21 +4,21 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde_json::json;
-use testing::Lab;
+use testing::ProbeDir;
 
 use crate::{check, probe, rpi_ext};
 
 /// Blocks until each process that the probe has noted is gone.
-fn await_deaths(lab: &Lab) {
+fn await_deaths(dir: &ProbeDir) {
     use rustix::event::{PollFd, PollFlags, poll};
-    let pids = lab.journal.starting_with("pid ");
+    let pids = dir.journal.starting_with("pid ");
     assert_eq!(pids.len(), 2);
     for pid in pids {
         let pid = Pid::from_raw(pid.parse().unwrap()).unwrap();
         match pidfd_open(pid, PidfdFlags::empty()) {
             Ok(process) => {
                 let (mut watched, limit) =
-                    ([PollFd::new(&process, PollFlags::IN)], testing::PATIENCE);
+                    ([PollFd::new(&process, PollFlags::IN)], testing::TIMEOUT);
                 assert_eq!(poll(&mut watched, Some(&limit.try_into().unwrap())), Ok(1));
             }
             Err(error) => assert_eq!(error, rustix::io::Errno::SRCH),
@@ -37,10 +37,10 @@ fn stuck_with_a_child() -> serde_json::Value {
 
 #[test]
 fn a_hung_check_is_killed_with_its_children() {
-    let lab = Lab::new();
+    let dir = ProbeDir::new();
     check(
-        &lab,
-        &lab.probe("stuck", stuck_with_a_child()),
+        &dir,
+        &dir.probe("stuck", stuck_with_a_child()),
         &["--timeout", "3"],
     )
     .finds(
@@ -48,25 +48,25 @@ fn a_hung_check_is_killed_with_its_children() {
         "failed",
         "still in its registration after 3s",
     );
-    await_deaths(&lab);
+    await_deaths(&dir);
 }
 
 #[test]
 fn a_killed_checker_leaves_no_process() {
-    let lab = Lab::new();
-    let mut command = rpi_ext(&lab);
+    let dir = ProbeDir::new();
+    let mut command = rpi_ext(&dir);
     command
         .args(["check", "--timeout", "600"])
-        .arg(lab.probe("stuck", stuck_with_a_child()));
+        .arg(dir.probe("stuck", stuck_with_a_child()));
     let mut checker = command
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    lab.journal.wait_for(1, "waiting at never");
+    dir.journal.wait_for(1, "waiting at never");
     checker.kill().unwrap();
     checker.wait().unwrap();
-    await_deaths(&lab);
+    await_deaths(&dir);
 }
 
 #[test]
@@ -87,13 +87,13 @@ fn what_a_plugin_prints_changes_no_verdict() {
 
 #[test]
 fn the_text_report_keeps_a_plugins_text_as_text() {
-    let lab = Lab::new();
-    let library = lab.probe(
+    let dir = ProbeDir::new();
+    let library = dir.probe(
         "loud",
         json!([["print", "\u{1b}[2J"], ["tool", "a\npassed\u{7}"]]),
     );
     let flags = ["--only", "tool-names,schemas", "--skip", "schemas"];
-    let ran = rpi_ext(&lab)
+    let ran = rpi_ext(&dir)
         .arg("check")
         .arg(library)
         .args(flags)
@@ -124,7 +124,7 @@ fn bad_flags_are_usage_errors() {
         (&["--timeout", "0"], "--timeout"),
     ];
     for (flags, text) in cases {
-        let ran = rpi_ext(&Lab::new())
+        let ran = rpi_ext(&ProbeDir::new())
             .arg("check")
             .args(flags)
             .output()

@@ -7,7 +7,7 @@ use std::{fs, thread};
 use super::user::User;
 
 /// Long enough for Cargo to build the SDK, behind other tests' builds.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A running `rpi-ext dev`, with both its outputs as one.
 struct Dev {
@@ -42,7 +42,7 @@ impl Dev {
     fn expect(&self, text: &str) {
         let mut seen = String::new();
         while !seen.contains(text) {
-            let Ok(line) = self.lines.recv_timeout(PATIENCE) else {
+            let Ok(line) = self.lines.recv_timeout(TIMEOUT) else {
                 panic!("no {text:?} in:\n{seen}");
             };
             seen += &(line + "\n");

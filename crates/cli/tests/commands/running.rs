@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
-use testing::{Lab, declare_model, final_message, plugin};
+use testing::{ProbeDir, declare_model, final_message, plugin};
 use xtask::SAMPLES;
 
 use crate::user::{Ran, User};
@@ -20,9 +20,9 @@ fn with_samples() -> User {
     user
 }
 
-fn with_probe(lab: &Lab, steps: Value) -> User {
+fn with_probe(dir: &ProbeDir, steps: Value) -> User {
     let user = User::new();
-    lab.probe_at(&user.path(".rpi/agent/extensions/libp.so"), steps);
+    dir.probe_at(&user.path(".rpi/agent/extensions/libp.so"), steps);
     user
 }
 
@@ -59,13 +59,13 @@ fn list_shows_plugins_failures_and_clashes() {
 
 #[test]
 fn a_projects_plugin_needs_approval() {
-    let (lab, user) = (Lab::new(), User::new());
-    lab.probe_at(
+    let (dir, user) = (ProbeDir::new(), User::new());
+    dir.probe_at(
         &user.path(".rpi/extensions/libp.so"),
         json!([["note", "ran"]]),
     );
     user.run(&["list"]).assert(0, "the project is not trusted");
-    assert_eq!(lab.journal.lines(), [""; 0]);
+    assert_eq!(dir.journal.lines(), [""; 0]);
     assert!(
         user.ok(&["list", "--approve"])
             .starts_with("libp (project, ")
@@ -92,9 +92,9 @@ fn call_prints_progress_to_stderr_and_the_result_to_stdout() {
 
 #[test]
 fn call_survives_a_crash_and_shows_what_the_plugin_printed() {
-    let lab = Lab::new();
+    let dir = ProbeDir::new();
     let arguments = json!({"polls": [[["print", "\u{1b}[31mdebugging"], "segfault"]]}).to_string();
-    let ran = with_probe(&lab, json!([["tool", "t"]])).run(&["call", "t", &arguments]);
+    let ran = with_probe(&dir, json!([["tool", "t"]])).run(&["call", "t", &arguments]);
     ran.assert(
         1,
         "error: tool `t` failed: plugin `libp` crashed (signal: 11 (SIGSEGV)",
@@ -105,26 +105,25 @@ fn call_survives_a_crash_and_shows_what_the_plugin_printed() {
 
 #[test]
 fn call_keeps_entries_in_memory() {
-    let lab = Lab::new();
-    let append = |kind, data| json!(["action", 2, {"customType": kind, "data": data}]);
-    let newest =
-        json!(["action", 20, {"customTypes": ["mine"], "order": "newestFirst", "limit": 1}]);
+    let dir = ProbeDir::new();
+    let append = |kind, data| json!(["action", "AppendEntry", {"customType": kind, "data": data}]);
+    let newest = json!(["action", "GetSessionBranch", {"customTypes": ["mine"], "order": "newestFirst", "limit": 1}]);
     let steps = json!([
         append("mine", 1),
         append("mine", 2),
         append("other", 3),
         newest,
         ["note", "$last"],
-        ["action", 4],
+        ["action", "GetActiveTools"],
         ["done", "=$last"]
     ]);
-    let printed = with_probe(&lab, json!([["tool", "t"]])).ok(&[
+    let printed = with_probe(&dir, json!([["tool", "t"]])).ok(&[
         "call",
         "t",
         &json!({"polls": [steps]}).to_string(),
     ]);
     assert_eq!(printed, "=0 {\"tools\":[\"t\"]}\n");
-    let branch: Value = lab.journal.starting_with("0 ")[0].parse().unwrap();
+    let branch: Value = dir.journal.starting_with("0 ")[0].parse().unwrap();
     assert_eq!(
         (&branch["count"], &branch["entries"][0]["data"]),
         (&json!(1), &json!(2))
@@ -151,8 +150,8 @@ fn run_streams_a_turn_of_the_samples() {
 
 #[test]
 fn run_reports_a_veto_a_missing_key_and_a_failed_request() {
-    let lab = Lab::new();
-    let run = |steps| with_probe(&lab, steps).run(&["run", "hi"]);
+    let dir = ProbeDir::new();
+    let run = |steps| with_probe(&dir, steps).run(&["run", "hi"]);
     let reply = json!([[
         "out",
         final_message(json!([{"type": "text", "text": "whole"}]), "stop")
@@ -177,12 +176,12 @@ fn run_reports_a_veto_a_missing_key_and_a_failed_request() {
     keyed[1]["providers"][0]["requiresAuth"] = true.into();
     keyed[1]["providers"][0]["apiKeyEnv"] = "PROBE_KEY".into();
     let user = with_probe(
-        &lab,
+        &dir,
         json!([["provider", "p", [["note", "$input"], reply[0]]], keyed]),
     );
     user.run(&["run", "hi"]).assert(1, "set PROBE_KEY");
     Ran::from(user.command(&["run", "hi"]).env("PROBE_KEY", "k-1")).ok();
-    assert!(lab.journal.lines()[0].contains(r#""apiKey":"k-1""#));
+    assert!(dir.journal.lines()[0].contains(r#""apiKey":"k-1""#));
 }
 
 #[test]
@@ -190,14 +189,14 @@ fn ctrl_c_cancels_a_call_and_a_run() {
     let arguments =
         json!({"execute": [["note", "started"]], "cancel": [["note", "stopped"]]}).to_string();
     for command in [["call", "t", &arguments], ["run", "--", "hi"]] {
-        let lab = Lab::new();
+        let dir = ProbeDir::new();
         let stream = json!([
             "stream",
             "p",
             [["note", "started"], "await_cancel", ["note", "stopped"]]
         ]);
         let user = with_probe(
-            &lab,
+            &dir,
             json!([["wake_tool", "t"], stream, declare_model("p")]),
         );
         let child = user
@@ -205,7 +204,7 @@ fn ctrl_c_cancels_a_call_and_a_run() {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        lab.journal.wait_for(1, "started");
+        dir.journal.wait_for(1, "started");
         let interrupt = format!("kill -s INT {}", child.id());
         assert!(
             Command::new("sh")
@@ -217,6 +216,6 @@ fn ctrl_c_cancels_a_call_and_a_run() {
         let output = child.wait_with_output().unwrap();
         assert_eq!(output.status.code(), Some(1));
         assert!(String::from_utf8_lossy(&output.stderr).contains("cancelled"));
-        assert_eq!(lab.journal.lines(), ["started", "stopped"]);
+        assert_eq!(dir.journal.lines(), ["started", "stopped"]);
     }
 }
