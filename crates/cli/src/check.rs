@@ -1,5 +1,4 @@
 use std::fmt::Write as _;
-use std::io::Write as _;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -80,7 +79,7 @@ impl Check {
         terminal::progress(&format!("checking {}", library.display()));
         let report = checker.run(|verdict| {
             if !self.json {
-                let _ = anstream::stdout().write_all(describe(verdict).as_bytes());
+                terminal::write_styled_result(&describe(verdict));
             }
         })?;
         terminal::result(&if self.json {

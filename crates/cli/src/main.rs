@@ -17,12 +17,16 @@ mod list;
 mod new;
 mod run;
 mod session;
+mod signals;
 mod terminal;
 mod uninstall;
 
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+
+use signals::Cause;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,7 +61,10 @@ impl Command {
             Self::Uninstall(uninstall) => uninstall.run(),
             Self::New(new) => new.run(),
             Self::Dev(dev) => dev.run().await,
-            Self::Check(check) => check.run(),
+            Self::Check(check) => {
+                let checking = tokio::task::spawn_blocking(|| check.run());
+                signals::unless_stopped(checking).await??
+            }
             Self::Completions(completions) => completions.run(),
         }
     }
@@ -77,20 +84,39 @@ fn usage_error(subcommand: &str, error: &anyhow::Error) -> ! {
 fn main() -> ExitCode {
     rpi_extensions::serve_if_worker();
     rpi_ext_check::serve_if_checker();
-    let command = Command::parse();
-    let outcome = tokio::runtime::Runtime::new()
-        .map_err(Into::into)
-        .and_then(|runtime| {
-            let outcome = runtime.block_on(command.run());
-            // Dropping it would wait for a plugin that is stuck in this process.
-            runtime.shutdown_background();
-            outcome
-        });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            terminal::error(&format!("{error:#}"));
-            ExitCode::FAILURE
+    let outcome = match Command::try_parse() {
+        Ok(command) => run(command),
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(help) => {
+            terminal::write_styled_result(&help.render().ansi().to_string());
+            Ok(())
         }
-    }
+    };
+    report(outcome)
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    signals::listen()?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command.run());
+    // Dropping the runtime would wait for a plugin that is stuck in this process.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Prints what went wrong, and gives the exit status.
+fn report(outcome: anyhow::Result<()>) -> ExitCode {
+    const SIGPIPE: u8 = 13;
+    let message = match (signals::cause(), terminal::stdout_error(), outcome) {
+        (Some(Cause::Signal(number)), ..) => return signals::exit_status(number).into(),
+        // A reader such as `head` has all that it wants, so there is nothing to say.
+        (_, Some(error), outcome) if error.kind() == ErrorKind::BrokenPipe => {
+            return outcome.map_or(signals::exit_status(SIGPIPE), |()| 0).into();
+        }
+        (_, Some(error), _) => format!("cannot write to standard output: {error}"),
+        (_, None, Err(error)) => format!("{error:#}"),
+        (_, None, Ok(())) => return ExitCode::SUCCESS,
+    };
+    terminal::error(&message);
+    ExitCode::FAILURE
 }

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use rpi_extensions::{
     Discovery, ExtensionHost, ExtensionHostBuilder, Isolation, MemoryHost, ToolCallContext,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::terminal;
+use crate::{signals, terminal};
 
 #[derive(Args)]
 #[command(next_help_heading = "Plugins")]
@@ -71,11 +71,8 @@ impl Session {
         let cwd = std::env::current_dir()?.to_string_lossy().into_owned();
         let (memory, context) = (Arc::new(MemoryHost::new(&cwd)), ToolCallContext::new(cwd));
         context.set_session_id(memory.session_id());
-        let host = builder
-            .actions(memory.clone())
-            .tool_context(context)
-            .load()
-            .await;
+        let builder = builder.actions(memory.clone()).tool_context(context);
+        let host = signals::unless_stopped_for_long(builder.load()).await?;
         let session = Self { host, memory };
         session.activate_all_tools();
         Ok(session)
@@ -86,19 +83,14 @@ impl Session {
             .activate(self.host.tools().iter().map(|tool| tool.label().to_owned()));
     }
 
-    /// Runs `work` between the session's start and its shutdown. Ctrl-C fires its token.
+    /// Runs `work` between the session's start and its shutdown. Its token says when to stop.
     pub(crate) async fn run(
         self,
         work: impl AsyncFnOnce(&Self, CancellationToken) -> Result<()>,
     ) -> Result<()> {
-        let interrupted = CancellationToken::new();
-        tokio::spawn(on_ctrl_c(interrupted.clone()));
         let outcome = async {
-            match interrupted.run_until_cancelled(self.host.start()).await {
-                Some(started) => started?,
-                None => bail!("cancelled"),
-            }
-            work(&self, interrupted).await
+            signals::unless_stopped(self.host.start()).await??;
+            work(&self, signals::stopping()).await
         };
         let outcome = outcome.await;
         self.host.shutdown().await;
@@ -106,12 +98,8 @@ impl Session {
     }
 }
 
-/// A second Ctrl-C does not wait for the plugins.
+/// Fires `interrupted` when the command has to stop.
 pub(crate) async fn on_ctrl_c(interrupted: CancellationToken) {
-    while tokio::signal::ctrl_c().await.is_ok() {
-        if interrupted.is_cancelled() {
-            std::process::exit(1);
-        }
-        interrupted.cancel();
-    }
+    signals::stopping().cancelled().await;
+    interrupted.cancel();
 }

@@ -11,6 +11,8 @@ pub mod current;
 mod output;
 mod sandbox;
 #[cfg(unix)]
+pub mod signals;
+#[cfg(unix)]
 #[path = "unix/mod.rs"]
 mod system;
 

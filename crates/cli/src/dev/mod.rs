@@ -19,7 +19,7 @@ use serving::Serving;
 
 use crate::call::Request;
 use crate::install::CargoFlags;
-use crate::terminal;
+use crate::{signals, terminal};
 
 const EXAMPLES: &str = "\
 Type `TOOL [JSON]` or `/COMMAND [TEXT]`. Ctrl-C cancels a call; Ctrl-D ends the session.
@@ -59,9 +59,10 @@ impl Dev {
             plugin.name()
         ));
         let mut builds = Builds::start(Rebuilder::new(cargo, plugin)?);
-        let (mut interrupts, mut serving) = (interrupts(), Serving::default());
+        let (mut interrupts, mut serving) = (signals::take_ctrl_c(), Serving::default());
 
-        let outcome = serve(&mut builds, &mut serving, &mut interrupts, repeated).await;
+        let serve = serve(&mut builds, &mut serving, &mut interrupts, repeated);
+        let outcome = signals::unless_stopped(serve).await.unwrap_or_else(Err);
         tokio::select! {
             _ = async { tokio::join!(serving.shut_down(), builds.stop()) } => outcome,
             Some(()) = interrupts.recv() => bail!("cancelled"),
@@ -77,7 +78,7 @@ async fn serve(
     repeated: Option<Arc<Request>>,
 ) -> Result<()> {
     let (mut prompt, mut calls) = (Prompt::open(), JoinSet::new());
-    let mut signal = CancellationToken::new();
+    let mut signal = signals::stopping();
     let mut last_repeat = signal.child_token();
     let mut is_building = true;
     loop {
@@ -93,7 +94,7 @@ async fn serve(
                 if calls.is_empty() {
                     return Ok(());
                 }
-                std::mem::take(&mut signal).cancel();
+                std::mem::replace(&mut signal, signals::stopping()).cancel();
             }
             Some(event) = builds.events.recv() => {
                 prompt.leave();
@@ -145,13 +146,4 @@ async fn call(request: Arc<Request>, host: ExtensionHost, signal: CancellationTo
     if let Err(error) = request.run(&host, signal).await {
         terminal::error(&format!("{error:#}"));
     }
-}
-
-/// Each Ctrl-C, also one that comes while we are busy.
-fn interrupts() -> mpsc::UnboundedReceiver<()> {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    tokio::spawn(async move {
-        while tokio::signal::ctrl_c().await.is_ok() && sender.send(()).is_ok() {}
-    });
-    receiver
 }

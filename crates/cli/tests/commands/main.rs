@@ -4,4 +4,5 @@
 mod dev;
 mod install;
 mod running;
+mod signals;
 mod user;

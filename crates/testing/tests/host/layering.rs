@@ -19,7 +19,7 @@ const LAYERS: [(&str, &[&str]); 14] = [
     ("extensions", &["host"]),
     ("packages", &["process"]),
     ("check", &["loader", "providers", "process"]),
-    ("cli", &["extensions", "packages", "check"]),
+    ("cli", &["extensions", "packages", "check", "process"]),
 ];
 
 fn package_name(folder: &str) -> String {
