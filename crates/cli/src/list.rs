@@ -1,13 +1,17 @@
-use std::collections::BTreeMap;
+//! `rpi-ext list`: shows the plugins that load here, and those that do not.
+
+pub(crate) mod registrations;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use rpi_ext_packages::Package;
-use rpi_extensions::{LoadReport, PluginSummary, Registration, Sources};
+use rpi_extensions::{PluginSummary, Registration, Sources};
 use serde_json::{Value, json};
 
+use self::registrations::Catalog;
 use crate::session::{PluginFlags, Session};
 use crate::terminal;
 
@@ -38,15 +42,20 @@ impl List {
         } else {
             Installed::read(&mut report.notes)
         };
+        let plugins = host.plugin_set();
+        let catalog = Catalog {
+            report: &report,
+            snapshot: plugins.snapshot(),
+        };
         if self.json {
-            terminal::result(&format!("{:#}", to_json(&report, &sources, &installed)));
+            terminal::result(&format!("{:#}", to_json(&catalog, &sources, &installed)));
         } else if report.loaded.is_empty() {
             terminal::progress("no plugin is loaded; install one, or name a library with -e");
         } else {
             let entries: Vec<_> = report
                 .loaded
                 .iter()
-                .map(|p| describe(p, &sources, &installed))
+                .map(|p| describe(p, &catalog, &sources, &installed))
                 .collect();
             terminal::result(&entries.join("\n\n"));
         }
@@ -61,7 +70,7 @@ impl List {
     }
 }
 
-/// The store's records.
+/// The store's records, which say what package each installed library belongs to.
 #[derive(Default)]
 struct Installed {
     folder: PathBuf,
@@ -69,7 +78,7 @@ struct Installed {
 }
 
 impl Installed {
-    /// What is wrong with the records is no failure: plugins load without them.
+    /// A fault in the records only adds a note, because plugins load without them.
     fn read(notes: &mut Vec<String>) -> Self {
         let mut note = |text: String| {
             terminal::warning(&text);
@@ -114,11 +123,12 @@ fn source(package: &Package) -> &str {
     package.source.as_deref().unwrap_or("registry")
 }
 
-fn describe(plugin: &PluginSummary, sources: &Sources, installed: &Installed) -> String {
-    let mut by_kind = BTreeMap::<_, Vec<&str>>::new();
-    for Registration { kind, name, .. } in &plugin.registrations {
-        by_kind.entry(kind).or_default().push(name);
-    }
+fn describe(
+    plugin: &PluginSummary,
+    catalog: &Catalog<'_>,
+    sources: &Sources,
+    installed: &Installed,
+) -> String {
     let mut lines = vec![
         format!(
             "{} ({}, {:.1?})",
@@ -132,11 +142,7 @@ fn describe(plugin: &PluginSummary, sources: &Sources, installed: &Installed) ->
         lines.push(format!("  package: {} {}", package.name, package.version));
         lines.push(format!("  source: {}", source(package)));
     }
-    lines.extend(
-        by_kind
-            .iter()
-            .map(|(kind, names)| format!("  {kind}s: {}", names.join(", "))),
-    );
+    lines.extend(catalog.lines(plugin));
     lines.join("\n")
 }
 
@@ -147,7 +153,8 @@ fn origin(plugin: &PluginSummary, sources: &Sources) -> String {
         .unwrap_or_default()
 }
 
-fn to_json(report: &LoadReport, sources: &Sources, installed: &Installed) -> Value {
+fn to_json(catalog: &Catalog<'_>, sources: &Sources, installed: &Installed) -> Value {
+    let report = catalog.report;
     let named = |all: &[Registration]| -> Value {
         all.iter()
             .map(|r| json!({"kind": r.kind.to_string(), "name": r.name}))
@@ -160,7 +167,7 @@ fn to_json(report: &LoadReport, sources: &Sources, installed: &Installed) -> Val
             "origin": origin(plugin, sources),
             "package": installed.json_of(&plugin.path),
             "loadMs": plugin.load_time.as_secs_f64() * 1e3,
-            "registrations": named(&plugin.registrations),
+            "registrations": catalog.json(plugin),
             "rejections": plugin.rejections,
         })
     });

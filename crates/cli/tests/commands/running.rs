@@ -31,7 +31,8 @@ fn list_shows_plugins_failures_and_clashes() {
     let user = with_samples();
     let listed = user.ok(&["list"]);
     assert!(
-        listed.contains("libsample_count (global, ") && listed.contains("  tools: count\n"),
+        listed.contains("libsample_count (global, ")
+            && listed.contains("  tools:\n    count  Count"),
         "{listed}"
     );
 
@@ -49,6 +50,11 @@ fn list_shows_plugins_failures_and_clashes() {
     ran.assert(1, "lost tool `count`");
     let report: Value = ran.stdout.parse().unwrap();
     assert_eq!(report["plugins"][5]["origin"], "explicit");
+    let (winner, loser) = (&report["plugins"][0], &report["plugins"][5]);
+    let tool = &winner["registrations"][0];
+    assert!(tool["description"].as_str().unwrap().starts_with("Count"));
+    assert_eq!(tool["parameters"]["properties"]["to"]["type"], "integer");
+    assert_eq!(loser["registrations"], report["clashes"][0]["lost"]);
     assert_eq!(report["failed"][0]["path"], "extra/libbroken.so");
     assert_eq!(
         report["clashes"][0]["lost"],
