@@ -6,11 +6,13 @@ mod background;
 mod handles;
 pub mod plugin_name;
 mod sandbox;
+mod stopwatch;
 mod text;
 pub mod wait;
 
 pub use agent_dir::AgentDir;
-pub use background::in_background;
+pub use background::{in_background, retry_background_jobs};
 pub use handles::HandleTable;
 pub use sandbox::{Grant, GrantError, MemoryLimit, MemoryLimitError, Sandbox};
+pub use stopwatch::Stopwatch;
 pub use text::printable;

@@ -1,20 +1,23 @@
+//! Asks plugins whether a tool call may run.
+
 use std::sync::Arc;
 
 use rpi_ext_actions::{ActionClock, UiDialogMailbox};
 use rpi_ext_registry::seam::Event;
-use rpi_ext_registry::watch::{NoAnswer, TimedCall};
+use rpi_ext_registry::watch::TimedCall;
 use rpi_ext_registry::{PluginSet, RegisteredHandler};
-use rpi_plugin_sdk::{EVENT_HANDLER_ABORT, EVENT_HANDLER_CONTINUE, EventTag};
+use rpi_plugin_sdk::EventTag;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::log::Entry;
+use crate::outcome::{HandlerOutcome, May};
 use crate::translate;
 
 /// Asks the `ToolCall` handlers whether a tool may run. `Some(reason)` blocks it.
 ///
-/// This fails closed: anything but a 0 from each handler blocks, be it an error, a crash, a
-/// time-out, cancellation or a stale session. A block also cancels the call's dialogs.
+/// This fails closed: the call is blocked unless every handler returns 0. An error, a crash, a
+/// time-out, cancellation and stale plugins all block it. A block also cancels the call's dialogs.
 pub async fn dispatch_tool_call_event(
     session: &PluginSet,
     tool_call_id: &str,
@@ -38,19 +41,15 @@ pub async fn dispatch_tool_call_event(
         payload: translate::tool_call(tool_call_id, tool_name, params),
     });
     for handler in handlers.iter().filter(|handler| handler.runs_here()) {
-        let entry = Entry::start(event.tag, handler);
-        let refusal = tokio::select! {
+        let entry = Entry::start(handler);
+        let outcome = tokio::select! {
             biased;
-            () = signal.cancelled() => {
-                Some(("Cancelled", format!("tool `{tool_name}` approval cancelled")))
-            }
-            refusal = ask(handler, &event, tool_name) => refusal,
+            () = signal.cancelled() => HandlerOutcome::Cancelled,
+            outcome = ask(handler, &event) => outcome,
         };
-        match &refusal {
-            Some((result, reason)) => entry.end(result, Some(reason)),
-            None => entry.end("Continue", None),
-        }
-        if let Some(reason) = refusal.map(|(_, reason)| reason).or_else(if_stale) {
+        let refusal = reason_to_block(&outcome, handler.site().plugin().name(), tool_name);
+        entry.end_with(&outcome, refusal.as_deref());
+        if let Some(reason) = refusal.or_else(if_stale) {
             dialogs.cancel_tool_call(tool_call_id);
             return Some(reason);
         }
@@ -58,27 +57,24 @@ pub async fn dispatch_tool_call_event(
     None
 }
 
-/// A refusal is its result in the event log, and the reason that the model is given.
-async fn ask(
-    handler: &RegisteredHandler,
-    event: &Arc<Event>,
-    tool: &str,
-) -> Option<(&'static str, String)> {
-    let plugin = handler.site().plugin();
-    let (name, limit) = (plugin.name(), plugin.limits().approval);
+async fn ask(handler: &RegisteredHandler, event: &Arc<Event>) -> HandlerOutcome {
+    let limit = handler.site().plugin().limits().approval;
     let call = TimedCall::handler(handler, event, None, ActionClock::default());
-    let (result, how) = match call.wait(limit).await {
-        Ok(Ok(EVENT_HANDLER_CONTINUE)) => return None,
-        Ok(Ok(EVENT_HANDLER_ABORT)) => {
-            return Some(("Abort", format!("extension `{name}` blocked tool `{tool}`")));
-        }
-        Ok(Ok(status)) => ("Error", format!("failed: rc={status}")),
-        Ok(Err(error)) => ("Error", format!("failed: it {}", error.fault)),
-        Err(NoAnswer::TimedOut) => ("Timeout", "timed out".into()),
-        Err(NoAnswer::Panicked) => ("Panic", "panicked".into()),
-    };
-    Some((
-        result,
-        format!("extension `{name}` tool `{tool}` approval {how}"),
-    ))
+    HandlerOutcome::of(call.wait(limit).await, limit, May::Veto)
+}
+
+/// The text that the model is given, unless `outcome` lets the call go on.
+fn reason_to_block(outcome: &HandlerOutcome, plugin: &str, tool: &str) -> Option<String> {
+    use HandlerOutcome::*;
+    let failure = |how: &str| format!("extension `{plugin}` tool `{tool}` approval {how}");
+    Some(match outcome {
+        Continued => return None,
+        Vetoed => format!("extension `{plugin}` blocked tool `{tool}`"),
+        Cancelled => format!("tool `{tool}` approval cancelled"),
+        Status(status) => failure(&format!("failed: rc={status}")),
+        Failed(error) => failure(&format!("failed: it {}", error.fault)),
+        TimedOut(_) => failure("timed out"),
+        Panicked => failure("panicked"),
+        Claimed | OtherPlatform | Overdue => failure("failed"),
+    })
 }

@@ -1,61 +1,74 @@
+//! Delivers events for async callers, including the steps of a session that a plugin may veto.
+
 use std::sync::Arc;
 
 use rpi_ext_actions::ActionClock;
 use rpi_ext_registry::seam::{Event, Payload};
-use rpi_ext_registry::watch::{NoAnswer, TimedCall};
+use rpi_ext_registry::watch::TimedCall;
 use rpi_ext_registry::{PluginKeepalive, RegistrySnapshot};
-use rpi_plugin_sdk::{EVENT_HANDLER_ABORT, EventTag};
+use rpi_plugin_sdk::EventTag;
 
-use crate::log::{self, Entry};
+use crate::log::Entry;
+use crate::outcome::{HandlerOutcome, May};
 
-/// A plugin has refused a step of the session's life.
+/// A plugin has refused a lifecycle event, such as the start of the session.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("extension `{plugin}` vetoed {tag:?}")]
 #[non_exhaustive]
 pub struct Veto {
-    /// Its name.
+    /// The plugin's name.
     pub plugin: String,
     /// The event that it refused.
     pub tag: EventTag,
 }
 
-/// Gives a lifecycle event to its handlers until one vetoes it. Failures and time-outs go on.
+/// Gives a lifecycle event to its handlers until one vetoes it. A handler that fails or
+/// runs out of time is passed over.
 ///
 /// Each handler may take as long as its plugin's [`Limits`](rpi_ext_registry::Limits) allow.
 pub async fn find_veto(snapshot: &RegistrySnapshot, tag: EventTag) -> Option<Veto> {
-    let event = Arc::new(Event {
-        tag,
-        payload: Payload::Empty,
-    });
-    for handler in snapshot.handlers_for(tag) {
-        if !snapshot.is_active() || log::skips(tag, handler) {
-            continue;
-        }
+    deliver(snapshot, tag, Payload::Empty, May::Veto).await
+}
+
+/// Gives an event to all its handlers, without blocking a thread. Dropping the future abandons the
+/// handler that is running, and the later ones do not get the event.
+pub async fn notify_handlers(snapshot: &RegistrySnapshot, tag: EventTag, payload: Payload) {
+    deliver(snapshot, tag, payload, May::Claim).await;
+}
+
+async fn deliver(
+    snapshot: &RegistrySnapshot,
+    tag: EventTag,
+    payload: Payload,
+    may: May,
+) -> Option<Veto> {
+    let event = Arc::new(Event { tag, payload });
+    let handlers = snapshot.handlers_for(tag).iter();
+    for handler in handlers.take_while(|_| snapshot.is_active()) {
         let plugin = handler.site().plugin();
         let limit = match tag {
             EventTag::BeforeTuiStart => plugin.limits().before_tui_start,
             EventTag::SessionShutdown => plugin.limits().session_shutdown,
             _ => plugin.handler_limit(),
         };
-        let entry = Entry::start(tag, handler);
-        match TimedCall::handler(handler, &event, None, ActionClock::default())
-            .wait(limit)
-            .await
-        {
-            Ok(Ok(EVENT_HANDLER_ABORT)) => {
-                entry.end("Abort", None);
-                let plugin = plugin.name().to_owned();
-                return Some(Veto { plugin, tag });
+        let entry = Entry::start(handler);
+        let outcome = match HandlerOutcome::if_skipped(handler) {
+            Some(skipped) => skipped,
+            None => {
+                let call = TimedCall::handler(handler, &event, None, ActionClock::default());
+                HandlerOutcome::of(call.optional(None).wait(limit).await, limit, may)
             }
-            Ok(outcome) => entry.returned(&outcome),
-            Err(NoAnswer::TimedOut) => entry.timed_out(limit),
-            Err(NoAnswer::Panicked) => entry.end("Panic", None),
+        };
+        entry.end(&outcome);
+        if outcome == HandlerOutcome::Vetoed {
+            let plugin = plugin.name().to_owned();
+            return Some(Veto { plugin, tag });
         }
     }
     None
 }
 
-/// [`find_veto`] as `rpi` calls it, with the veto as text.
+/// This is [`find_veto`] in the form that `rpi` calls, with the veto as text.
 pub async fn dispatch_lifecycle_event(
     snapshot: &RegistrySnapshot,
     tag: EventTag,

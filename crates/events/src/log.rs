@@ -5,12 +5,13 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use rpi_ext_base::AgentDir;
-use rpi_ext_registry::{CallError, RegisteredHandler};
-use rpi_plugin_sdk::{EVENT_HANDLER_CLAIMED, EVENT_HANDLER_CONTINUE, EventTag};
+use rpi_ext_registry::RegisteredHandler;
 use serde_json::json;
+
+use crate::outcome::HandlerOutcome;
 
 static LOG: LazyLock<Option<File>> = LazyLock::new(|| {
     env::var_os("RPI_EVENT_LOG").filter(|value| value == "1")?;
@@ -20,7 +21,8 @@ static LOG: LazyLock<Option<File>> = LazyLock::new(|| {
 
 /// Where the event log goes, whether or not it is on.
 ///
-/// `RPI_EVENT_LOG_PATH`, or else `logs/events.jsonl` beside `RPI_CODING_AGENT_DIR` or in `~/.rpi`.
+/// That is `RPI_EVENT_LOG_PATH` if it is set, and otherwise `logs/events.jsonl` beside the agent
+/// folder.
 pub fn event_log_path() -> Option<PathBuf> {
     match env::var_os("RPI_EVENT_LOG_PATH").filter(|path| !path.is_empty()) {
         Some(path) => Some(path.into()),
@@ -39,48 +41,36 @@ fn open() -> io::Result<File> {
     File::options().create(true).append(true).open(path)
 }
 
-/// One handler call, from its start. Costs nothing while the log is off.
+/// The log's record of one handler call. It does not read the clock while the log is off.
 pub(crate) struct Entry<'a> {
-    tag: EventTag,
     handler: &'a RegisteredHandler,
     started: Option<Instant>,
 }
 
 impl<'a> Entry<'a> {
-    pub(crate) fn start(tag: EventTag, handler: &'a RegisteredHandler) -> Self {
+    pub(crate) fn start(handler: &'a RegisteredHandler) -> Self {
         let started = LOG.is_some().then(Instant::now);
-        Self {
-            tag,
-            handler,
-            started,
-        }
+        Self { handler, started }
     }
 
-    /// For a handler whose return code is only observed.
-    pub(crate) fn returned(self, outcome: &Result<i32, CallError>) {
-        match outcome {
-            Ok(EVENT_HANDLER_CONTINUE) => self.end("Continue", None),
-            Ok(EVENT_HANDLER_CLAIMED) => self.end("Claimed", None),
-            Ok(status) => self.end("Error", Some(&format!("rc={status}"))),
-            Err(error) => self.end("Error", Some(&error.to_string())),
-        }
+    pub(crate) fn end(self, outcome: &HandlerOutcome) {
+        self.end_with(outcome, None);
     }
 
-    pub(crate) fn timed_out(self, limit: Duration) {
-        self.end("Timeout", Some(&format!("budget_ms={}", limit.as_millis())));
-    }
-
-    pub(crate) fn end(self, result: &str, detail: Option<&str>) {
-        let plugin = self.handler.site().plugin().name();
+    /// Like [`end`](Self::end), and `reason` replaces the outcome's own detail.
+    pub(crate) fn end_with(self, outcome: &HandlerOutcome, reason: Option<&str>) {
+        let (plugin, event) = (self.handler.site().plugin().name(), self.handler.kind());
+        let (result, detail) = describe(outcome);
+        let detail = reason.or(detail.as_deref());
         if let Some(detail) = detail {
-            tracing::debug!(plugin, event = ?self.tag, result, detail);
+            tracing::debug!(plugin, %event, result, detail);
         }
         let (Some(mut log), Some(started)) = (LOG.as_ref(), self.started) else {
             return;
         };
         let mut line = json!({
             "ts_ms": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
-            "event": format!("{:?}", self.tag),
+            "event": event.to_string(),
             "plugin": plugin,
             "result": result,
             "duration_ms": started.elapsed().as_millis() as u64,
@@ -88,20 +78,25 @@ impl<'a> Entry<'a> {
         if let Some(detail) = detail {
             line["detail"] = detail.into();
         }
-        // One write, so that lines from several threads and processes do not mix.
+        // The line goes out in one write, so that lines from other threads and processes cannot
+        // end up inside it.
         let _ = log.write_all(format!("{line}\n").as_bytes());
     }
 }
 
-/// Whether an observer is to be left out of an event. Logs why.
-pub(crate) fn skips(tag: EventTag, handler: &RegisteredHandler) -> bool {
-    let (result, detail) = if !handler.runs_here() {
-        ("PlatformSkip", format!("host={}", env::consts::OS))
-    } else if handler.site().is_overdue() {
-        ("Skipped", "overdue".to_owned())
-    } else {
-        return false;
-    };
-    Entry::start(tag, handler).end(result, Some(&detail));
-    true
+/// The `result` and `detail` fields of a line.
+fn describe(outcome: &HandlerOutcome) -> (&'static str, Option<String>) {
+    use HandlerOutcome::*;
+    match outcome {
+        Continued => ("Continue", None),
+        Claimed => ("Claimed", None),
+        Vetoed => ("Abort", None),
+        Status(status) => ("Error", Some(format!("rc={status}"))),
+        Failed(error) => ("Error", Some(error.to_string())),
+        TimedOut(limit) => ("Timeout", Some(format!("budget_ms={}", limit.as_millis()))),
+        Panicked => ("Panic", None),
+        Cancelled => ("Cancelled", None),
+        OtherPlatform => ("PlatformSkip", Some(format!("host={}", env::consts::OS))),
+        Overdue => ("Skipped", Some("overdue".into())),
+    }
 }

@@ -1,10 +1,12 @@
+//! An emitter that passes each event on to several others.
+
 use std::fmt;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use rpi_agent::{AgentEmitter, AgentEvent};
 
-/// Gives each event to several emitters, in order: a user interface and the plugins, say.
+/// Gives each event to several emitters, in order, such as a user interface and the plugins.
 pub struct TeeEmitter(Arc<[Arc<dyn AgentEmitter>]>);
 
 type Emit = fn(&dyn AgentEmitter, AgentEvent) -> BoxFuture<'static, ()>;

@@ -1,14 +1,15 @@
-//! Agent events as plugins see them, serialised straight from the borrowed values.
+//! Turns agent events into the JSON that plugins see, without copying their content first.
 
-use rpi_agent::{AgentEvent, AgentToolResult, TextContentOrImage};
-use rpi_ai::{AssistantMessageEvent, ToolCall};
+use rpi_agent::{AgentEvent, AgentMessage, AgentToolResult, TextContentOrImage};
+use rpi_ai::{AssistantMessageEvent, Model, StopReason, ToolCall};
+use rpi_ext_registry::EventKind;
 use rpi_ext_registry::seam::Payload;
 use rpi_plugin_sdk::{EventTag, HOST_CONTEXT_KEY};
 use serde::{Serialize, Serializer};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-pub(crate) fn tag(event: &AgentEvent) -> Option<EventTag> {
-    Some(match event {
+pub(crate) fn kind(event: &AgentEvent) -> Option<EventKind> {
+    let tag = match event {
         AgentEvent::AgentStart => EventTag::AgentStart,
         AgentEvent::AgentEnd { .. } => EventTag::AgentEnd,
         AgentEvent::TurnStart => EventTag::TurnStart,
@@ -20,7 +21,8 @@ pub(crate) fn tag(event: &AgentEvent) -> Option<EventTag> {
         AgentEvent::ToolExecutionUpdate { .. } => EventTag::ToolExecutionUpdate,
         AgentEvent::ToolExecutionEnd { .. } => EventTag::ToolExecutionEnd,
         AgentEvent::RetryScheduled { .. } => return None,
-    })
+    };
+    Some(tag.into())
 }
 
 pub(crate) fn payload(event: &AgentEvent) -> Payload {
@@ -68,11 +70,37 @@ pub(crate) fn tool_call(id: &str, name: &str, arguments: &Value) -> Payload {
     }
 }
 
+/// The content of the `TurnEndPayload` for a turn that ended in `message`.
+pub(crate) fn turn_summary(message: &AgentMessage, tool_results: usize, pending: usize) -> Payload {
+    let stop_reason = match message {
+        AgentMessage::Assistant(answer) => Some(answer.stop_reason),
+        _ => None,
+    };
+    // These are the names that later SDKs use. `rpi-ai` 0.16 writes `tooluse`.
+    let (outcome, stop_reason) = match stop_reason {
+        Some(StopReason::ToolUse) => ("stop", json!("toolUse")),
+        Some(StopReason::Stop | StopReason::Length) => ("stop", json!(stop_reason)),
+        Some(StopReason::Aborted) => ("aborted", json!(stop_reason)),
+        _ => ("error", json!(stop_reason)),
+    };
+    Payload::Json(to_json(&json!({
+        "outcome": outcome,
+        "stopReason": stop_reason,
+        "toolResultCount": tool_results,
+        "pendingMessages": pending,
+    })))
+}
+
+pub(crate) fn model_select(model: &Model) -> Payload {
+    Payload::Json(to_json(&json!({"model": model})))
+}
+
 fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("these types have only string keys")
 }
 
-/// The tool will not get a model's `__rpi` keys, so observers and approvers do not see them.
+/// Arguments without the `__rpi` keys that a model may have written. The tool does not get those
+/// keys, so handlers must not see them either.
 struct WithoutHostKeys<'a>(&'a Value);
 
 impl Serialize for WithoutHostKeys<'_> {

@@ -1,7 +1,7 @@
 //! The way from a record into its plugin: admitted, traced, and with the plugin named in errors.
 
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::seam::{Fault, JsonCallback, Reply};
-use crate::watch::TimedCall;
+use crate::watch::{Answer, TimedCall};
 use crate::{Alert, Plugin};
 
 /// A call into a plugin gave no answer.
@@ -76,7 +76,15 @@ impl CallSite {
         Overdue {
             site: Arc::clone(self),
             alert: OnceLock::new(),
+            is_stuck: AtomicBool::new(false),
         }
+    }
+
+    /// Warns that the host goes on without this callback's answer. `why` is a sentence about the
+    /// plugin without its subject.
+    pub fn warn_skipped(&self, why: &dyn fmt::Display) {
+        let what = format!("is skipped in its {}: it {why}", self.what);
+        self.plugin.reporter().warn(&what);
     }
 
     pub(crate) fn error(&self, fault: Fault) -> CallError {
@@ -133,6 +141,7 @@ impl Drop for Admission {
 pub struct Overdue {
     site: Arc<CallSite>,
     alert: OnceLock<Alert>,
+    is_stuck: AtomicBool,
 }
 
 impl Overdue {
@@ -143,12 +152,31 @@ impl Overdue {
             "is stuck in its {what}; after {limit:?} the host goes on without it until it returns"
         );
         let _ = self.alert.set(self.site.plugin.reporter().alert(&stuck));
+        self.count_as_stuck();
+    }
+
+    /// Warns that the host did not wait for the call, because another one of its plugin is stuck.
+    pub fn report_as_second(&self) {
+        let why = "does not answer, and another of its calls is already stuck";
+        self.site.warn_skipped(&why);
+    }
+
+    /// Makes [`Plugin::has_stuck_call`] true until the call returns.
+    pub fn count_as_stuck(&self) {
+        if !self.is_stuck.swap(true, Ordering::AcqRel) {
+            let stuck_calls = self.site.plugin.stuck_calls();
+            stuck_calls.fetch_add(1, Ordering::AcqRel);
+        }
     }
 }
 
 impl Drop for Overdue {
     fn drop(&mut self) {
         self.site.overdue.fetch_sub(1, Ordering::AcqRel);
+        if *self.is_stuck.get_mut() {
+            let stuck_calls = self.site.plugin.stuck_calls();
+            stuck_calls.fetch_sub(1, Ordering::AcqRel);
+        }
         self.alert.get().inspect(|alert| alert.withdraw());
     }
 }
@@ -184,10 +212,31 @@ impl Callback {
     /// # Errors
     /// Also if it is still running then, which is reported.
     pub fn call_within(&self, input: String, limit: Duration) -> Result<Reply, CallError> {
+        let call = self.start(input, ActionClock::for_blocked_caller());
+        self.reply_of(call.block(limit), limit)
+    }
+
+    /// Calls it on another thread, for a caller that chooses how to wait.
+    pub fn start(&self, input: String, clock: ActionClock) -> TimedCall<Reply> {
         let this = self.clone();
-        let call = move |abandoned: &_| this.call(&input, abandoned);
-        let answer =
-            TimedCall::start(&self.site, ActionClock::for_blocked_caller(), call).block(limit);
+        TimedCall::start(&self.site, clock, move |abandoned| {
+            this.call(&input, abandoned)
+        })
+    }
+
+    /// Parses the output of a call that was [started](Self::start) and given `limit`.
+    ///
+    /// # Errors
+    /// As for [`call_json`](Self::call_json).
+    pub fn json_of(&self, answer: Answer<Reply>, limit: Duration) -> Result<Value, CallError> {
+        self.parse(self.reply_of(answer, limit)?)
+    }
+
+    pub(crate) fn reply_of(
+        &self,
+        answer: Answer<Reply>,
+        limit: Duration,
+    ) -> Result<Reply, CallError> {
         answer.unwrap_or_else(|_| Err(self.site.error(Fault::Stuck(limit))))
     }
 

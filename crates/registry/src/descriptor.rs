@@ -84,6 +84,20 @@ pub enum Descriptor {
     ResourcesDiscover,
     /// A hook that may replace the system prompt.
     BeforeAgentStart,
+    /// A hook that may rewrite the result of any tool.
+    ResultTransform,
+    /// A callback that completes any text in the editor.
+    Autocomplete,
+    /// A callback that completes the arguments of one of the plugin's own commands.
+    CommandCompletions {
+        /// The command's name.
+        command: String,
+    },
+    /// A callback that lists the possible arguments of any command.
+    ArgumentSuggester {
+        /// The command's name.
+        command: String,
+    },
     /// A call of `declare`.
     Declaration {
         /// Its argument.
@@ -136,7 +150,11 @@ impl Descriptor {
             | Self::OAuthProvider { .. }
             | Self::Renderer { .. }
             | Self::ResourcesDiscover
-            | Self::BeforeAgentStart => TargetKind::Json,
+            | Self::BeforeAgentStart
+            | Self::ResultTransform
+            | Self::Autocomplete
+            | Self::CommandCompletions { .. }
+            | Self::ArgumentSuggester { .. } => TargetKind::Json,
             Self::ToolPrompt { .. }
             | Self::Flag { .. }
             | Self::Shortcut { .. }
@@ -154,7 +172,13 @@ impl Descriptor {
                 (Tool { tool: a, .. }, Tool { tool: b, .. }) => a.name == b.name,
                 (Command { name: a, .. }, Command { name: b, .. })
                 | (Provider { id: a, .. }, Provider { id: b, .. }) => a == b,
-                (Renderer { .. } | Handler { .. }, _) => self == other,
+                (
+                    Renderer { .. }
+                    | Handler { .. }
+                    | Self::CommandCompletions { .. }
+                    | Self::ArgumentSuggester { .. },
+                    _,
+                ) => self == other,
                 _ => std::mem::discriminant(self) == std::mem::discriminant(other),
             }
     }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rpi_ext_actions::ExtensionStatusMailbox;
-use rpi_ext_base::printable;
+use rpi_ext_base::{in_background, printable, retry_background_jobs};
 
 /// Receives what goes wrong with plugins, from any thread. It must not block.
 pub trait PluginDiagnostics: Send + Sync {
@@ -64,6 +64,27 @@ impl Reporter {
 
     /// Also shows the first clause of `what` as a status, since `rpi` discards warnings.
     pub fn alert(&self, what: &str) -> Alert {
+        let alert = self.show(what);
+        self.warn(what);
+        alert
+    }
+
+    /// Asks again for a thread if the system has refused one, and tells the user of the shortage.
+    ///
+    /// A caller that waits for a background job calls this from time to time, holding no lock.
+    pub fn check_for_thread_shortage(&self) {
+        if let Some(error) = retry_background_jobs() {
+            let alert = self.alert(&format!(
+                "has to wait, because the system cannot start a thread; {error}. If this lasts, \
+                 raise the limit on processes (`ulimit -u`) or free some memory"
+            ));
+            // This job runs after those that wait now, so the status goes when the shortage ends.
+            in_background(move || alert.withdraw());
+        }
+    }
+
+    /// Shows the first clause of `what` as the plugin's status.
+    pub(crate) fn show(&self, what: &str) -> Alert {
         let headline = what.split([';', '\n']).next().unwrap_or(what);
         let alert = Alert {
             statuses: self.statuses.clone(),
@@ -74,7 +95,6 @@ impl Reporter {
             statuses.set(&alert.key, &alert.text);
         }
         *self.last_alert.lock() = Some(alert.clone());
-        self.warn(what);
         alert
     }
 

@@ -19,9 +19,12 @@
 #![deny(unsafe_code)]
 
 mod call;
+mod completions;
 mod declaration;
 mod descriptor;
 mod diagnostics;
+mod event_kind;
+mod exit_delay;
 mod health;
 mod limits;
 mod load_error;
@@ -41,9 +44,12 @@ mod ui_callback;
 pub mod watch;
 
 pub use call::{CallError, CallSite, CallUnderWay, Callback, Overdue};
+pub use completions::Completion;
 pub use declaration::ProviderManifest;
 pub use descriptor::{Descriptor, Target, TargetKind};
 pub use diagnostics::{Alert, NullDiagnostics, PluginDiagnostics, Reporter};
+pub use event_kind::EventKind;
+pub use exit_delay::ExitDelay;
 pub use health::{HealthMonitor, PluginHealth, RunState};
 pub use limits::Limits;
 pub use load_error::{LoadCause, PluginLoadError};

@@ -20,6 +20,11 @@ pub struct Limits {
     pub approval: Duration,
     /// How long a tool call may go on after it was cancelled before that is reported.
     pub cancelled_tool: Duration,
+    /// How long the host waits for a handler or hook once the run is cancelled, or while another
+    /// call of the plugin is stuck.
+    pub grace: Duration,
+    /// The limit for a callback that offers completions, for which the user waits at a prompt.
+    pub completions: Duration,
 }
 
 impl Limits {
@@ -33,6 +38,8 @@ impl Limits {
             command: handler.saturating_mul(6),
             approval: handler.saturating_mul(60),
             cancelled_tool: handler,
+            grace: handler / 50,
+            completions: handler / 20,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,7 @@ struct PluginState {
     limits: Limits,
     context: SessionContext,
     monitor: HealthMonitor,
+    stuck_calls: AtomicUsize,
     begun: Once,
     state: Mutex<Status>,
     finished: Condvar,
@@ -70,6 +72,7 @@ impl Plugin {
             limits: settings.effective_limits(),
             context: settings.context.clone(),
             monitor: HealthMonitor::default(),
+            stuck_calls: AtomicUsize::new(0),
             begun: Once::new(),
             state: Mutex::default(),
             finished: Condvar::new(),
@@ -139,6 +142,15 @@ impl Plugin {
             restarts,
             ..status.totals.clone()
         }
+    }
+
+    /// Whether the host has stopped waiting for a call into it that has yet to return.
+    pub fn has_stuck_call(&self) -> bool {
+        self.0.stuck_calls.load(Ordering::Acquire) > 0
+    }
+
+    pub(crate) fn stuck_calls(&self) -> &AtomicUsize {
+        &self.0.stuck_calls
     }
 
     /// Adds a pair of hooks. They run in the order added.
@@ -282,6 +294,7 @@ impl fmt::Debug for Plugin {
 /// The loader does this when the process exits.
 pub fn shut_down_all(limit: Duration) {
     let deadline = Instant::now() + limit;
+    crate::exit_delay::wait_for_all(deadline - limit / 2);
     let plugins: Vec<_> = UNFINISHED.lock().iter().filter_map(Weak::upgrade).collect();
     plugins.iter().for_each(PluginState::shut_down);
     for shared in plugins {

@@ -87,12 +87,22 @@ fn merge(plugins: &[LoadedPlugin]) -> ExtensionRegistry {
 
 /// Keeps all the plugins of a session from shutting down, also those with nothing to call.
 #[derive(Debug, Default)]
-pub struct PluginKeepalive(Vec<Arc<Plugin>>);
+pub struct PluginKeepalive {
+    plugins: Vec<Arc<Plugin>>,
+    snapshot: Option<Arc<RegistrySnapshot>>,
+}
 
 impl PluginKeepalive {
     /// One that keeps nothing alive.
     pub fn empty() -> Arc<Self> {
         Arc::default()
+    }
+
+    /// What those plugins offer. `rpi` gives a tool's adapter nothing else of its plugin set, and
+    /// the adapter needs the other plugins' result transforms.
+    #[doc(hidden)]
+    pub fn snapshot(&self) -> Option<&RegistrySnapshot> {
+        self.snapshot.as_deref()
     }
 }
 
@@ -135,11 +145,13 @@ impl PluginSet {
         let session = if plugins.is_empty() {
             Self::none()
         } else {
+            let snapshot = Arc::new(RegistrySnapshot::new(merge(plugins)));
             Self::from_parts(
-                Arc::new(RegistrySnapshot::new(merge(plugins))),
-                Arc::new(PluginKeepalive(
-                    plugins.iter().map(|p| Arc::clone(&p.plugin)).collect(),
-                )),
+                Arc::clone(&snapshot),
+                Arc::new(PluginKeepalive {
+                    plugins: plugins.iter().map(|p| Arc::clone(&p.plugin)).collect(),
+                    snapshot: Some(snapshot),
+                }),
                 plugins.iter().map(|plugin| plugin.path.clone()).collect(),
                 settings.bridge.clone(),
             )
@@ -187,7 +199,7 @@ impl PluginSet {
 
     /// The plugins, in load order.
     pub fn plugins(&self) -> &[Arc<Plugin>] {
-        &self.keepalive.0
+        &self.keepalive.plugins
     }
 
     /// Their files.

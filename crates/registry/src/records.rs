@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use rpi_plugin_sdk::{CommandHandlerFn, EventTag, FreeStringFn, RenderFn};
+use rpi_plugin_sdk::{CommandHandlerFn, FreeStringFn, RenderFn};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
@@ -13,7 +13,7 @@ use crate::seam::{ChunkSink, Event, EventHandler, JsonCallback, PatchSink, Reply
 use crate::shim::Shim;
 use crate::shim::call_shim;
 use crate::ui_callback::UiCallback;
-use crate::{CallError, CallSite, Callback, ProviderManifest, host_free_string};
+use crate::{CallError, CallSite, Callback, EventKind, ProviderManifest, host_free_string};
 
 /// A slash command.
 #[derive(Debug, Clone)]
@@ -142,7 +142,7 @@ pub struct RegisteredShortcut {
 /// A subscription to one kind of event.
 #[derive(Clone)]
 pub struct RegisteredHandler {
-    pub(crate) tag: EventTag,
+    pub(crate) kind: EventKind,
     pub(crate) priority: i32,
     pub(crate) runs_here: bool,
     pub(crate) site: Arc<CallSite>,
@@ -153,6 +153,11 @@ impl RegisteredHandler {
     /// Whose it is.
     pub fn site(&self) -> &Arc<CallSite> {
         &self.site
+    }
+
+    /// The event that it is subscribed to.
+    pub fn kind(&self) -> EventKind {
+        self.kind
     }
 
     /// False if its plugin declared other platforms only.

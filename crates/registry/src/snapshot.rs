@@ -1,12 +1,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rpi_plugin_sdk::{EVENT_TAG_COUNT, EventTag};
+use rpi_plugin_sdk::EventTag;
 
 use crate::{
-    Callback, ExtensionRegistry, ExtensionTool, ProviderManifest, RegisteredCommand,
-    RegisteredFlag, RegisteredHandler, RegisteredOAuthProvider, RegisteredProvider,
-    RegisteredRenderer, RegisteredRendererKind, RegisteredShortcut,
+    Callback, Completion, EventKind, ExtensionRegistry, ExtensionTool, ProviderManifest,
+    RegisteredCommand, RegisteredFlag, RegisteredHandler, RegisteredOAuthProvider,
+    RegisteredProvider, RegisteredRenderer, RegisteredRendererKind, RegisteredShortcut,
 };
 
 /// A fixed view of a registry. Lists are in load order, then registration order, and each record
@@ -14,16 +14,16 @@ use crate::{
 #[derive(Debug)]
 pub struct RegistrySnapshot {
     registry: ExtensionRegistry,
-    handlers: [Vec<RegisteredHandler>; EVENT_TAG_COUNT],
+    handlers: [Vec<RegisteredHandler>; EventKind::COUNT],
     active: Arc<AtomicBool>,
 }
 
 impl RegistrySnapshot {
     pub(crate) fn new(mut registry: ExtensionRegistry) -> Self {
-        let mut handlers = [const { Vec::new() }; EVENT_TAG_COUNT];
+        let mut handlers = [const { Vec::new() }; EventKind::COUNT];
         registry.handlers.sort_by_key(|handler| handler.priority);
         for handler in registry.handlers.drain(..) {
-            handlers[handler.tag as usize].push(handler);
+            handlers[handler.kind.number() as usize].push(handler);
         }
         Self {
             registry,
@@ -84,7 +84,12 @@ impl RegistrySnapshot {
 
     /// The handlers of `tag`, lowest priority number first, those for other platforms included.
     pub fn handlers_for(&self, tag: EventTag) -> &[RegisteredHandler] {
-        &self.handlers[tag as usize]
+        self.handlers_of(tag.into())
+    }
+
+    /// Like [`handlers_for`](Self::handlers_for), also for the events of later SDKs.
+    pub fn handlers_of(&self, kind: EventKind) -> &[RegisteredHandler] {
+        &self.handlers[kind.number() as usize]
     }
 
     /// The model providers.
@@ -131,5 +136,24 @@ impl RegistrySnapshot {
     /// The callbacks that may replace the system prompt.
     pub fn before_agent_start(&self) -> &[Callback] {
         &self.registry.before_agent_start
+    }
+
+    /// The callbacks that may rewrite the result of any tool.
+    pub fn result_transforms(&self) -> &[Callback] {
+        &self.registry.result_transforms
+    }
+
+    /// Asks the plugins how an editor's `text` could go on at the byte offset `cursor`.
+    ///
+    /// After `/name `, the [command's completions](Self::complete_arguments) come first. Otherwise
+    /// the first plugin with an opinion decides. It blocks, for a short limit in each callback.
+    pub fn complete(&self, text: &str, cursor: usize) -> Vec<Completion> {
+        self.registry.completers.for_text(text, cursor)
+    }
+
+    /// Asks the plugins for the arguments of `command` that fit `prefix`, the text typed after the
+    /// command and one space. It blocks, for a short limit in each callback.
+    pub fn complete_arguments(&self, command: &str, prefix: &str) -> Vec<Completion> {
+        self.registry.completers.for_arguments(command, prefix)
     }
 }

@@ -1,9 +1,14 @@
-//! Commands and renderers. A user interface blocks on these, so each has a limit.
+//! Commands, renderers and completions. A user interface blocks on these, so each has a limit.
 
 use std::time::Duration;
 
+use rpi_ext_actions::ActionClock;
+
 use crate::seam::{Fault, Reply};
 use crate::{CallError, Callback};
+
+/// A call that takes longer than this is named in the footer, so the user knows what they wait for.
+const SLOW: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub(crate) struct UiCallback {
@@ -32,11 +37,21 @@ impl UiCallback {
         }
     }
 
+    pub(crate) fn completer(callback: Callback) -> Self {
+        let limit = callback.site().plugin().limits().completions;
+        Self {
+            limit,
+            ..Self::renderer(callback)
+        }
+    }
+
     pub(crate) fn call(&self, input: String) -> Result<Reply, CallError> {
         let site = self.callback.site();
         if self.is_skipped_while_stuck && site.is_overdue() {
             return Err(site.error(Fault::Stuck(self.limit)));
         }
-        self.callback.call_within(input, self.limit)
+        let clock = ActionClock::for_blocked_caller();
+        let call = self.callback.start(input, clock).shown_after(SLOW);
+        self.callback.reply_of(call.block(self.limit), self.limit)
     }
 }

@@ -2,22 +2,27 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::channel::oneshot;
 use rpi_agent::tool_execution_scope::track_background_tool;
 use rpi_ext_actions::ActionClock;
-use rpi_ext_base::{in_background, wait};
+use rpi_ext_base::{Stopwatch, in_background, wait};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::seam::{Event, PatchSink};
-use crate::{CallError, CallSite, Overdue, RegisteredHandler};
+use crate::{Alert, CallError, CallSite, Overdue, RegisteredHandler};
+
+/// The shortest wait between two looks at a call. The time left does not shrink while the plugin
+/// is in a runtime action, so without this the caller could spin.
+const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 
 /// Why there is no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NoAnswer {
-    /// The call goes on, and has been reported.
+    /// The call goes on, and the caller has stopped waiting for it.
     TimedOut,
     /// The host's own code around the call panicked.
     Panicked,
@@ -27,14 +32,33 @@ pub enum NoAnswer {
 pub type Answer<T> = Result<Result<T, CallError>, NoAnswer>;
 
 /// A call under way. Dropping it abandons the call.
+///
+/// Only time in which the plugin could run counts against it. That leaves out runtime actions, a
+/// suspension of the process, and the wait for a thread.
 pub struct TimedCall<T> {
     site: Arc<CallSite>,
     answer: oneshot::Receiver<Result<T, CallError>>,
     clock: Arc<ActionClock>,
-    started: Instant,
-    /// Shared with the call's thread, so that the mark lasts until the call returns.
-    overdue: Arc<OnceLock<Overdue>>,
+    stopwatch: Stopwatch,
+    progress: Arc<Progress>,
+    /// This is set for a call that the host can go on without.
+    optional: Option<Optional>,
+    /// The time after which the user is shown that the call is running.
+    shown_after: Option<Duration>,
+    shown: Option<Alert>,
     _abandon: DropGuard,
+}
+
+/// What the caller shares with the call's thread.
+#[derive(Default)]
+struct Progress {
+    has_thread: AtomicBool,
+    /// The mark is kept here so that it lasts until the call returns.
+    overdue: OnceLock<Overdue>,
+}
+
+struct Optional {
+    cancelled: Option<CancellationToken>,
 }
 
 impl<T: Send + 'static> TimedCall<T> {
@@ -46,57 +70,103 @@ impl<T: Send + 'static> TimedCall<T> {
     ) -> Self {
         let (send, answer) = oneshot::channel();
         let abandoned = CancellationToken::new();
-        let watched = Self {
+        let timed = Self {
             site: Arc::clone(site),
             answer,
             clock: Arc::new(clock),
-            started: Instant::now(),
-            overdue: Arc::default(),
+            stopwatch: Stopwatch::start(),
+            progress: Arc::default(),
+            optional: None,
+            shown_after: None,
+            shown: None,
             _abandon: abandoned.clone().drop_guard(),
         };
-        let clock = Arc::clone(&watched.clock);
-        let until_it_returns = (Arc::clone(&watched.overdue), track_background_tool());
-        let caller = tracing::Span::current();
+        let (clock, progress) = (Arc::clone(&timed.clock), Arc::clone(&timed.progress));
+        let (tracked, caller) = (track_background_tool(), tracing::Span::current());
         in_background(move || {
+            progress.has_thread.store(true, Ordering::Relaxed);
             let answer = caller.in_scope(|| clock.measure(|| call(&abandoned)));
-            drop(until_it_returns);
+            drop((progress, tracked));
             let _ = send.send(answer);
         });
-        watched
+        timed
     }
 
-    /// Waits on this thread. Start it with [`ActionClock::for_blocked_caller`].
+    /// Marks the call as one that the host can go on without.
+    ///
+    /// It then gets only the plugin's [`grace`](crate::Limits::grace) if `cancelled` has fired, or
+    /// if another call of the plugin is stuck. So a deadlocked plugin costs one whole limit, and
+    /// not one for each of its handlers.
+    #[must_use]
+    pub fn optional(mut self, cancelled: Option<&CancellationToken>) -> Self {
+        let cancelled = cancelled.cloned();
+        self.optional = Some(Optional { cancelled });
+        self
+    }
+
+    /// Shows a status that names the call, from `delay` on, for as long as the caller waits.
+    #[must_use]
+    pub(crate) fn shown_after(mut self, delay: Duration) -> Self {
+        self.shown_after = Some(delay);
+        self
+    }
+
+    /// Waits on this thread. Start the call with [`ActionClock::for_blocked_caller`].
     pub fn block(mut self, limit: Duration) -> Answer<T> {
         wait::off_worker(|| {
+            let mut pause = limit.min(Stopwatch::TICK);
             loop {
-                let left = self.time_left(limit)?;
-                if let Some(answer) = wait::block_on_for(Pin::new(&mut self.answer), left) {
+                if let Some(answer) = wait::block_on_for(Pin::new(&mut self.answer), pause) {
                     return answer.map_err(|_| NoAnswer::Panicked);
                 }
+                pause = self.next_pause(limit)?;
             }
         })
     }
 
-    /// Waits until it has had `limit` of its own time.
+    /// Waits until the call has had `limit` of its own time.
     pub async fn wait(mut self, limit: Duration) -> Answer<T> {
+        let mut pause = limit.min(Stopwatch::TICK);
         loop {
-            let left = self.time_left(limit)?;
-            if let Ok(answer) = tokio::time::timeout(left, &mut self.answer).await {
+            if let Ok(answer) = tokio::time::timeout(pause, &mut self.answer).await {
                 return answer.map_err(|_| NoAnswer::Panicked);
             }
+            pause = self.next_pause(limit)?;
         }
     }
 
-    fn time_left(&self, limit: Duration) -> Result<Duration, NoAnswer> {
-        let used = self.started.elapsed().saturating_sub(self.clock.waited());
-        if used < limit {
-            // While the handler is in an action this does not shrink, so it needs a floor.
-            return Ok((limit - used).max(Duration::from_millis(10)));
+    /// Decides whether to go on waiting, and gives the time until the next look.
+    fn next_pause(&mut self, limit: Duration) -> Result<Duration, NoAnswer> {
+        let plugin = self.site.plugin();
+        if !self.progress.has_thread.load(Ordering::Relaxed) {
+            plugin.reporter().check_for_thread_shortage();
+            self.stopwatch = Stopwatch::start();
+            return Ok(SHORTEST_WAIT);
         }
-        self.overdue
-            .get_or_init(|| self.site.mark_overdue())
-            .report(limit);
-        Err(NoAnswer::TimedOut)
+        let used = self.stopwatch.elapsed_excluding(self.clock.waited());
+        if self.shown_after.take_if(|delay| used >= *delay).is_some() {
+            let what = format!("is running its {}", self.site.what());
+            self.shown = Some(plugin.reporter().show(&what));
+        }
+        let mark = || (self.progress.overdue).get_or_init(|| self.site.mark_overdue());
+        if used >= limit {
+            mark().report(limit);
+            return Err(NoAnswer::TimedOut);
+        }
+        if let Some(Optional { cancelled }) = &self.optional {
+            let grace = plugin.limits().grace;
+            let in_action = self.clock.current_wait().unwrap_or_default();
+            let is_cancelled = cancelled.as_ref().is_some_and(|token| token.is_cancelled());
+            if is_cancelled && used.max(in_action) >= grace {
+                mark().count_as_stuck();
+                return Err(NoAnswer::TimedOut);
+            }
+            if used >= grace && plugin.has_stuck_call() {
+                mark().report_as_second();
+                return Err(NoAnswer::TimedOut);
+            }
+        }
+        Ok((limit - used).clamp(SHORTEST_WAIT, Stopwatch::TICK))
     }
 }
 
@@ -112,6 +182,12 @@ impl TimedCall<i32> {
         Self::start(handler.site(), clock, move |abandoned| {
             owned.handle(&event, patches, abandoned)
         })
+    }
+}
+
+impl<T> Drop for TimedCall<T> {
+    fn drop(&mut self) {
+        self.shown.take().inspect(Alert::withdraw);
     }
 }
 

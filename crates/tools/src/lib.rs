@@ -24,7 +24,9 @@ mod job;
 mod pace;
 mod result;
 mod round;
+mod transform;
 mod updates;
 
 pub use adapter::PluginToolAdapter;
 pub use context::ToolCallContext;
+pub use transform::{CalledTool, transform_blocked, transform_result};

@@ -19,16 +19,23 @@ pub(crate) fn finished(output: &str) -> Result<AgentToolResult, String> {
     if !is_error {
         return Ok(result);
     }
-    let texts = result.content.iter().filter_map(|block| match block {
-        TextContentOrImage::Text(text) => Some(text.text.as_str()),
-        TextContentOrImage::Image(_) => None,
-    });
-    let message = texts.collect::<Vec<_>>().join("\n");
+    let message = texts(&result.content).collect::<Vec<_>>().join("\n");
     Err(if message.is_empty() {
         output.to_owned()
     } else {
         message
     })
+}
+
+pub(crate) fn texts(content: &[TextContentOrImage]) -> impl Iterator<Item = &str> {
+    content.iter().filter_map(|block| match block {
+        TextContentOrImage::Text(text) => Some(text.text.as_str()),
+        TextContentOrImage::Image(_) => None,
+    })
+}
+
+pub(crate) fn content(blocks: Vec<Value>) -> Vec<TextContentOrImage> {
+    blocks.into_iter().map(block).collect()
 }
 
 pub(crate) fn partial(output: &str) -> AgentToolResult {

@@ -1,23 +1,27 @@
-//! The agent loop's events: a [`queue`], a [`courier`] thread that calls the handlers, and a
-//! [`watchdog`] that replaces a courier whose handler does not come back.
+//! Delivers the agent loop's events. They wait in a [`queue`], a [`dispatcher`] thread calls their
+//! handlers, and a [`watchdog`] thread replaces a dispatcher whose handler does not return.
 
-mod courier;
+mod dispatcher;
 mod queue;
+mod settling;
 mod watchdog;
 
 use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
 
+use futures::channel::oneshot;
 use futures::future::{BoxFuture, poll_fn};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rpi_agent::{AgentEmitter, AgentEvent};
-use rpi_ext_registry::seam::Event;
-use rpi_ext_registry::{PluginKeepalive, RegistrySnapshot};
+use rpi_ai::Model;
+use rpi_ext_registry::seam::{EVENT_TAGS, Payload};
+use rpi_ext_registry::{EventKind, PluginKeepalive, RegistrySnapshot, Reporter};
 use rpi_plugin_sdk::EventTag;
+use tokio_util::sync::CancellationToken;
 
 use crate::translate;
-use queue::Queue;
+use queue::{Delivery, Queue};
 
 /// Gives an agent's events to the plugins that subscribe to them, in order.
 ///
@@ -25,95 +29,233 @@ use queue::Queue;
 /// For other events it resolves once the handlers have had that event and all before it.
 /// `try_emit` never waits; past a far higher limit it drops the event and warns.
 ///
-/// While a handler waits in a runtime action, later events are still delivered, to it too: that
-/// is how a handler can run a whole agent turn.
-pub struct ExtensionEmitter(Arc<Shared>);
+/// While a handler waits in a runtime action, later events are still delivered, also to that
+/// handler. This lets a handler run a whole agent turn.
+///
+/// Two events of later SDKs are made from the agent's: `TurnEndPayload` follows each `TurnEnd`,
+/// and `AgentSettled` comes shortly after an `AgentEnd` that no retry follows.
+pub struct ExtensionEmitter {
+    shared: Arc<Shared>,
+    /// This is set if the host runs its own session, and so knows when a run is over.
+    pending_messages: Option<Box<dyn Fn() -> usize + Send + Sync>>,
+}
 
 struct Shared {
     snapshot: Arc<RegistrySnapshot>,
     queue: Mutex<Queue>,
-    _session: Arc<PluginKeepalive>,
+    /// A shortage of threads is reported in the name of one of the plugins that it holds up.
+    reporter: Option<Reporter>,
+    _keepalive: Arc<PluginKeepalive>,
 }
 
 impl ExtensionEmitter {
     /// An emitter for the handlers of `snapshot`. It needs no runtime, and no thread while idle.
     pub fn new(snapshot: Arc<RegistrySnapshot>, keepalive: Arc<PluginKeepalive>) -> Self {
-        Self(Arc::new(Shared {
+        let mut handlers = EVENT_TAGS
+            .iter()
+            .flat_map(|&tag| snapshot.handlers_for(tag));
+        let reporter = handlers
+            .next()
+            .map(|h| h.site().plugin().reporter().clone());
+        let shared = Arc::new(Shared {
             snapshot,
             queue: Mutex::default(),
-            _session: keepalive,
-        }))
-    }
-
-    /// Resolves once the handlers have had every event emitted so far.
-    pub async fn flush(&self) {
-        let delivered = {
-            let mut queue = self.0.queue.lock();
-            let delivered = queue.push_awaited(None);
-            courier::start_if_needed(&self.0, &mut queue);
-            delivered
-        };
-        let _ = delivered.await;
-    }
-
-    /// Serialises `event` only if someone will read it.
-    fn for_subscribers(&self, tag: EventTag, event: &AgentEvent) -> Option<Event> {
-        let snapshot = &self.0.snapshot;
-        (snapshot.is_active() && !snapshot.handlers_for(tag).is_empty()).then(|| Event {
-            tag,
-            payload: translate::payload(event),
-        })
-    }
-}
-
-impl AgentEmitter for ExtensionEmitter {
-    fn emit(&self, event: AgentEvent) -> BoxFuture<'static, ()> {
-        let delivered = translate::tag(&event).and_then(|tag| {
-            let event = self.for_subscribers(tag, &event);
-            if event.is_none() && is_update(tag) {
-                return None;
-            }
-            let mut queue = self.0.queue.lock();
-            let delivered = match event {
-                Some(event) if is_update(tag) && !queue.is_long() => {
-                    queue.push(event);
-                    None
-                }
-                None if queue.is_idle() => return None,
-                event => Some(queue.push_awaited(event)),
-            };
-            courier::start_if_needed(&self.0, &mut queue);
-            delivered
+            reporter,
+            _keepalive: keepalive,
         });
-        match delivered {
-            Some(delivered) => Box::pin(async { _ = delivered.await }),
-            // Of size zero, so boxing it allocates nothing.
-            None => Box::pin(poll_fn(|_| Poll::Ready(()))),
+        Self {
+            shared,
+            pending_messages: None,
         }
     }
 
-    fn try_emit(&self, event: AgentEvent) {
-        let Some(event) = translate::tag(&event).and_then(|tag| self.for_subscribers(tag, &event))
-        else {
-            return;
+    /// Adapts the emitter to a host that knows more than the agent's events say.
+    ///
+    /// `pending_messages` counts the queued steering and follow-up messages, for `TurnEndPayload`.
+    /// The host calls [`settled`](Self::settled) when a run is over, and the emitter no longer
+    /// sends that event by itself.
+    #[must_use]
+    pub fn for_session(self, pending_messages: impl Fn() -> usize + Send + Sync + 'static) -> Self {
+        Self {
+            pending_messages: Some(Box::new(pending_messages)),
+            ..self
+        }
+    }
+
+    /// Names the token of the run that begins, in place of the last run's.
+    ///
+    /// Once it has fired, each slow handler is waited for only briefly. That handler goes on
+    /// running, and is skipped until it returns. Dropping a waiting `emit` has the same effect on
+    /// the handlers that it waited for.
+    pub fn set_cancellation(&self, cancelled: CancellationToken) {
+        self.shared.queue.lock().cancelled = Some(cancelled);
+    }
+
+    /// Queues any event now. The future resolves once its handlers have had it.
+    pub fn send(&self, kind: impl Into<EventKind>, payload: Payload) -> BoxFuture<'static, ()> {
+        let delivery = self.for_subscribers(kind.into(), || payload);
+        wait_for(self.push_awaited(self.shared.queue.lock(), delivery))
+    }
+
+    /// Sends `AgentSettled`, as [`send`](Self::send) does.
+    pub fn settled(&self) -> BoxFuture<'static, ()> {
+        self.send(EventTag::AgentSettled, Payload::Empty)
+    }
+
+    /// Sends `ModelSelect`, as [`send`](Self::send) does.
+    pub fn model_selected(&self, model: &Model) -> BoxFuture<'static, ()> {
+        self.send(EventTag::ModelSelect, translate::model_select(model))
+    }
+
+    /// Resolves once the handlers have had every event emitted so far, and the `AgentSettled` of a
+    /// run that has ended.
+    pub async fn flush(&self) {
+        let delivered = {
+            let mut queue = self.shared.queue.lock();
+            let run = queue.unsettled.take();
+            queue.settle(run);
+            self.push_awaited(queue, None)
         };
-        let mut queue = self.0.queue.lock();
+        wait_for(delivered).await;
+    }
+
+    /// Like [`flush`](Self::flush), but waits only briefly for each slow handler. It is meant for
+    /// shutting down.
+    pub async fn drain(&self) {
+        let cancelled = CancellationToken::new();
+        cancelled.cancel();
+        self.set_cancellation(cancelled);
+        self.flush().await;
+    }
+
+    /// Builds the payload only if a handler will read it.
+    fn for_subscribers(
+        &self,
+        kind: EventKind,
+        payload: impl FnOnce() -> Payload,
+    ) -> Option<Delivery> {
+        let is_wanted = self.shared.has_handlers(kind);
+        is_wanted.then(|| Delivery::new(kind, payload()))
+    }
+
+    /// The `TurnEndPayload` that follows `event`, if one does and a handler will read it.
+    fn turn_summary(&self, event: &AgentEvent) -> Option<Delivery> {
+        let AgentEvent::TurnEnd {
+            message,
+            tool_results,
+        } = event
+        else {
+            return None;
+        };
+        self.for_subscribers(EventKind::TurnEndPayload, || {
+            let pending = self.pending_messages.as_ref().map_or(0, |count| count());
+            translate::turn_summary(message, tool_results.len(), pending)
+        })
+    }
+
+    fn track_settling(&self, event: &AgentEvent) {
+        if settling::concerns(event)
+            && self.pending_messages.is_none()
+            && self.shared.has_handlers(EventTag::AgentSettled.into())
+        {
+            let mut queue = self.shared.queue.lock();
+            let run = settling::observe(&mut queue.unsettled, event);
+            queue.settle(run);
+            watchdog::start_if_needed(&self.shared, &mut queue);
+            self.dispatch(queue);
+        }
+    }
+
+    /// Queues `delivery`, and gives what resolves once it and all earlier events are delivered.
+    fn push_awaited(
+        &self,
+        mut queue: MutexGuard<'_, Queue>,
+        delivery: Option<Delivery>,
+    ) -> Option<oneshot::Receiver<()>> {
+        if delivery.is_none() && queue.is_idle() && queue.is_empty() {
+            return None;
+        }
+        let delivered = queue.push_awaited(delivery);
+        self.dispatch(queue);
+        Some(delivered)
+    }
+
+    /// Makes sure that a dispatcher is at work on `queue`.
+    fn dispatch(&self, mut queue: MutexGuard<'_, Queue>) {
+        dispatcher::start_if_needed(&self.shared, &mut queue);
+        drop(queue);
+        self.shared.check_for_thread_shortage();
+    }
+
+    fn push_or_drop(&self, delivery: Delivery) {
+        let mut queue = self.shared.queue.lock();
         if !queue.is_full() {
-            queue.push(event);
-            courier::start_if_needed(&self.0, &mut queue);
-        } else if let Some(site) = queue.blame_for_overflow(&self.0.snapshot) {
+            queue.push(delivery);
+            self.dispatch(queue);
+        } else if let Some(site) = queue.cause_of_overflow(&self.shared.snapshot) {
             drop(queue);
-            let what = format!(
-                "is too slow in its {}, so events are being dropped",
-                site.what()
-            );
+            let what = site.what();
+            let what = format!("is too slow in its {what}, so events are being dropped");
             site.plugin().reporter().warn(&what);
         }
     }
 }
 
-fn is_update(tag: EventTag) -> bool {
-    matches!(tag, EventTag::MessageUpdate | EventTag::ToolExecutionUpdate)
+impl Shared {
+    fn has_handlers(&self, kind: EventKind) -> bool {
+        self.snapshot.is_active() && !self.snapshot.handlers_of(kind).is_empty()
+    }
+
+    fn check_for_thread_shortage(&self) {
+        if let Some(reporter) = &self.reporter {
+            reporter.check_for_thread_shortage();
+        }
+    }
+}
+
+impl AgentEmitter for ExtensionEmitter {
+    fn emit(&self, event: AgentEvent) -> BoxFuture<'static, ()> {
+        self.track_settling(&event);
+        wait_for(translate::kind(&event).and_then(|kind| {
+            let mut delivery = self.for_subscribers(kind, || translate::payload(&event));
+            if delivery.is_none() && is_update(kind) {
+                return None;
+            }
+            let summary = self.turn_summary(&event);
+            let mut queue = self.shared.queue.lock();
+            if let Some(update) = delivery.take_if(|_| is_update(kind) && !queue.is_long()) {
+                queue.push(update);
+                self.dispatch(queue);
+                return None;
+            }
+            if let Some(turn_end) = delivery.take_if(|_| summary.is_some()) {
+                queue.push(turn_end);
+            }
+            self.push_awaited(queue, summary.or(delivery))
+        }))
+    }
+
+    fn try_emit(&self, event: AgentEvent) {
+        self.track_settling(&event);
+        let delivery = translate::kind(&event)
+            .and_then(|kind| self.for_subscribers(kind, || translate::payload(&event)));
+        for delivery in delivery.into_iter().chain(self.turn_summary(&event)) {
+            self.push_or_drop(delivery);
+        }
+    }
+}
+
+fn wait_for(delivered: Option<oneshot::Receiver<()>>) -> BoxFuture<'static, ()> {
+    match delivered {
+        Some(delivered) => Box::pin(async { _ = delivered.await }),
+        // This future has no size, so boxing it allocates nothing.
+        None => Box::pin(poll_fn(|_| Poll::Ready(()))),
+    }
+}
+
+fn is_update(kind: EventKind) -> bool {
+    use EventTag::{MessageUpdate, ToolExecutionUpdate};
+    matches!(kind, EventKind::Tag(MessageUpdate | ToolExecutionUpdate))
 }
 
 impl fmt::Debug for ExtensionEmitter {

@@ -1,62 +1,76 @@
-//! The events that wait, and the handler calls under way. Plain data, under one lock.
+//! The events that wait, and the handler calls under way. All of it is plain data under one lock.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::channel::oneshot;
 use rpi_agent::tool_execution_scope::{BackgroundToolGuard, track_background_tool};
+use rpi_ext_base::Stopwatch;
 use rpi_ext_registry::seam::{Event, Payload};
-use rpi_ext_registry::{CallSite, Overdue, RegisteredHandler, RegistrySnapshot};
+use rpi_ext_registry::{
+    CallSite, EventKind, ExitDelay, Overdue, RegisteredHandler, RegistrySnapshot,
+};
 use rpi_plugin_sdk::EventTag;
+use tokio_util::sync::CancellationToken;
+use tracing::Span;
 
-use super::courier::Courier;
+use super::dispatcher::Dispatcher;
+use super::settling::Unsettled;
 
 /// With this many events or bytes waiting, `emit` waits for updates too.
 const LONG: (usize, usize) = (4096, 16 << 20);
-/// With this many, `try_emit` drops.
+/// With this many events or bytes waiting, `try_emit` drops its event.
 const FULL: (usize, usize) = (65_536, 64 << 20);
 
-/// Dropping the last clone resolves the `emit` that waits for an event.
+/// The `emit` that waits for an event resolves when the last clone of its receipt is dropped.
 type Receipt = Arc<oneshot::Sender<()>>;
 
 #[derive(Default)]
 pub(super) struct Queue {
     waiting: VecDeque<Waiting>,
     bytes: usize,
-    /// How many of the waiting have a receipt.
+    /// How many of the waiting events have a receipt.
     awaited: usize,
-    /// How many handlers the first of the waiting has been given to.
+    /// How many handlers have been given the first waiting event.
     served: usize,
     has_overflowed: bool,
     /// For how long each update handler has held up the `emit` that waits.
     delays: Vec<Delay>,
-    /// The one courier that may take events.
-    pub(super) on_duty: Option<Arc<Courier>>,
-    /// That courier's call, and those of relieved couriers that are still awaited.
+    /// The one dispatcher that may take events.
+    pub(super) active: Option<Arc<Dispatcher>>,
+    /// The active dispatcher's call, and the calls of replaced ones that are still being timed.
     pub(super) calls: Vec<Call>,
     pub(super) has_watchdog: bool,
+    /// The token of the present run.
+    pub(super) cancelled: Option<CancellationToken>,
+    pub(super) unsettled: Option<Unsettled>,
 }
 
 struct Waiting {
-    /// `None` for an event with no subscriber, which only waits for those before it.
+    /// This is `None` for an event with no subscriber, which only waits for those before it.
     delivery: Option<Arc<Delivery>>,
     receipt: Option<Receipt>,
 }
 
+/// An event that has at least one handler.
 pub(super) struct Delivery {
+    pub(super) kind: EventKind,
     pub(super) event: Event,
+    /// The span in which the event was emitted.
+    pub(super) caller: Span,
+    exit_delay: Option<ExitDelay>,
     _tracked: Option<BackgroundToolGuard>,
 }
 
 pub(super) struct Call {
-    pub(super) courier: Arc<Courier>,
-    pub(super) tag: EventTag,
-    /// Its place among the handlers of `tag`.
-    pub(super) handler: usize,
-    /// When the watchdog first saw it, and its courier's time in actions then.
-    pub(super) first_seen: Option<(Instant, Duration)>,
-    _receipt: Option<Receipt>,
+    pub(super) dispatcher: Arc<Dispatcher>,
+    pub(super) kind: EventKind,
+    /// The handler's position among those of `kind`.
+    position: usize,
+    /// The watchdog starts this when it first sees the call.
+    pub(super) stopwatch: Option<Stopwatch>,
+    pub(super) receipt: Option<Receipt>,
 }
 
 struct Delay {
@@ -65,9 +79,38 @@ struct Delay {
     skipped: Option<Overdue>,
 }
 
+impl Delivery {
+    /// This must be called in the task that emits, because it reads task-local values.
+    pub(super) fn new(kind: EventKind, payload: Payload) -> Self {
+        let tag = kind.tag();
+        Self {
+            kind,
+            event: Event { tag, payload },
+            caller: Span::current(),
+            exit_delay: None,
+            _tracked: track_background_tool(),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        match &self.event.payload {
+            Payload::Empty => 0,
+            Payload::Json(json)
+            | Payload::ToolCall { params: json, .. }
+            | Payload::ToolResult { result: json, .. } => json.len(),
+        }
+    }
+}
+
+impl Call {
+    pub(super) fn handler<'a>(&self, snapshot: &'a RegistrySnapshot) -> &'a RegisteredHandler {
+        &snapshot.handlers_of(self.kind)[self.position]
+    }
+}
+
 impl Queue {
     pub(super) fn is_idle(&self) -> bool {
-        self.on_duty.is_none()
+        self.active.is_none()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -92,30 +135,45 @@ impl Queue {
         self.awaited > usize::from(is_current_awaited)
     }
 
-    pub(super) fn push(&mut self, event: Event) {
-        self.enqueue(Some(event), None);
+    /// Whether the run has been cancelled, by its token or by dropping an `emit` that waited.
+    pub(super) fn is_cancelled(&self) -> bool {
+        let of_calls = self.calls.iter().filter_map(|call| call.receipt.as_ref());
+        let of_events = self.waiting.iter().filter_map(|w| w.receipt.as_ref());
+        let mut receipts = of_calls.chain(of_events.take(self.awaited));
+        self.cancelled.as_ref().is_some_and(|t| t.is_cancelled())
+            || receipts.any(|receipt| receipt.is_canceled())
     }
 
-    pub(super) fn push_awaited(&mut self, event: Option<Event>) -> oneshot::Receiver<()> {
+    pub(super) fn push(&mut self, delivery: Delivery) {
+        self.enqueue(Some(delivery), None);
+    }
+
+    pub(super) fn push_awaited(&mut self, delivery: Option<Delivery>) -> oneshot::Receiver<()> {
         let (receipt, delivered) = oneshot::channel();
-        self.enqueue(event, Some(Arc::new(receipt)));
+        self.enqueue(delivery, Some(Arc::new(receipt)));
         delivered
     }
 
-    fn enqueue(&mut self, event: Option<Event>, receipt: Option<Receipt>) {
-        self.bytes += event.as_ref().map_or(0, size);
+    /// Queues `AgentSettled` for `run`, if there is one.
+    pub(super) fn settle(&mut self, run: Option<Unsettled>) {
+        if let Some(run) = run {
+            let mut delivery = Delivery::new(EventTag::AgentSettled.into(), Payload::Empty);
+            delivery.exit_delay = Some(run.exit_delay);
+            self.push(delivery);
+        }
+    }
+
+    fn enqueue(&mut self, delivery: Option<Delivery>, receipt: Option<Receipt>) {
+        self.bytes += delivery.as_ref().map_or(0, Delivery::bytes);
         self.awaited += usize::from(receipt.is_some());
-        let delivery = event.map(|event| {
-            let _tracked = track_background_tool();
-            Arc::new(Delivery { event, _tracked })
-        });
+        let delivery = delivery.map(Arc::new);
         self.waiting.push_back(Waiting { delivery, receipt });
     }
 
-    /// Records the next call for `courier`, and gives what it needs to make it.
+    /// Records the next call for `dispatcher`, and gives what it needs to make that call.
     pub(super) fn begin_call(
         &mut self,
-        courier: &Arc<Courier>,
+        dispatcher: &Arc<Dispatcher>,
         snapshot: &RegistrySnapshot,
     ) -> Option<(RegisteredHandler, Arc<Delivery>)> {
         loop {
@@ -128,32 +186,37 @@ impl Queue {
                 self.pop();
                 continue;
             };
-            let (tag, handler) = (delivery.event.tag, self.served);
+            let (kind, position) = (delivery.kind, self.served);
             self.calls.push(Call {
-                courier: Arc::clone(courier),
-                tag,
-                handler,
-                first_seen: None,
-                _receipt: receipt.clone(),
+                dispatcher: Arc::clone(dispatcher),
+                kind,
+                position,
+                stopwatch: None,
+                receipt: receipt.clone(),
             });
-            let handlers = snapshot.handlers_for(tag);
+            let handlers = snapshot.handlers_of(kind);
             self.served += 1;
             if self.served == handlers.len() {
                 self.pop();
             }
-            return Some((handlers[handler].clone(), delivery));
+            return Some((handlers[position].clone(), delivery));
         }
     }
 
-    pub(super) fn end_call(&mut self, courier: &Arc<Courier>) {
-        self.calls
-            .retain(|call| !Arc::ptr_eq(&call.courier, courier));
+    pub(super) fn call_of(&mut self, dispatcher: &Arc<Dispatcher>) -> Option<&mut Call> {
+        let mut calls = self.calls.iter_mut();
+        calls.find(|call| Arc::ptr_eq(&call.dispatcher, dispatcher))
     }
 
-    pub(super) fn is_on_duty(&self, courier: &Arc<Courier>) -> bool {
-        self.on_duty
+    pub(super) fn end_call(&mut self, dispatcher: &Arc<Dispatcher>) {
+        self.calls
+            .retain(|call| !Arc::ptr_eq(&call.dispatcher, dispatcher));
+    }
+
+    pub(super) fn is_active(&self, dispatcher: &Arc<Dispatcher>) -> bool {
+        self.active
             .as_ref()
-            .is_some_and(|on_duty| Arc::ptr_eq(on_duty, courier))
+            .is_some_and(|active| Arc::ptr_eq(active, dispatcher))
     }
 
     fn pop(&mut self) {
@@ -161,16 +224,18 @@ impl Queue {
             return;
         };
         self.served = 0;
-        self.bytes -= delivery.map_or(0, |delivery| size(&delivery.event));
+        self.bytes -= delivery.map_or(0, |delivery| delivery.bytes());
         if receipt.is_some() {
             self.awaited -= 1;
             self.delays.clear();
         }
     }
 
-    /// Charges a handler for holding up an `emit`. Past its limit it loses the rest of that
-    /// backlog, and this gives `true`.
-    pub(super) fn charge(&mut self, site: &Arc<CallSite>, time: Duration) -> bool {
+    /// Adds `time` to how long a handler has held up the `emit` that waits.
+    ///
+    /// It returns `true` when that passes the handler's limit. The handler then misses the
+    /// remaining updates before the awaited event.
+    pub(super) fn add_delay(&mut self, site: &Arc<CallSite>, time: Duration) -> bool {
         let known = self
             .delays
             .iter()
@@ -192,24 +257,14 @@ impl Queue {
         is_spent
     }
 
-    /// The handler that is running, the first time in a backlog that this is asked.
-    pub(super) fn blame_for_overflow(
+    /// The running handler, which is the reason that the queue is full. It is given only once
+    /// until the queue has emptied, so that the user gets one warning.
+    pub(super) fn cause_of_overflow(
         &mut self,
         snapshot: &RegistrySnapshot,
     ) -> Option<Arc<CallSite>> {
         let call = self.calls.last().filter(|_| !self.has_overflowed)?;
         self.has_overflowed = true;
-        Some(Arc::clone(
-            snapshot.handlers_for(call.tag)[call.handler].site(),
-        ))
-    }
-}
-
-fn size(event: &Event) -> usize {
-    match &event.payload {
-        Payload::Empty => 0,
-        Payload::Json(json)
-        | Payload::ToolCall { params: json, .. }
-        | Payload::ToolResult { result: json, .. } => json.len(),
+        Some(Arc::clone(call.handler(snapshot).site()))
     }
 }

@@ -1,22 +1,42 @@
-//! The thread that relieves a courier whose handler is stuck, or waits in a runtime action.
+//! The thread that replaces a dispatcher whose handler is stuck or waits in a runtime action.
 //!
-//! It looks in at intervals, so that delivering an event needs no clock and no timer.
+//! It checks the queue at intervals, so that delivering an event needs no clock and no timer.
 
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rpi_ext_base::in_background;
+use parking_lot::MutexGuard;
+use rpi_ext_base::{Stopwatch, in_background};
+use rpi_ext_registry::RegistrySnapshot;
 
+use super::dispatcher::{self, Dispatcher};
 use super::queue::{Call, Queue};
-use super::{Shared, courier, is_update};
+use super::settling::Unsettled;
+use super::{Shared, is_update};
 use crate::log::Entry;
+use crate::outcome::HandlerOutcome;
 
 const INTERVAL: Duration = Duration::from_millis(20);
-/// A shorter action is waited out, so that handlers stay strictly one at a time.
+/// Later events wait for a shorter action, so that handlers normally run one at a time.
 const LONG_ACTION: Duration = Duration::from_millis(40);
 /// Every waiting update could start a long action, and each of those holds a thread.
 const MAX_CALLS_IN_ACTIONS: usize = 64;
+
+/// Why the host stops waiting for a handler. It is skipped from then on, until the call returns.
+#[derive(Clone, Copy)]
+enum Reason {
+    /// The call has used up its limit.
+    Stuck,
+    /// Too many calls are waiting in runtime actions.
+    Crowded,
+    /// The run has been cancelled.
+    Cancelled,
+    /// The call is slow, and another call of its plugin is stuck.
+    PluginIsStuck,
+    /// The host had already stopped waiting, and now the plugins are being shut down.
+    Stale,
+}
 
 pub(super) fn start_if_needed(shared: &Arc<Shared>, queue: &mut Queue) {
     if !queue.has_watchdog {
@@ -29,55 +49,94 @@ pub(super) fn start_if_needed(shared: &Arc<Shared>, queue: &mut Queue) {
 fn watch(shared: &Arc<Shared>) {
     loop {
         thread::sleep(INTERVAL);
+        shared.check_for_thread_shortage();
         let mut queue = shared.queue.lock();
-        if queue.is_idle() && queue.calls.is_empty() {
+        if queue.is_idle() && queue.calls.is_empty() && queue.unsettled.is_none() {
             queue.has_watchdog = false;
             return;
         }
-        if let Some(call) = take_stuck_call(shared, &mut queue) {
-            give_up(shared, &call, &mut queue);
+        let run = queue.unsettled.take_if(Unsettled::is_due);
+        queue.settle(run);
+        if let Some((index, reason)) = find_late_call(&shared.snapshot, &mut queue) {
+            stop_waiting(&shared.snapshot, &mut queue, index, reason);
         } else if queue.is_later_event_awaited() {
-            let is_in_long_action = |courier: &mut Arc<courier::Courier>| {
-                courier
-                    .clock
-                    .current_wait()
-                    .is_some_and(|wait| wait >= LONG_ACTION)
-            };
-            queue.on_duty.take_if(is_in_long_action);
+            queue.active.take_if(|active| is_in_long_action(active));
         }
-        courier::start_if_needed(shared, &mut queue);
+        dispatcher::start_if_needed(shared, &mut queue);
     }
 }
 
-fn take_stuck_call(shared: &Shared, queue: &mut Queue) -> Option<Call> {
-    let is_crowded = queue.calls.len() > MAX_CALLS_IN_ACTIONS;
-    let index = queue.calls.iter_mut().position(|call| {
-        let handler = &shared.snapshot.handlers_for(call.tag)[call.handler];
-        let courier = &call.courier;
-        let seen = *call
-            .first_seen
-            .get_or_insert_with(|| (Instant::now(), courier.clock.waited()));
-        courier.own_time_since(seen) >= handler.site().plugin().handler_limit()
-            || (is_crowded && is_update(call.tag))
-    })?;
-    Some(queue.calls.remove(index))
+fn is_in_long_action(dispatcher: &Dispatcher) -> bool {
+    let wait = dispatcher.clock.current_wait();
+    wait.is_some_and(|wait| wait >= LONG_ACTION)
 }
 
-fn give_up(shared: &Shared, call: &Call, queue: &mut parking_lot::MutexGuard<'_, Queue>) {
-    let handler = &shared.snapshot.handlers_for(call.tag)[call.handler];
-    let limit = handler.site().plugin().handler_limit();
-    // Relieved first: if it stayed on duty and its handler returned now, the mark would stick.
+fn find_late_call(snapshot: &RegistrySnapshot, queue: &mut Queue) -> Option<(usize, Reason)> {
+    let is_crowded = queue.calls.len() > MAX_CALLS_IN_ACTIONS;
+    let is_cancelled = queue.is_cancelled();
+    let judge = |call: &mut Call| {
+        let (plugin, clock) = (
+            call.handler(snapshot).site().plugin(),
+            &call.dispatcher.clock,
+        );
+        let (limits, waited) = (plugin.limits(), clock.waited());
+        let stopwatch = (call.stopwatch).get_or_insert_with(|| Stopwatch::start_excluding(waited));
+        let used = stopwatch.elapsed_excluding(waited);
+        let in_action = clock.current_wait().unwrap_or_default();
+        if used >= limits.handler {
+            Some(Reason::Stuck)
+        } else if call.dispatcher.overdue.get().is_some() {
+            (!snapshot.is_active()).then_some(Reason::Stale)
+        } else if is_crowded && is_update(call.kind) {
+            Some(Reason::Crowded)
+        } else if is_cancelled && used.max(in_action) >= limits.grace {
+            Some(Reason::Cancelled)
+        } else {
+            (used >= limits.grace && plugin.has_stuck_call()).then_some(Reason::PluginIsStuck)
+        }
+    };
+    let mut reasons = queue.calls.iter_mut().map(judge).enumerate();
+    reasons.find_map(|(index, reason)| Some((index, reason?)))
+}
+
+fn stop_waiting(
+    snapshot: &RegistrySnapshot,
+    queue: &mut MutexGuard<'_, Queue>,
+    index: usize,
+    reason: Reason,
+) {
+    let call = &mut queue.calls[index];
+    let (handler, dispatcher) = (call.handler(snapshot), Arc::clone(&call.dispatcher));
+    // The receipt is dropped last, so that the report is out before the `emit` resolves.
+    let receipt = call.receipt.take();
+    // A handler that is merely slow when the run is cancelled may finish its work, so that call
+    // stays in the list and keeps its whole limit.
+    if !matches!(reason, Reason::Cancelled) {
+        queue.calls.remove(index);
+        dispatcher.abandoned.cancel();
+    }
+    // The dispatcher is replaced before it gets the mark, which lasts as long as the dispatcher.
     queue
-        .on_duty
-        .take_if(|courier| Arc::ptr_eq(courier, &call.courier));
-    let overdue = call
-        .courier
-        .overdue
-        .get_or_init(|| handler.site().mark_overdue());
-    call.courier.abandoned.cancel();
-    // The embedder's diagnostics may emit.
-    parking_lot::MutexGuard::unlocked(queue, || {
-        Entry::start(call.tag, handler).timed_out(limit);
-        overdue.report(limit);
+        .active
+        .take_if(|active| Arc::ptr_eq(active, &dispatcher));
+    let site = handler.site();
+    let overdue = dispatcher.overdue.get_or_init(|| site.mark_overdue());
+    let limits = site.plugin().limits();
+    // The lock is released because the embedder's diagnostics may emit.
+    MutexGuard::unlocked(queue, || match reason {
+        Reason::Stuck => {
+            Entry::start(handler).end(&HandlerOutcome::TimedOut(limits.handler));
+            overdue.report(limits.handler);
+        }
+        Reason::PluginIsStuck => {
+            Entry::start(handler).end(&HandlerOutcome::TimedOut(limits.grace));
+            overdue.report_as_second();
+        }
+        Reason::Crowded => site.warn_skipped(&format!(
+            "misses updates while more than {MAX_CALLS_IN_ACTIONS} calls wait in runtime actions"
+        )),
+        Reason::Cancelled => overdue.count_as_stuck(),
+        Reason::Stale => {}
     });
+    drop(receipt);
 }

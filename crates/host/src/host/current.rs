@@ -5,14 +5,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use rpi_agent::{
-    AgentEmitter, AgentError, AgentEvent, AgentTool, AgentToolResult, BeforeToolCallContext,
-    BeforeToolCallResult, ToolResultPartial,
+    AfterToolCallContext, AfterToolCallResult, AgentEmitter, AgentError, AgentEvent, AgentTool,
+    AgentToolResult, BeforeToolCallContext, BeforeToolCallResult, ToolExecutionMode,
+    ToolResultPartial,
 };
 use rpi_ai::{
     AssistantMessage, AssistantMessageEventStream, Context, ContextPatch, Model, Provider,
     ProviderHooks, SimpleStreamOptions, SimpleStreamOptionsPatch, Tool,
 };
 use rpi_ext_events::dispatch_tool_call_event;
+use rpi_ext_tools::{CalledTool, transform_blocked, transform_result};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -32,12 +34,51 @@ impl CurrentPlugins {
             let dialogs = current.bridge.ui_dialog_mailbox();
             let reason =
                 dispatch_tool_call_event(&current.session, &id, &name, &args, &signal, &dialogs);
+            let mut reason = reason.await?;
+            if let Some(snapshot) = current.session.snapshot() {
+                let (id, name, arguments) = (&*id, &*name, &args);
+                let call = CalledTool {
+                    id,
+                    name,
+                    arguments,
+                };
+                reason = transform_blocked(snapshot, call, reason, &signal).await;
+            }
             Some(BeforeToolCallResult {
-                reason: Some(reason.await?),
+                reason: Some(reason),
                 block: true,
                 terminate: false,
                 args: None,
             })
+        }
+    }
+
+    pub(super) fn transform(
+        &self,
+        call: &AfterToolCallContext<'_>,
+        signal: CancellationToken,
+    ) -> impl Future<Output = Option<AfterToolCallResult>> + use<> {
+        let snapshot = self.0.current().session.snapshot_arc();
+        // A result may be large, so it is copied only if a plugin wants it.
+        let wanted = snapshot.filter(|snapshot| !snapshot.result_transforms().is_empty());
+        let owned = wanted.map(|s| {
+            (
+                s,
+                call.tool_call.clone(),
+                call.args.clone(),
+                call.result.clone(),
+            )
+        });
+        let is_error = call.is_error;
+        async move {
+            let (snapshot, call, arguments, result) = &owned?;
+            let (id, name) = (&*call.id, &*call.name);
+            let call = CalledTool {
+                id,
+                name,
+                arguments,
+            };
+            transform_result(snapshot, call, result, is_error, &signal).await
         }
     }
 }
@@ -89,6 +130,7 @@ impl ProviderHooks for CurrentPlugins {
 pub(super) struct CurrentTool {
     pub(super) host: CurrentPlugins,
     pub(super) schema: Tool,
+    pub(super) mode: ToolExecutionMode,
 }
 
 #[async_trait]
@@ -99,6 +141,10 @@ impl AgentTool for CurrentTool {
 
     fn label(&self) -> &str {
         &self.schema.name
+    }
+
+    fn execution_mode(&self) -> ToolExecutionMode {
+        self.mode
     }
 
     async fn execute(

@@ -81,7 +81,9 @@ impl Shared {
         if before == Phase::ShutDown {
             return;
         }
-        current.flush_events().await;
+        if let Some(emitter) = &current.emitter {
+            emitter.drain().await;
+        }
         if before == Phase::Started {
             announce(EventTag::SessionShutdown, current.plugins.clone()).await;
         }

@@ -13,7 +13,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::RwLock;
 use rpi_agent::hooks::{default_convert_to_llm_fn, default_convert_to_llm_incremental_fn};
 use rpi_agent::{
-    AgentEmitter, AgentLoopConfig, AgentTool, BeforeToolCall, StreamFn, ToolExecutionMode,
+    AfterToolCall, AgentEmitter, AgentLoopConfig, AgentTool, BeforeToolCall, StreamFn,
+    ToolExecutionMode,
 };
 use rpi_ai::{Model, Provider, ProviderHooks, ThinkingLevel};
 use rpi_ext_actions::ActionBridge;
@@ -135,6 +136,7 @@ impl ExtensionHost {
         let live = |tool: &Arc<dyn AgentTool>| CurrentTool {
             host: self.live(),
             schema: tool.schema().clone(),
+            mode: tool.execution_mode(),
         };
         self.0
             .current()
@@ -185,6 +187,13 @@ impl ExtensionHost {
         Arc::new(move |call, signal| Box::pin(host.approve(&call, signal)))
     }
 
+    /// Lets the plugins rewrite the result of each tool call. A host that leaves this hook out
+    /// shows the model results that a plugin meant to redact.
+    pub fn result_transforms(&self) -> AfterToolCall {
+        let host = self.live();
+        Arc::new(move |call, signal| Box::pin(host.transform(&call, signal)))
+    }
+
     /// Runs the [`hooks`](Self::hooks), then sends each request to its model's provider: a
     /// plugin's, or else one of `others`.
     pub fn stream_fn(&self, others: Vec<Arc<dyn Provider>>) -> StreamFn {
@@ -194,11 +203,13 @@ impl ExtensionHost {
         })
     }
 
-    /// Plain settings for [`rpi_agent::run_agent_loop`], with the [`approval`](Self::approval) hook.
+    /// Plain settings for [`rpi_agent::run_agent_loop`], with the [`approval`](Self::approval)
+    /// and [`result_transforms`](Self::result_transforms) hooks.
     pub fn loop_config(&self, model: Model) -> AgentLoopConfig {
         AgentLoopConfig {
             model,
             before_tool_call: Some(self.approval()),
+            after_tool_call: Some(self.result_transforms()),
             session_id: self.0.options.context.session_id(),
             convert_to_llm: default_convert_to_llm_fn(),
             convert_to_llm_incremental: Some(default_convert_to_llm_incremental_fn()),
@@ -213,7 +224,6 @@ impl ExtensionHost {
             after_tool_results: None,
             get_steering_messages: None,
             get_follow_up_messages: None,
-            after_tool_call: None,
             api_key: None,
             timeout: None,
             stream_idle_timeout: None,

@@ -18,9 +18,9 @@ use std::{io, process, thread};
 use parking_lot::Mutex;
 use rpi_ext_loader::{InProcess, Relay};
 use rpi_ext_process::current;
-use rpi_ext_registry::seam::{Event, PatchSink, event_tag};
+use rpi_ext_registry::seam::{Event, PatchSink};
 use rpi_ext_registry::{
-    Descriptor, LoadOptions, LoadedPlugin, PluginDiagnostics, Target, shut_down_all,
+    Descriptor, EventKind, LoadOptions, LoadedPlugin, PluginDiagnostics, Target, shut_down_all,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -133,7 +133,7 @@ impl Worker {
                     corrupted()
                 };
                 let event = Event {
-                    tag: event_tag(*tag).unwrap_or_else(|| corrupted()),
+                    tag: EventKind::from_number(*tag).map_or_else(|| corrupted(), EventKind::tag),
                     payload: payload.into_owned(),
                 };
                 let patches = takes_patches.then(|| Arc::new(call_socket::send_patch) as PatchSink);

@@ -5,6 +5,7 @@ use std::mem;
 use rpi_ext_registry::host_free_string;
 use rpi_plugin_sdk::{PluginApi, RPI_PLUGIN_ABI_VERSION_UNIFIED};
 
+use super::later::{self, LaterSlots};
 use super::{action, as_pointer, event, registrars};
 
 /// Fills a slot with a function that declares less about its arguments than the slot's type does.
@@ -16,15 +17,26 @@ macro_rules! lenient {
     };
 }
 
-/// Never freed: plugins keep the pointer. `handle` is 0 without a bridge.
-pub(super) fn table(handle: usize) -> &'static PluginApi {
-    Box::leak(Box::new(slots(handle)))
+/// The table of SDK 0.16, followed by the slots of later SDKs.
+#[repr(C)]
+pub(super) struct Table {
+    pub(super) api: PluginApi,
+    later: LaterSlots,
 }
 
-pub(super) fn slots(handle: usize) -> PluginApi {
-    PluginApi {
+// Later plugins look for their slots at fixed offsets, which a longer `PluginApi` would move.
+#[cfg(target_pointer_width = "64")]
+const _: () = assert!(mem::offset_of!(Table, later) == 176 && size_of::<Table>() == 216);
+
+/// Never freed: plugins keep the pointer. `handle` is 0 without a bridge.
+pub(super) fn table(handle: usize) -> *const PluginApi {
+    Box::into_raw(Box::new(slots(handle))).cast()
+}
+
+pub(super) fn slots(handle: usize) -> Table {
+    let api = PluginApi {
         abi_version: RPI_PLUGIN_ABI_VERSION_UNIFIED,
-        struct_size: size_of::<PluginApi>() as u32,
+        struct_size: size_of::<Table>() as u32,
         free_string: host_free_string,
         user_data: as_pointer(handle),
         runtime_action: match handle {
@@ -49,7 +61,9 @@ pub(super) fn slots(handle: usize) -> PluginApi {
         register_resources_discover: lenient!(registrars::resources_discover),
         register_before_agent_start: lenient!(registrars::before_agent_start),
         register_plugin_lifecycle: lenient!(registrars::lifecycle),
-    }
+    };
+    let later = later::SLOTS;
+    Table { api, later }
 }
 
 #[cfg(test)]
@@ -59,9 +73,9 @@ mod tests {
     #[test]
     fn every_slot_is_filled() {
         let api = table(1);
-        let words = size_of::<PluginApi>() / size_of::<usize>();
+        let words = size_of::<Table>() / size_of::<usize>();
         // SAFETY: the table is two `u32`s and then pointers, with no padding.
-        let words = unsafe { std::slice::from_raw_parts((&raw const *api).cast::<usize>(), words) };
+        let words = unsafe { std::slice::from_raw_parts(api.cast::<usize>(), words) };
         assert!(!words.contains(&0));
     }
 }

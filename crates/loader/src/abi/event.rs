@@ -22,6 +22,8 @@ thread_local! {
 }
 
 pub(super) struct Handler {
+    /// The number that the plugin subscribed to, which `EventTag` may not have.
+    pub(super) tag: u32,
     pub(super) call: HandlerFn,
     pub(super) data: Opaque,
 }
@@ -34,18 +36,17 @@ impl EventHandler for Handler {
         _: &CancellationToken,
     ) -> Result<i32, Fault> {
         let outer = PATCHABLE.replace(patches.map(|sink| (event.tag, sink)));
-        let status = (self.call)(lend_event(event), self.data.0);
+        let status = (self.call)(lend_event(self.tag, event), self.data.0);
         PATCHABLE.set(outer);
         Ok(status)
     }
 }
 
 /// All else is zero, so a plugin that reads the wrong variant finds empty strings.
-fn lend_event(event: &Event) -> RawEvent {
+fn lend_event(tag: u32, event: &Event) -> RawEvent {
     let mut raw = RawEvent::zeroed();
     // SAFETY: zero is a valid tag, and any bytes are a valid union.
-    let StablePluginEvent { tag, payload } = unsafe { raw.assume_init_mut() };
-    *tag = event.tag;
+    let payload = &mut unsafe { raw.assume_init_mut() }.payload;
     match &event.payload {
         Payload::Empty => {}
         Payload::Json(json) => payload.data.data = lend(json),
@@ -66,6 +67,8 @@ fn lend_event(event: &Event) -> RawEvent {
             payload.tool_result.is_error = u8::from(*is_error);
         }
     }
+    // SAFETY: the field is a `u32` inside `raw`, which is never read as an `EventTag` again.
+    unsafe { (&raw mut (*raw.as_mut_ptr()).tag).cast::<u32>().write(tag) };
     raw
 }
 

@@ -32,8 +32,8 @@ pub struct RegistrationAttempt {
 }
 
 impl MappedLibrary {
-    /// How many slots of `PluginApi` the oldest hosts lack.
-    pub const OPTIONAL_SLOTS: usize = (size_of::<PluginApi>() - OLDEST_TABLE_BYTES) / SLOT_BYTES;
+    /// How many slots the oldest hosts lack, counting those of SDKs after 0.16.
+    pub const OPTIONAL_SLOTS: usize = (size_of::<api::Table>() - OLDEST_TABLE_BYTES) / SLOT_BYTES;
 
     /// Maps a private copy of the library, which runs its initialisers.
     ///
@@ -60,13 +60,11 @@ impl MappedLibrary {
         missing_slots: usize,
         relay: Option<Relay>,
     ) -> io::Result<RegistrationAttempt> {
-        let size = size_of::<PluginApi>() - missing_slots.min(Self::OPTIONAL_SLOTS) * SLOT_BYTES;
+        let size = size_of::<api::Table>() - missing_slots.min(Self::OPTIONAL_SLOTS) * SLOT_BYTES;
         let table = before_guard_page(size)?;
         let fill = |handle| {
-            let whole = PluginApi {
-                struct_size: size as u32,
-                ..api::slots(handle)
-            };
+            let mut whole = api::slots(handle);
+            whole.api.struct_size = size as u32;
             // SAFETY: `whole` has at least `size` bytes, and `table` is that many fresh ones.
             unsafe { ptr::copy_nonoverlapping((&raw const whole).cast(), table, size) };
             table.cast_const().cast()

@@ -9,6 +9,7 @@ mod action;
 mod api;
 mod callback;
 mod event;
+mod later;
 #[cfg(unix)]
 mod mapped_library;
 mod registrars;

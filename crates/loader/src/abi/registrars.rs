@@ -4,9 +4,9 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use rpi_ai::Tool;
-use rpi_ext_registry::seam::event_tag;
 use rpi_ext_registry::{
-    MAX_REGISTRATIONS, ProviderBackend, RegisteredRendererKind, Rejection, ToolPromptMetadata,
+    Descriptor, MAX_REGISTRATIONS, ProviderBackend, RegisteredRendererKind, Rejection, Target,
+    ToolPromptMetadata,
 };
 use rpi_plugin_sdk::{
     FreeStringFn, PluginBeginShutdownFn, PluginFinishShutdownFn, ProviderStreamRequestFn,
@@ -32,22 +32,22 @@ macro_rules! text {
     };
 }
 
-fn required<F>(function: Option<F>) -> Result<F, Refusal> {
+pub(super) fn required<F>(function: Option<F>) -> Result<F, Refusal> {
     function.ok_or_else(|| String::from("a function pointer is null").into())
 }
 
-fn with_status_1(Refusal(_, why): Refusal) -> Refusal {
+pub(super) fn with_status_1(Refusal(_, why): Refusal) -> Refusal {
     Refusal(1, why)
 }
 
 impl Registration {
-    fn deallocator(&self, free: Option<FreeStringFn>) -> Result<FreeStringFn, Refusal> {
+    pub(super) fn deallocator(&self, free: Option<FreeStringFn>) -> Result<FreeStringFn, Refusal> {
         let free = required(free)?;
         self.deallocator.get_or_init(|| free);
         Ok(free)
     }
 
-    fn json(
+    pub(super) fn json(
         &self,
         call: Option<JsonFn>,
         free: Option<FreeStringFn>,
@@ -234,12 +234,13 @@ pub(super) extern "C" fn event_handler(
     data: *mut c_void,
 ) -> i32 {
     registrar("register_event_handler", |r| {
-        let tag = event_tag(tag).ok_or_else(|| format!("this host knows no event tag {tag}"))?;
         let handler = Arc::new(Handler {
+            tag,
             call: required(call)?,
             data: Opaque(data),
         });
-        Ok(r.registry.add_handler(&r.plugin, tag, handler)?)
+        let (descriptor, target) = (Descriptor::Handler { tag }, Target::Handler(handler));
+        Ok(r.registry.register(&r.plugin, descriptor, target)?)
     })
 }
 

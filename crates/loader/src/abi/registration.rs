@@ -33,7 +33,7 @@ pub(crate) fn register(
     plugin: Arc<Plugin>,
     relay: Option<Relay>,
 ) -> Result<LoadedPlugin, LoadCause> {
-    register_with(entry, plugin, relay, |handle| api::table(handle))
+    register_with(entry, plugin, relay, api::table)
 }
 
 /// `table` makes the table for a handle, which must live for ever.
@@ -93,7 +93,7 @@ impl From<Rejection> for Refusal {
     fn from(rejection: Rejection) -> Self {
         let status = match rejection {
             Rejection::Duplicate(_) => 0,
-            Rejection::UnknownTool(_) => 1,
+            Rejection::UnknownTool(_) | Rejection::UnknownCommand(_) => 1,
             _ => 2,
         };
         Self(status, rejection.to_string())

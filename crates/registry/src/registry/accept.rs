@@ -7,12 +7,12 @@ use serde_json::{Map, Value};
 
 use super::{ExtensionRegistry, MAX_REGISTRATIONS, Rejection};
 use crate::declaration::Declaration;
-use crate::seam::{EventHandler, JsonCallback, ToolDriver, event_tag};
+use crate::seam::{EventHandler, JsonCallback, ToolDriver};
 use crate::{
-    CallSite, Callback, Descriptor, ExtensionTool, Plugin, PluginToolHandle, ProviderCallback,
-    RegisteredCommand, RegisteredFlag, RegisteredHandler, RegisteredOAuthProvider,
-    RegisteredProvider, RegisteredRenderer, RegisteredShortcut, Registration,
-    RegistrationKind as Kind, StreamingCallback, Target, ToolPromptMetadata,
+    CallSite, Callback, Descriptor, EventKind, ExtensionTool, Plugin, PluginToolHandle,
+    ProviderCallback, RegisteredCommand, RegisteredFlag, RegisteredHandler,
+    RegisteredOAuthProvider, RegisteredProvider, RegisteredRenderer, RegisteredShortcut,
+    Registration, RegistrationKind as Kind, StreamingCallback, Target, ToolPromptMetadata,
 };
 
 const DEFAULT_PRIORITY: i32 = 100;
@@ -128,6 +128,32 @@ impl ExtensionRegistry {
             Descriptor::BeforeAgentStart => {
                 self.add(Kind::Hook, "before_agent_start", |this, what| {
                     this.before_agent_start.push(json(what)?);
+                    Ok(true)
+                })
+            }
+            Descriptor::ResultTransform => self.add(Kind::Hook, "tool_result", |this, what| {
+                this.result_transforms.push(json(what)?);
+                Ok(true)
+            }),
+            Descriptor::Autocomplete => self.add(Kind::Hook, "autocomplete", |this, what| {
+                this.completers.add_for_any_text(json(what)?);
+                Ok(true)
+            }),
+            Descriptor::CommandCompletions { command } => {
+                let command = command.trim_start_matches('/');
+                if self.commands.get(command).is_none() {
+                    return Err(Rejection::UnknownCommand(command.to_owned()));
+                }
+                let name = format!("completions for /{command}");
+                self.add(Kind::Hook, &name, |this, what| {
+                    this.completers.set_for_command(command, json(what)?);
+                    Ok(true)
+                })
+            }
+            Descriptor::ArgumentSuggester { command } => {
+                let name = format!("suggestions for /{}", command.trim_start_matches('/'));
+                self.add(Kind::Hook, &name, |this, what| {
+                    this.completers.set_suggester(command, json(what)?);
                     Ok(true)
                 })
             }
@@ -256,10 +282,10 @@ impl ExtensionRegistry {
         target: Arc<dyn EventHandler>,
     ) -> Result<(), Rejection> {
         let unknown = || Rejection::Invalid(format!("this host knows no event tag {tag}"));
-        let tag = event_tag(tag).ok_or_else(unknown)?;
-        self.add(Kind::Handler, &format!("{tag:?}"), |this, what| {
+        let kind = EventKind::from_number(tag).ok_or_else(unknown)?;
+        self.add(Kind::Handler, &kind.to_string(), |this, what| {
             this.handlers.push(RegisteredHandler {
-                tag,
+                kind,
                 priority: this.priority.unwrap_or(DEFAULT_PRIORITY),
                 runs_here: !this.skips_handlers,
                 site: CallSite::new(plugin, what),

@@ -5,6 +5,7 @@ mod shorthands;
 
 use std::collections::HashMap;
 
+use crate::completions::Completers;
 use crate::named_list::NamedList;
 use crate::{
     Callback, Descriptor, ExtensionTool, ProviderManifest, RegisteredCommand, RegisteredFlag,
@@ -25,6 +26,9 @@ pub enum Rejection {
     /// Prompt metadata came for a tool that the plugin has not registered.
     #[error("there is no tool `{0}`; register the tool before its prompt")]
     UnknownTool(String),
+    /// Completions came for a command that the plugin has not registered.
+    #[error("there is no command `/{0}`; register the command before its completions")]
+    UnknownCommand(String),
     /// The registration is malformed.
     #[error("{0}")]
     Invalid(String),
@@ -46,6 +50,8 @@ pub struct ExtensionRegistry {
     pub(crate) handlers: Vec<RegisteredHandler>,
     pub(crate) resources_discover: Vec<Callback>,
     pub(crate) before_agent_start: Vec<Callback>,
+    pub(crate) result_transforms: Vec<Callback>,
+    pub(crate) completers: Completers,
     pub(crate) owns_stdio: bool,
     entries: Vec<(Descriptor, Target)>,
     inventory: Vec<Registration>,
@@ -91,6 +97,8 @@ impl ExtensionRegistry {
 
     /// Appends what a later plugin registered, but for names that are taken.
     pub(crate) fn absorb(&mut self, later: &Self) {
+        let is_taken = |command: &str| self.commands.get(command).is_some();
+        self.completers.absorb(&later.completers, is_taken);
         self.tools.absorb(&later.tools);
         self.commands.absorb(&later.commands);
         self.flags.absorb(&later.flags);
@@ -103,6 +111,8 @@ impl ExtensionRegistry {
             .extend_from_slice(&later.resources_discover);
         self.before_agent_start
             .extend_from_slice(&later.before_agent_start);
+        self.result_transforms
+            .extend_from_slice(&later.result_transforms);
         self.inventory.extend_from_slice(&later.inventory);
         self.owns_stdio |= later.owns_stdio;
     }

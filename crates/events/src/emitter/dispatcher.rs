@@ -1,0 +1,96 @@
+//! The thread that takes events from the queue and calls their handlers.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use rpi_ext_actions::ActionClock;
+use rpi_ext_base::{Stopwatch, in_background};
+use rpi_ext_registry::watch::NoAnswer;
+use rpi_ext_registry::{Overdue, RegisteredHandler};
+use tokio_util::sync::CancellationToken;
+
+use super::queue::{Delivery, Queue};
+use super::{Shared, is_update, watchdog};
+use crate::log::Entry;
+use crate::outcome::{HandlerOutcome, May};
+
+#[derive(Default)]
+pub(super) struct Dispatcher {
+    pub(super) clock: Arc<ActionClock>,
+    pub(super) abandoned: CancellationToken,
+    /// The watchdog sets this when the host stops waiting for the handler. The mark is dropped
+    /// with the dispatcher, whose thread ends when the handler returns.
+    pub(super) overdue: OnceLock<Overdue>,
+}
+
+pub(super) fn start_if_needed(shared: &Arc<Shared>, queue: &mut Queue) {
+    if !queue.is_idle() || queue.is_empty() {
+        return;
+    }
+    let dispatcher = Arc::<Dispatcher>::default();
+    queue.active = Some(Arc::clone(&dispatcher));
+    // The reference is weak, because a stuck handler must not keep the other plugins from shutting
+    // down. The watchdog keeps the queue alive for as long as there is work.
+    let weak = Arc::downgrade(shared);
+    in_background(move || dispatcher.clock.measure(|| dispatcher.run(&weak)));
+    watchdog::start_if_needed(shared, queue);
+}
+
+impl Dispatcher {
+    fn run(self: &Arc<Self>, weak: &Weak<Shared>) {
+        while let Some(shared) = weak.upgrade() {
+            let mut queue = shared.queue.lock();
+            queue.end_call(self);
+            if !queue.is_active(self) {
+                return;
+            }
+            let Some((handler, delivery)) = queue.begin_call(self, &shared.snapshot) else {
+                queue.active = None;
+                return;
+            };
+            let holds_up_emit = is_update(delivery.kind) && queue.is_awaited();
+            drop(queue);
+            drop(shared);
+
+            let stopwatch = holds_up_emit.then(|| Stopwatch::start_excluding(self.clock.waited()));
+            let entry = Entry::start(&handler);
+            let skipped = HandlerOutcome::if_skipped(&handler);
+            entry.end(&skipped.unwrap_or_else(|| self.call(&handler, &delivery)));
+            if let Some(stopwatch) = stopwatch.filter(|_| self.overdue.get().is_none()) {
+                self.record_delay(weak, &handler, stopwatch);
+            }
+        }
+    }
+
+    fn call(&self, handler: &RegisteredHandler, delivery: &Delivery) -> HandlerOutcome {
+        let call = || handler.handle(&delivery.event, None, &self.abandoned);
+        // The embedder's diagnostics or tracing may panic, and that must not end the deliveries.
+        let answer = rpi_plugin_sdk::guard(|| delivery.caller.in_scope(call));
+        let limit = handler.site().plugin().handler_limit();
+        HandlerOutcome::of(answer.map_err(|_| NoAnswer::Panicked), limit, May::Claim)
+    }
+
+    /// Adds up the time for which an update handler holds up the agent. A handler can be within
+    /// its limit on every update, and still take hours over all of them.
+    fn record_delay(
+        self: &Arc<Self>,
+        weak: &Weak<Shared>,
+        handler: &RegisteredHandler,
+        mut stopwatch: Stopwatch,
+    ) {
+        let Some(shared) = weak.upgrade() else { return };
+        let (site, waited) = (handler.site(), self.clock.waited());
+        let mut queue = shared.queue.lock();
+        // A stopwatch that is read only once cannot measure a long call. The watchdog's can.
+        let watched = queue.call_of(self).and_then(|call| call.stopwatch.as_mut());
+        let long = watched.map(|stopwatch| stopwatch.elapsed_excluding(waited));
+        let short = stopwatch.elapsed_excluding(waited);
+        if queue.add_delay(site, short.max(long.unwrap_or_default())) {
+            drop(queue);
+            site.plugin().reporter().warn(&format!(
+                "has held the agent up for {:?} in its {}, and misses the updates that still wait",
+                site.plugin().handler_limit(),
+                site.what()
+            ));
+        }
+    }
+}
