@@ -19,6 +19,6 @@ mod system;
 #[cfg(unix)]
 pub use child::{Child, Exit};
 pub use output::Output;
-pub use sandbox::{SandboxError, sandbox_support};
+pub use sandbox::{Confined, Confinement, SandboxError, sandbox_support};
 #[cfg(unix)]
 pub use system::Channel;
