@@ -1,6 +1,7 @@
 //! `cargo xtask`: the project's development tasks.
 
 mod bench;
+mod install;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 
@@ -14,6 +15,8 @@ const DEMO_PROMPT: &str = "call count {\"to\":3}\ncall timer {\"ms\":200}";
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Install `rpi-ext`, and `rpi` built on this host
+    Install(install::Options),
     /// Run an agent turn on the sample plugins
     Demo,
     /// Build the test plugins, and print their folder
@@ -37,6 +40,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(&options),
+        Task::Install(options) => install::install(&options),
         Task::Demo => demo(),
         Task::Plugins => build_plugins().map(|folder| println!("{}", folder.display())),
         Task::Test => {

@@ -1,10 +1,11 @@
 //! The published `rpi`, unmodified, built against this checkout.
 
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use cargo_metadata::Message;
+use cargo_metadata::camino::Utf8PathBuf;
+use cargo_metadata::{Message, Metadata};
 use rpi_ext_packages::{Cargo, CrateSpec};
 
 use crate::{cargo, root, target_dir};
@@ -16,17 +17,9 @@ const VERSION: &str = "0.16.0";
 /// # Errors
 /// If it cannot be fetched or built, or Cargo chose another `rpi-extensions` than ours.
 pub fn build() -> Result<PathBuf> {
-    let facade = root().join("crates/extensions");
-    // A JSON string is a TOML string too.
-    let patch = serde_json::to_string(&facade)?;
-    let output = cargo()
-        .current_dir(source()?)
-        .args(["build", "--bin", "rpi", "--no-default-features"])
+    let output = patched_cargo("build")?
+        .args(["--bin", "rpi", "--no-default-features"])
         .arg("--message-format=json-render-diagnostics")
-        .arg("--config=profile.dev.debug=false")
-        .arg(format!(
-            "--config=patch.crates-io.rpi-extensions.path={patch}"
-        ))
         .arg("--target-dir")
         .arg(target_dir("rpi/build"))
         .stderr(Stdio::inherit())
@@ -46,12 +39,58 @@ pub fn build() -> Result<PathBuf> {
             _ => {}
         }
     }
-    // Cargo only warns when it leaves a patch unused.
-    ensure!(
-        hosts == [facade.join("Cargo.toml")],
-        "the patch did not take: rpi was built on {hosts:?}; our version must match what rpi-cli {VERSION} asks for"
-    );
+    ensure_patch_took(&hosts)?;
     Ok(program.context("Cargo built no `rpi`")?.into())
+}
+
+/// A Cargo subcommand in the source of `rpi`, with this checkout in place of the published host.
+///
+/// # Errors
+/// If the source cannot be fetched.
+pub fn patched_cargo(subcommand: &str) -> Result<Command> {
+    // A JSON string is a TOML string too.
+    let patch = serde_json::to_string(&facade())?;
+    let mut command = cargo();
+    command
+        .current_dir(source()?)
+        .arg(subcommand)
+        .arg("--config=profile.dev.debug=false")
+        .arg(format!(
+            "--config=patch.crates-io.rpi-extensions.path={patch}"
+        ));
+    Ok(command)
+}
+
+/// Writes this checkout into the lock file of `rpi`, so that a build with `--locked` must use it.
+///
+/// # Errors
+/// If the source cannot be fetched, or Cargo chose another `rpi-extensions` than ours.
+pub fn lock_to_this_host() -> Result<()> {
+    let output = patched_cargo("metadata")?
+        .arg("--format-version=1")
+        .stderr(Stdio::inherit())
+        .output()
+        .context("cannot start Cargo")?;
+    ensure!(
+        output.status.success(),
+        "rpi-cli {VERSION} cannot be resolved"
+    );
+    let packages = serde_json::from_slice::<Metadata>(&output.stdout)?.packages;
+    let hosts = packages.into_iter().filter(|p| p.name == "rpi-extensions");
+    ensure_patch_took(&Vec::from_iter(hosts.map(|host| host.manifest_path)))
+}
+
+/// Cargo only warns when it leaves a patch unused. `hosts` are the manifests that it chose.
+fn ensure_patch_took(hosts: &[Utf8PathBuf]) -> Result<()> {
+    ensure!(
+        hosts == [facade().join("Cargo.toml")],
+        "the patch did not take: rpi uses {hosts:?}; our version must match what rpi-cli {VERSION} asks for"
+    );
+    Ok(())
+}
+
+fn facade() -> PathBuf {
+    root().join("crates/extensions")
 }
 
 fn source() -> Result<PathBuf> {

@@ -1,5 +1,8 @@
+//! `rpi-ext uninstall`.
+
 use anyhow::Result;
 use clap::Args;
+use rpi_ext_packages::Store;
 
 use crate::install::store;
 use crate::terminal;
@@ -12,7 +15,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Uninstall {
-    /// The crate's name, as `list` shows it
+    /// The plugin, by any name that `list` shows
     name: String,
 }
 
@@ -25,12 +28,17 @@ impl Uninstall {
         } else if !removal.libraries.is_empty() {
             terminal::result(&format!("removed {}", removal.libraries.join(", ")));
         } else {
-            let names: Vec<_> = store.packages()?.into_iter().map(|p| p.name).collect();
-            terminal::warning(&match names.join(", ").as_str() {
-                "" => format!("{} is not installed, and nothing else is", self.name),
-                names => format!("{} is not installed; these are: {names}", self.name),
-            });
+            terminal::warning(&not_installed(&self.name, &store)?);
         }
         Ok(())
     }
+}
+
+/// The message for a name that fits no package. It lists the packages that there are.
+pub(crate) fn not_installed(name: &str, store: &Store) -> Result<String> {
+    let names: Vec<_> = store.packages()?.into_iter().map(|p| p.name).collect();
+    Ok(match names.join(", ").as_str() {
+        "" => format!("{name} is not installed, and nothing else is"),
+        names => format!("{name} is not installed; these are: {names}"),
+    })
 }

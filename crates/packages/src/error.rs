@@ -1,7 +1,9 @@
+//! The errors of building and storing plugins.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// The result of all that can fail here.
+/// The result of this crate's fallible functions.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong. Each message ends with what the user can do about it.
@@ -45,13 +47,13 @@ pub enum Error {
     /// The library was built, but would not load.
     #[error("{name} was not installed, and nothing was changed: {cause}")]
     Unloadable { name: String, cause: String },
-    /// The store's records make no sense.
+    /// One of the store's JSON files cannot be understood.
     #[error("{} is damaged ({cause}), so it was left as it is; correct it, or move it away and install again with --force", path.display())]
     Damaged { path: PathBuf, cause: String },
     /// `rpi` was killed while it had the records under another name.
     #[error("an interrupted `rpi` left the package records in {}; rename that file to native-packages.json, or delete it", .0.display())]
     StrandedRecords(PathBuf),
-    /// Another process keeps the store's lock.
+    /// Another process holds the store's lock.
     #[error("another install or uninstall holds {}; try again when it has finished", .0.display())]
     Busy(PathBuf),
     /// The installed version is newer, or cannot be compared.
@@ -78,11 +80,55 @@ pub enum Error {
     /// The place for a new crate is taken.
     #[error("{} exists already; choose another name", .0.display())]
     Exists(PathBuf),
-    /// The system gives no notice of changed files.
+    /// The system refuses to report changes to files.
     #[error(
         "cannot watch the sources ({0}); close other programs that watch files, or raise the system's limit"
     )]
     Watch(String),
+    /// Another process holds the store's lease.
+    #[error("a running `rpi` or another install is using the plugins (it holds {}), so nothing was changed; quit it and try again", .0.display())]
+    InUse(PathBuf),
+    /// `rpi` has left the journal of a change.
+    #[error("{} shows that `rpi` left a change unfinished; run `rpi package recover --scope global`", .0.display())]
+    UnfinishedChange(PathBuf),
+    /// `rpi` has a receipt for the file.
+    #[error(
+        "{file} is part of the resource `{resource}`, which `rpi` manages; remove that with `rpi` first"
+    )]
+    Managed { file: String, resource: String },
+    /// The name fits several installed packages.
+    #[error("`{name}` fits several packages; name one of: {}", packages.join(", "))]
+    AmbiguousName { name: String, packages: Vec<String> },
+    /// The record does not say where a newer build could come from.
+    #[error("{name} {reason}; {remedy}")]
+    NoUpdateSource {
+        name: String,
+        reason: String,
+        remedy: String,
+    },
+    /// Git does not start.
+    #[error("cannot run git ({0}); install it, or clone the repository and use --path")]
+    NoGit(io::Error),
+    /// Git reported a failure. `output` is empty if the user has seen it already.
+    #[error("git could not {task}; {}", explain(.output))]
+    Git { task: String, output: String },
+    /// The repository has no such revision.
+    #[error("{url} has no revision `{rev}`; name a branch, a tag or a commit")]
+    NoSuchRevision { url: String, rev: String },
+    /// The plugin links to a shared library that exists only in the build folder.
+    #[error("{name} needs {}, which is in the build folder and would not be installed with it; have the build script link it statically (`cargo::rustc-link-lib=static=NAME`), or link to a copy that is installed on the system", library.display())]
+    NeedsBuildFolder { name: String, library: PathBuf },
+    /// A build failed in a folder from which no program may run.
+    #[error("the build failed, and build scripts and macros cannot run in {}, which is mounted noexec; set CARGO_TARGET_DIR to a folder that is not", .0.display())]
+    NoExec(PathBuf),
+    /// Cargo built the library for another system.
+    #[error("Cargo built {}, which is no library for this system; unset `build.target` in Cargo's settings, and CARGO_BUILD_TARGET", .0.display())]
+    ForeignTarget(PathBuf),
+    /// The manifest's `[package.metadata.rpi]` has the wrong shape.
+    #[error(
+        "[package.metadata.rpi] of {name} is wrong ({cause}); it should read like `allow = [\"net\"]`"
+    )]
+    BadMetadata { name: String, cause: String },
 }
 
 fn explain(output: &str) -> String {
@@ -92,7 +138,7 @@ fn explain(output: &str) -> String {
     }
 }
 
-/// Names the file in an I/O error.
+/// Turns an I/O error into one that says what could not be done to which file.
 pub(crate) trait At<T> {
     fn at(self, verb: &'static str, path: &Path) -> Result<T>;
 }

@@ -13,17 +13,23 @@
 
 mod cargo;
 mod error;
+mod file_lock;
+mod git;
 mod install;
+mod mount;
 mod scaffold;
+mod source;
 mod spec;
 mod stamp;
 mod store;
+mod store_layout;
 mod watch;
 
 pub use cargo::{Cargo, PluginCrate};
 pub use error::{Error, Result};
-pub use install::{Install, Outcome, Source};
+pub use install::{Fetched, Install, Outcome};
 pub use scaffold::scaffold;
+pub use source::Source;
 pub use spec::CrateSpec;
-pub use store::{Package, Removal, Store};
+pub use store::{Finding, Package, Removal, Store};
 pub use watch::{Rebuilder, Stopper};

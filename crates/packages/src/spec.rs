@@ -1,3 +1,5 @@
+//! Crate names and versions as users type them.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -72,7 +74,7 @@ fn requirement(text: &str) -> Result<VersionReq> {
     })
 }
 
-/// A name that passes is safe in a path, in a manifest and on a command line.
+/// Accepts only names that are safe in a path, in a manifest and on a command line.
 pub(crate) fn check_name(name: &str) -> Result<()> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     if name.is_empty() || name.starts_with('-') || !name.chars().all(allowed) {

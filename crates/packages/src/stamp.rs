@@ -1,10 +1,12 @@
+//! Noticing that a file has changed, without reading it.
+
 use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-/// Tells one content of a file from the next. It survives a rename.
+/// A file's length and time of modification. A write changes them, and a rename does not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     len: u64,
@@ -12,7 +14,7 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    /// `None` if there is no such file.
+    /// Gives `None` if there is no such file.
     pub(crate) fn of(path: &Path) -> Option<Self> {
         let file = fs::metadata(path).ok()?;
         Some(Self {
@@ -21,6 +23,7 @@ impl Stamp {
         })
     }
 
+    /// Whether the file was modified at `time` or later.
     pub(crate) fn is_since(self, time: SystemTime) -> bool {
         self.modified >= time
     }

@@ -1,30 +1,37 @@
+//! `install` and `uninstall`.
+
 use std::fs;
 
 use serde_json::json;
 
 use super::user::{Ran, User};
 
-const RECORDS: &str = ".rpi/agent/native-packages.json";
+pub(crate) const RECORDS: &str = ".rpi/agent/native-packages.json";
 
-/// A crate in a folder that stands in for the registry. Its registration runs `body`.
-fn publish(user: &User, name: &str, version: &str, body: &str) {
+/// Writes a plugin crate with no dependencies. Its registration runs `body`.
+pub(crate) fn write_plugin(user: &User, folder: &str, name: &str, version: &str, body: &str) {
     user.write(
-        ".cargo/config.toml",
-        "[source.crates-io]\nreplace-with = \"here\"\n[source.here]\ndirectory = \"registry\"\n",
-    );
-    let write =
-        |file, content: &str| user.write(&format!("registry/{name}-{version}/{file}"), content);
-    write(
-        "Cargo.toml",
+        &format!("{folder}/Cargo.toml"),
         &format!(
             "[package]\nname = \"{name}\"\nversion = \"{version}\"\nedition = \"2021\"\n[lib]\ncrate-type = [\"cdylib\"]\n"
         ),
     );
-    write(
-        "src/lib.rs",
+    user.write(
+        &format!("{folder}/src/lib.rs"),
         &format!("#[no_mangle] pub extern \"C\" fn rpi_plugin_register() -> i32 {{ {body} }}"),
     );
-    write(".cargo-checksum.json", r#"{"files":{},"package":"00"}"#);
+}
+
+/// Writes such a plugin into a folder that stands in for the registry.
+pub(crate) fn publish(user: &User, name: &str, version: &str, body: &str) {
+    user.write(
+        ".cargo/config.toml",
+        "[source.crates-io]\nreplace-with = \"here\"\n[source.here]\ndirectory = \"registry\"\n",
+    );
+    let folder = format!("registry/{name}-{version}");
+    write_plugin(user, &folder, name, version, body);
+    let checksums = r#"{"files":{},"package":"00"}"#;
+    user.write(&format!("{folder}/.cargo-checksum.json"), checksums);
 }
 
 #[test]
@@ -45,25 +52,32 @@ fn a_new_plugin_is_installed_listed_called_and_removed() {
     );
     user.run(&["call", "hello", r#"{"name":1}"#])
         .assert(1, "`name` must be a string");
-    assert!(
-        user.ok(&["list"])
-            .contains("  package: first-steps 0.1.0\n  source: first-steps\n")
+    let source = user.path("first-steps");
+    let listed = format!(
+        "  package: first-steps 0.1.0\n  source: {}\n",
+        source.display()
     );
+    assert!(user.ok(&["list"]).contains(&listed));
 
     user.edit("first-steps/src/lib.rs", "Hello, ", "Welcome, ");
     assert!(user.ok(&install).contains("already installed; use --force"));
     user.ok(&["install", "first-steps", "--path", "first-steps", "--force"]);
     assert_eq!(user.ok(&["call", "hello"]), "Welcome, world!\n");
 
-    user.run(&["uninstall", "first_steps"])
+    user.run(&["uninstall", "first"])
         .assert(0, "these are: first-steps");
     assert_eq!(
-        user.ok(&["uninstall", "first-steps"]),
+        user.ok(&["uninstall", "libfirst_steps"]),
         "uninstalled first-steps 0.1.0\n"
     );
     assert_eq!(
         user.names_in(".rpi/agent"),
-        ["auth.json", "extensions", "native-packages.lock"]
+        [
+            ".resource-lease",
+            "auth.json",
+            "extensions",
+            "native-packages.lock"
+        ]
     );
     assert!(user.names_in(".rpi/agent/extensions").is_empty());
 }
@@ -140,6 +154,10 @@ fn mistaken_arguments_are_usage_errors() {
         .assert(2, "given twice");
     user.run(&["install", "a@1", "--path", "."])
         .assert(2, "give the name alone");
+    user.run(&["install", "a", "b", "--version", "1"])
+        .assert(2, "--version is for one crate");
+    user.run(&["install", "a", "--rev", "main"])
+        .assert(2, "--git");
     user.run(&["dev", "--call", "hello", "{"])
         .assert(2, "must be a JSON object");
     assert_eq!(user.names_in(""), ["tmp"]);

@@ -1,11 +1,29 @@
+//! Building a plugin's library, and reading what Cargo says about the build.
+
 use std::env::{self, consts::DLL_EXTENSION};
+use std::io::{self, Write};
 use std::path::{self, PathBuf};
+use std::process::Command;
 
-use cargo_metadata::Message;
+use crate::mount::is_noexec;
+use cargo_metadata::diagnostic::Diagnostic;
+use cargo_metadata::{Artifact, BuildScript, Message};
 
-use super::{Cargo, PluginCrate, run};
+use super::{Cargo, PluginCrate, failure, links, output_of, run, shared_target};
 use crate::error::At;
 use crate::{Error, Result};
+
+/// What Cargo reported about one build, successful or not.
+#[derive(Debug, Default)]
+pub(crate) struct BuildReport {
+    pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) scripts: Vec<BuildScript>,
+    /// The compiler's messages. Only [`Cargo::diagnose`] collects them.
+    pub(crate) diagnostics: Vec<Diagnostic>,
+    /// Cargo's standard error, unless the user has seen it.
+    pub(crate) stderr: String,
+    is_success: bool,
+}
 
 impl Cargo {
     /// Builds the plugin's library and returns its path, which the next build may overwrite.
@@ -13,26 +31,116 @@ impl Cargo {
     /// # Errors
     /// If the build fails.
     pub fn build(&self, plugin: &PluginCrate) -> Result<PathBuf> {
-        let mut command = self.command("build", &plugin.folder);
-        command.args(["--lib", "--message-format=json-render-diagnostics"]);
-        command.args(["--package", &plugin.id.repr]);
-        command.args(self.release.then_some("--release"));
-        let from_env = env::var_os("CARGO_TARGET_DIR").filter(|folder| !folder.is_empty());
-        if let Some(folder) = &self.target_dir.clone().or(from_env.map(PathBuf::from)) {
-            // Cargo runs in another folder than we do.
-            let folder = path::absolute(folder).at("find", folder)?;
-            command.arg("--target-dir").arg(folder);
+        self.build_and_report(plugin).map(|(library, _)| library)
+    }
+
+    /// Like [`build`](Self::build), and also gives Cargo's report.
+    pub(crate) fn build_and_report(&self, plugin: &PluginCrate) -> Result<(PathBuf, BuildReport)> {
+        let (library, report) = self.compile(plugin)?;
+        // It may load for now, so this is an error only for an install.
+        if let Err(problem) = links::check(plugin, &library, &report)
+            && self.show_output
+        {
+            let problem = rpi_ext_base::printable(&problem.to_string()).into_owned();
+            let _ = writeln!(io::stderr(), "warning: {problem}");
         }
-        let messages = run(&mut command, &format!("build {}", plugin.name))?;
-        Message::parse_stream(&messages[..])
-            .filter_map(|message| match message {
-                Ok(Message::CompilerArtifact(artifact)) => Some(artifact),
-                _ => None,
-            })
-            .filter(|artifact| artifact.package_id == plugin.id && artifact.target.is_cdylib())
-            .flat_map(|artifact| artifact.filenames)
-            .find(|file| file.extension() == Some(DLL_EXTENSION))
-            .map(PathBuf::from)
-            .ok_or_else(|| Error::NotAPlugin(plugin.name.clone()))
+        Ok((library, report))
+    }
+
+    /// Like [`build`](Self::build), but refuses a library that needs files in the build folder.
+    pub(crate) fn build_standalone(&self, plugin: &PluginCrate) -> Result<PathBuf> {
+        let (library, report) = self.compile(plugin)?;
+        links::check(plugin, &library, &report)?;
+        Ok(library)
+    }
+
+    /// Repeats a failed build in silence, to learn which files it needed. Cargo can either show
+    /// the compiler's messages or hand them to us, but not both.
+    pub(crate) fn diagnose(&self, plugin: &PluginCrate) -> Result<BuildReport> {
+        self.clone().show_output(false).run_build(plugin, "json")
+    }
+
+    fn compile(&self, plugin: &PluginCrate) -> Result<(PathBuf, BuildReport)> {
+        let (task, target) = (format!("build {}", plugin.name), self.target_of(plugin)?);
+        let is_shared = !target.starts_with(&plugin.workspace);
+        let build = || -> Result<BuildReport> {
+            let report = self.run_build(plugin, "json-render-diagnostics")?;
+            if is_shared {
+                shared_target::mark_built(&report);
+            }
+            Ok(report)
+        };
+        let mut report = build()?;
+        let foreign = shared_target::unmarked_crates(&report);
+        if is_shared && !foreign.is_empty() {
+            let mut clean = self.build_command("clean", plugin)?;
+            clean.arg("--quiet");
+            clean.args(foreign.iter().flat_map(|name| ["--package", name]));
+            run(&mut clean, &task)?;
+            report = build()?;
+        }
+        if !report.is_success {
+            return Err(if is_noexec(&target) {
+                Error::NoExec(target)
+            } else {
+                failure(&task, &report.stderr)
+            });
+        }
+        Ok((library_in(&report, plugin)?, report))
+    }
+
+    fn run_build(&self, plugin: &PluginCrate, format: &str) -> Result<BuildReport> {
+        let mut command = self.build_command("build", plugin)?;
+        command.args(["--lib", "--message-format", format]);
+        command.args(["--package", &plugin.id.repr]);
+        let output = output_of(&mut command)?;
+        let mut report = BuildReport {
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+            is_success: output.status.success(),
+            ..BuildReport::default()
+        };
+        for message in Message::parse_stream(&output.stdout[..]).flatten() {
+            match message {
+                Message::CompilerArtifact(artifact) => report.artifacts.push(artifact),
+                Message::BuildScriptExecuted(script) => report.scripts.push(script),
+                Message::CompilerMessage(compiler) => report.diagnostics.push(compiler.message),
+                _ => {}
+            }
+        }
+        Ok(report)
+    }
+
+    /// A subcommand with the profile and the target folder of the plugin's builds.
+    fn build_command(&self, subcommand: &str, plugin: &PluginCrate) -> Result<Command> {
+        let mut command = self.command(subcommand, &plugin.folder);
+        command.args(self.release.then_some("--release"));
+        command.arg("--target-dir").arg(self.target_of(plugin)?);
+        Ok(command)
+    }
+
+    /// The absolute path of the folder in which `plugin` is built.
+    pub(crate) fn target_of(&self, plugin: &PluginCrate) -> Result<PathBuf> {
+        let from_env = ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"]
+            .into_iter()
+            .find_map(|name| env::var_os(name).filter(|folder| !folder.is_empty()));
+        match self.target_dir.clone().or(from_env.map(PathBuf::from)) {
+            // A relative path is meant from our working directory, and Cargo runs in another.
+            Some(folder) => path::absolute(&folder).at("find", &folder),
+            None => Ok(plugin.target.clone()),
+        }
+    }
+}
+
+/// The plugin's library among the files of a successful build.
+fn library_in(report: &BuildReport, plugin: &PluginCrate) -> Result<PathBuf> {
+    let files: Vec<_> = (report.artifacts.iter())
+        .filter(|artifact| artifact.package_id == plugin.id && artifact.target.is_cdylib())
+        .flat_map(|artifact| &artifact.filenames)
+        .collect();
+    let library = files.iter().find(|f| f.extension() == Some(DLL_EXTENSION));
+    match (library, files.first()) {
+        (Some(library), _) => Ok(library.into()),
+        (None, Some(other)) => Err(Error::ForeignTarget(other.into())),
+        (None, None) => Err(Error::NotAPlugin(plugin.name.clone())),
     }
 }

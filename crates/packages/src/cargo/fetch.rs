@@ -1,4 +1,4 @@
-//! A registry crate as a workspace of its own.
+//! Copying a registry crate into a workspace of its own.
 //!
 //! Cargo ignores the `Cargo.lock` of a dependency, and a plugin often no longer compiles with the
 //! newest SDK that its manifest allows. So it is built from a copy, where its lock file counts.
@@ -53,7 +53,7 @@ impl Cargo {
         let copy = scratch.path().join("copy");
         copy_source(folder_of(&package), &copy)?;
         match fs::rename(&copy, &destination) {
-            // Another process was quicker.
+            // Another process has fetched the same version meanwhile.
             Err(_) if destination.exists() => {}
             renamed => renamed.at("create", &destination)?,
         }

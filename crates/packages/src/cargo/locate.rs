@@ -1,9 +1,14 @@
+//! Finding the plugin in a workspace or repository, and the local crates that it uses.
+
 use std::collections::BTreeSet;
-use std::fs;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 
 use cargo_metadata::{DependencyKind, Package, PackageId};
+use rpi_ext_base::plugin_name::normalize;
 use semver::Version;
+use serde::Deserialize;
+use walkdir::WalkDir;
 
 use super::Cargo;
 use crate::error::At;
@@ -17,6 +22,11 @@ pub struct PluginCrate {
     pub(crate) version: Version,
     pub(crate) folder: PathBuf,
     pub(crate) workspace: PathBuf,
+    /// The target folder that Cargo's settings choose.
+    pub(crate) target: PathBuf,
+    library_name: String,
+    /// The manifest's `[package.metadata.rpi]`, or null.
+    metadata: serde_json::Value,
 }
 
 impl PluginCrate {
@@ -34,6 +44,25 @@ impl PluginCrate {
     pub fn folder(&self) -> &Path {
         &self.folder
     }
+
+    /// The file name that its library has on this system.
+    pub fn library_name(&self) -> &str {
+        &self.library_name
+    }
+
+    /// The grants that the author says it needs in a sandbox: `allow` in `[package.metadata.rpi]`.
+    ///
+    /// # Errors
+    /// If that is not a list of strings.
+    pub fn requested_grants(&self) -> Result<Vec<String>> {
+        let allow = Option::<Vec<String>>::deserialize(&self.metadata["allow"]);
+        allow
+            .map(Option::unwrap_or_default)
+            .map_err(|cause| Error::BadMetadata {
+                name: self.name.clone(),
+                cause: cause.to_string(),
+            })
+    }
 }
 
 impl Cargo {
@@ -44,7 +73,7 @@ impl Cargo {
     /// If there is no such crate, or Cargo cannot read the workspace.
     pub fn locate(&self, folder: impl AsRef<Path>, package: Option<&str>) -> Result<PluginCrate> {
         let given = folder.as_ref();
-        let mut folder = fs::canonicalize(given).at("open", given)?;
+        let mut folder = dunce::canonicalize(given).at("open", given)?;
         if folder.ends_with("Cargo.toml") {
             folder.pop();
         }
@@ -53,13 +82,64 @@ impl Cargo {
         }
         let workspace = self.members(&folder, &format!("read {}", folder.display()))?;
         let package = pick(&workspace.workspace_packages(), &folder, package)?;
+        let library = package.targets.iter().find(|target| target.is_cdylib());
+        let stem = library.map_or(package.name.as_str(), |library| &library.name);
         Ok(PluginCrate {
             id: package.id.clone(),
             name: package.name.to_string(),
             version: package.version.clone(),
             folder: folder_of(package).to_owned(),
             workspace: workspace.workspace_root.clone().into(),
+            target: workspace.target_directory.clone().into(),
+            library_name: format!("{DLL_PREFIX}{}{DLL_SUFFIX}", stem.replace('-', "_")),
+            metadata: package.metadata["rpi"].clone(),
         })
+    }
+
+    /// Picks a plugin anywhere in the checkout of `url`: the one named `package`, else the one at
+    /// the top, else the only one.
+    pub(crate) fn locate_in_repository(
+        &self,
+        checkout: &Path,
+        url: &str,
+        package: Option<&str>,
+    ) -> Result<PluginCrate> {
+        let checkout = &dunce::canonicalize(checkout).at("open", checkout)?;
+        let quiet = self.clone().show_output(false);
+        let (mut members, mut first_error) = (Vec::<Package>::new(), None);
+        let entries = WalkDir::new(checkout).sort_by_file_name().into_iter();
+        let folders = entries.filter_entry(|e| e.file_type().is_dir() && e.file_name() != ".git");
+        for folder in folders.flatten().map(|entry| entry.into_path()) {
+            let is_known = members.iter().any(|member| folder_of(member) == folder);
+            if is_known || !folder.join("Cargo.toml").exists() {
+                continue;
+            }
+            match quiet.members(&folder, &format!("read {url}")) {
+                // A workspace above the checkout could be anyone's.
+                Ok(workspace) if !workspace.workspace_root.starts_with(checkout) => {}
+                Ok(workspace) => members.extend(workspace.packages),
+                // A broken manifest may be a template or a test's input, so the search goes on.
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        members.sort_by(|a, b| a.id.cmp(&b.id));
+        members.dedup_by(|a, b| a.id == b.id);
+        if !members.iter().any(is_plugin) {
+            return Err(first_error.unwrap_or_else(|| Error::NotAPlugin(url.into())));
+        }
+        let members: Vec<_> = members.iter().collect();
+        self.locate(folder_of(pick(&members, checkout, package)?), None)
+    }
+
+    /// The folders of the manifests that Cargo names when it cannot read the plugin's workspace.
+    pub(crate) fn unreadable_crates(&self, plugin: &PluginCrate) -> Vec<PathBuf> {
+        let quiet = self.clone().show_output(false);
+        let Err(Error::Cargo { output, .. }) = quiet.members(&plugin.folder, "") else {
+            return Vec::new();
+        };
+        let quoted = output.split('`').map(Path::new);
+        let manifests = quoted.filter(|path| path.is_absolute() && path.ends_with("Cargo.toml"));
+        manifests.filter_map(Path::parent).map(Into::into).collect()
     }
 
     /// The folders of the plugin and of its path dependencies, as far as their manifests parse.
@@ -88,6 +168,7 @@ impl Cargo {
     }
 }
 
+/// Chooses among `members` by the rule of [`Cargo::locate`].
 fn pick<'a>(members: &[&'a Package], folder: &Path, name: Option<&str>) -> Result<&'a Package> {
     let plugins: Vec<_> = members.iter().copied().filter(|p| is_plugin(p)).collect();
     let names = || plugins.iter().map(|p| p.name.to_string()).collect();
@@ -98,7 +179,9 @@ fn pick<'a>(members: &[&'a Package], folder: &Path, name: Option<&str>) -> Resul
         }));
     }
     if let Some(name) = name {
-        return match members.iter().find(|member| member.name == name) {
+        let is_alike = |member: &&&Package| normalize(&member.name) == normalize(name);
+        let exact = members.iter().find(|member| member.name == name);
+        return match exact.or_else(|| members.iter().find(is_alike)) {
             Some(member) if is_plugin(member) => Ok(member),
             Some(_) => Err(Error::NotAPlugin(name.into())),
             None => Err(Error::NoSuchCrate {
@@ -109,7 +192,7 @@ fn pick<'a>(members: &[&'a Package], folder: &Path, name: Option<&str>) -> Resul
     }
     let innermost = plugins
         .iter()
-        .filter_map(|plugin| Some((plugin, fs::canonicalize(folder_of(plugin)).ok()?)))
+        .filter_map(|plugin| Some((plugin, dunce::canonicalize(folder_of(plugin)).ok()?)))
         .filter(|(_, root)| folder.starts_with(root))
         .max_by_key(|(_, root)| root.components().count());
     match (innermost, &plugins[..]) {

@@ -2,17 +2,22 @@
 
 mod build;
 mod fetch;
+mod links;
 mod locate;
+mod shared_target;
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::{env, fs};
 
 use cargo_metadata::Metadata;
 
+pub(crate) use build::BuildReport;
 pub use locate::PluginCrate;
+pub(crate) use shared_target::is_local;
 
 use crate::error::At;
+use crate::git::Git;
 use crate::{Error, Result};
 
 /// How to run Cargo. By default: online, a debug build, and its messages kept for an error.
@@ -22,11 +27,12 @@ pub struct Cargo {
     release: bool,
     show_output: bool,
     target_dir: Option<PathBuf>,
+    /// The folder to run in, if the crate's own settings must not count.
     settings_from: Option<PathBuf>,
 }
 
 impl Cargo {
-    /// The defaults.
+    /// Cargo with the default options.
     pub fn new() -> Self {
         Self::default()
     }
@@ -59,10 +65,19 @@ impl Cargo {
         self
     }
 
-    /// For crates in the temporary folder, where other users could put settings for Cargo to find.
+    /// Takes Cargo's settings and the toolchain from the home folder, as `cargo install` does. A
+    /// download lies in the temporary folder, where other users could put settings.
     pub(crate) fn with_user_settings(mut self) -> Self {
         self.settings_from = env::home_dir().filter(|home| home.is_dir());
         self
+    }
+
+    /// Git, with the same choices about network and output.
+    pub(crate) fn git(&self) -> Git {
+        Git {
+            offline: self.offline,
+            show_output: self.show_output,
+        }
     }
 
     /// A subcommand for the crate in `folder`.
@@ -78,7 +93,8 @@ impl Cargo {
         command
     }
 
-    /// Cargo and rustup look for their settings from the working directory upwards.
+    /// Cargo without arguments. The working directory matters, because Cargo and rustup look for
+    /// their settings from there upwards.
     fn program(&self, folder: &Path) -> Command {
         let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
         command.current_dir(self.settings_from.as_deref().unwrap_or(folder));
@@ -89,12 +105,12 @@ impl Cargo {
         command
     }
 
-    /// The workspace around `folder`, without its dependencies. Needs no network.
+    /// Describes the workspace around `folder` without its dependencies, which needs no network.
     pub(crate) fn members(&self, folder: &Path, task: &str) -> Result<Metadata> {
         self.metadata(folder, "--no-deps", task)
     }
 
-    /// The workspace around `folder` and all that it needs on this system, which this downloads.
+    /// Downloads all that the workspace around `folder` needs on this system, and describes it.
     fn graph(&self, folder: &Path, task: &str) -> Result<Metadata> {
         let about = run(self.program(folder).arg("-vV"), task)?;
         let about = String::from_utf8_lossy(&about);
@@ -110,13 +126,26 @@ impl Cargo {
     }
 }
 
-/// The standard output of a command that succeeded.
-fn run(command: &mut Command, task: &str) -> Result<Vec<u8>> {
+/// The folder of Cargo's cache and of the user's settings for it.
+pub(crate) fn cargo_home() -> Option<PathBuf> {
+    match env::var_os("CARGO_HOME").filter(|home| !home.is_empty()) {
+        Some(home) => std::path::absolute(home).ok(),
+        None => Some(env::home_dir()?.join(".cargo")),
+    }
+}
+
+/// Runs Cargo to its end, whether it succeeds or not.
+fn output_of(command: &mut Command) -> Result<Output> {
     if let Some(folder) = command.get_current_dir() {
         // Otherwise a folder that is gone looks like a missing Cargo.
         fs::read_dir(folder).at("open", folder)?;
     }
-    let output = command.output().map_err(Error::NoCargo)?;
+    command.output().map_err(Error::NoCargo)
+}
+
+/// Runs Cargo, and gives its standard output if it succeeds.
+fn run(command: &mut Command, task: &str) -> Result<Vec<u8>> {
+    let output = output_of(command)?;
     if !output.status.success() {
         return Err(failure(task, &String::from_utf8_lossy(&output.stderr)));
     }

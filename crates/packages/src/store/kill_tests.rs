@@ -9,6 +9,7 @@ use std::{env, fs, io};
 
 use tempfile::TempDir;
 
+use super::later_rpi_tests::upgraded_store;
 use super::records::Records;
 use super::tests::{FOREIGN, contents, put, store_in, used_store};
 use super::{RECORDS, Store};
@@ -25,7 +26,7 @@ pub(super) fn step() {
     }
 }
 
-/// The child is this same test, run again. Returns whether it had to be killed.
+/// Runs the current test again in a child, and kills it at `step`. Gives `false` if it ended first.
 fn run_and_kill(home: &Path, step: usize) -> bool {
     let mut child = Command::new(env::current_exe().unwrap())
         .args([
@@ -83,7 +84,8 @@ fn assert_other_is_untouched(store: &Store) {
     assert_eq!(files["libother.so"], "other");
 }
 
-/// `rpi`, which reads no note, finds each library that it has a record of. We find its version.
+/// Asserts that every recorded library exists for `rpi`, which reads no note, and that the version
+/// which we report is that of the library.
 fn assert_whole(store: &Store) {
     assert_other_is_untouched(store);
     let files = contents(store);
@@ -149,6 +151,25 @@ fn an_uninstall() {
         assert_other_is_untouched(store);
         let is_recorded = store.packages().unwrap().len() == 2;
         assert!(is_recorded || !contents(store).contains_key("libp.so"));
+    });
+}
+
+#[test]
+fn an_upgrade_over_versioned_builds() {
+    kill_at_each_step(
+        upgraded_store,
+        install("4.0.0", "libp.so"),
+        assert_installed_and_whole,
+    );
+}
+
+#[test]
+fn an_uninstall_of_versioned_builds() {
+    let uninstall = |store: &Store| drop(store.uninstall("p").unwrap());
+    kill_at_each_step(upgraded_store, uninstall, |store| {
+        let files = contents(store);
+        let has_build = |version| files.values().any(|content| content == version);
+        assert!(has_build("3.0.0") || !has_build("1.0.0") && !has_build("2.0.0"));
     });
 }
 

@@ -1,31 +1,37 @@
-//! The packages that `rpi` and `rpi-ext` install, in `rpi`'s format and under its lock.
+//! The packages that `rpi` and `rpi-ext` install, in `rpi`'s format and under its locks.
 
+mod audit;
 mod change;
 mod files;
 #[cfg(test)]
 mod kill_tests;
+#[cfg(test)]
+mod later_rpi_tests;
 mod old_config;
 mod package;
+mod receipts;
 mod records;
+mod state;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Ordering;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use semver::Version;
+use crate::file_lock::Access;
+use crate::store_layout::{RECORDS, is_library_name};
 
+pub use audit::Finding;
 use change::{Change, Note};
 pub use package::Package;
 use records::Records;
+use state::State;
+pub(crate) use state::{Candidate, Replace};
 
 use crate::error::At;
 use crate::spec::check_name;
 use crate::{Error, Outcome, Result};
-
-const RECORDS: &str = "native-packages.json";
 
 /// The user's installed plugins.
 ///
@@ -33,36 +39,32 @@ const RECORDS: &str = "native-packages.json";
 #[derive(Debug, Clone)]
 pub struct Store {
     agent_dir: PathBuf,
+    /// The folder from which `rpi`'s old files move when `agent_dir` is created.
     old_config: Option<PathBuf>,
-    patience: Duration,
+    /// How long a change waits for the lease, and then for the lock.
+    lock_timeout: Duration,
 }
 
-/// What [`Store::uninstall`] removed: nothing, if the name was unknown.
+/// What [`Store::uninstall`] removed. It is empty if the name was unknown.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Removal {
     /// The record.
     pub package: Option<Package>,
-    /// The file names of the libraries.
+    /// The file names of the libraries, earlier builds included.
     pub libraries: Vec<String>,
-}
-
-/// A built library that is to be installed.
-pub(crate) struct Candidate<'a> {
-    pub(crate) name: &'a str,
-    pub(crate) version: &'a Version,
-    pub(crate) source: Option<String>,
-    pub(crate) library: &'a Path,
+    /// The package's data files, relative to the folder of the libraries.
+    pub sidecars: Vec<String>,
 }
 
 impl Store {
-    /// The store in `rpi`'s agent folder, which only an install creates.
+    /// The store in `rpi`'s agent folder. Only an install creates that folder.
     pub fn new(agent_dir: impl Into<PathBuf>) -> Self {
         let agent_dir = agent_dir.into();
         Self {
             old_config: old_config::folder_for(&agent_dir),
             agent_dir,
-            patience: Duration::from_secs(5),
+            lock_timeout: Duration::from_secs(5),
         }
     }
 
@@ -71,7 +73,7 @@ impl Store {
         self.path("extensions")
     }
 
-    /// The installed packages. Takes no lock and writes nothing.
+    /// The installed packages. It takes no lock and writes nothing.
     ///
     /// # Errors
     /// If the records are unreadable or damaged.
@@ -79,101 +81,103 @@ impl Store {
         Ok(self.records()?.iter().cloned().collect())
     }
 
-    /// Removes the package `name`, or else a library of that name that no package owns.
+    /// The package that a user means by `name`: its crate's name, or its library's with or without
+    /// `lib`. `-` and `_` are alike.
     ///
     /// # Errors
-    /// If the store is damaged, busy or cannot be written.
+    /// If the records are unreadable or damaged, or the name fits several packages.
+    pub fn find(&self, name: &str) -> Result<Option<Package>> {
+        Ok(self.records()?.find(name)?.cloned())
+    }
+
+    /// Removes the package that [`find`](Self::find) gives, with all its builds and sidecars. If
+    /// there is none, it removes the libraries of that name that no package owns.
+    ///
+    /// # Errors
+    /// If the store is damaged, in use or cannot be written.
     pub fn uninstall(&self, name: &str) -> Result<Removal> {
-        check_name(name)?;
+        // A library's name may have dots, unlike a crate's.
+        check_name(&name.replace('.', "_")).map_err(|_| Error::BadName(name.into()))?;
         if !self.agent_dir.exists() {
             return Ok(Removal::default());
         }
-        Change::begin(self)?.remove(name)
+        Change::begin(self, Access::Exclusive)?.remove(name)
     }
 
-    /// The record that makes building this version pointless, if there is one.
-    pub(crate) fn satisfied(
-        &self,
-        name: &str,
-        version: &Version,
-        force: bool,
-    ) -> Result<Option<Package>> {
-        self.satisfied_by(&self.records()?, name, version, force)
-    }
-
-    pub(crate) fn put(&self, candidate: Candidate, force: bool) -> Result<Outcome> {
-        let Candidate {
-            name,
-            version,
-            source,
-            library,
-        } = candidate;
+    /// Creates the agent folder if it is missing, and moves `rpi`'s old files into it.
+    ///
+    /// # Errors
+    /// If the folder cannot be created.
+    pub fn create(&self) -> Result<()> {
         if let Some(old) = &self.old_config {
             old_config::carry_over(old, &self.agent_dir)?;
         }
-        fs::create_dir_all(&self.agent_dir).at("create", &self.agent_dir)?;
-        let change = Change::begin(self)?;
-        if let Some(package) = self.satisfied_by(&change.records, name, version, force)? {
-            return Ok(Outcome::AlreadyInstalled(package));
-        }
+        fs::create_dir_all(&self.agent_dir).at("create", &self.agent_dir)
+    }
 
-        let file = library.file_name().unwrap_or_default().to_string_lossy();
-        if let Some(other) = change.records.other_owner(&file, name) {
-            return Err(Error::Owned {
-                file: file.into(),
-                owner: other.name.clone(),
-            });
-        }
-        let replaced = change.records.get(name).cloned();
-        let destination = self.libraries().join(&*file);
-        let is_ours = replaced.as_ref().is_some_and(|old| old.owns(&file));
-        if files::is_there(&destination)? && !is_ours && !force {
-            return Err(Error::Unowned(destination));
-        }
+    /// Refuses a store that no install could change.
+    ///
+    /// # Errors
+    /// If it is damaged, or `rpi` has left a change unfinished.
+    pub fn check_usable(&self) -> Result<()> {
+        State::read(self).map(drop)
+    }
 
+    /// Does the checks of [`put`](Self::put) without the library, so that no build is wasted.
+    /// Gives the installed package if that makes the install needless.
+    pub(crate) fn admit(&self, candidate: &Candidate) -> Result<Option<Package>> {
+        if let Some(installed) = State::read(self)?.admit(candidate)? {
+            return Ok(Some(installed));
+        }
+        for folder in [&self.agent_dir, &self.libraries()] {
+            if let Some(existing) = folder.ancestors().find(|folder| folder.exists()) {
+                tempfile::tempfile_in(existing).at("write in", existing)?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Installs the file `library` as the candidate.
+    pub(crate) fn put(&self, candidate: Candidate, library: &Path) -> Result<Outcome> {
+        self.create()?;
+        let change = Change::begin(self, Access::Shared)?;
+        if let Some(installed) = change.state.admit(&candidate)? {
+            return Ok(Outcome::AlreadyInstalled(installed));
+        }
+        let replaced = change.state.records.get(candidate.name).cloned();
         let package = Package {
-            name: name.into(),
-            version: version.to_string(),
-            source,
-            artifacts: vec![file.to_string()],
+            name: candidate.name.into(),
+            version: candidate.version.to_string(),
+            source: candidate.source,
+            artifacts: vec![candidate.file.into()],
         };
-        change.put(package.clone(), &file, library)?;
+        change.put(package.clone(), candidate.file, library)?;
         Ok(Outcome::Installed { package, replaced })
     }
 
-    fn satisfied_by(
-        &self,
-        records: &Records,
-        name: &str,
-        version: &Version,
-        force: bool,
-    ) -> Result<Option<Package>> {
-        let Some(installed) = records.get(name).filter(|_| !force) else {
-            return Ok(None);
-        };
-        match installed.compare(version) {
-            Some(Ordering::Less) => Ok(None),
-            Some(Ordering::Equal) => {
-                let is_there = |file| self.libraries().join(file).exists();
-                let is_whole = installed.artifacts.iter().all(is_there);
-                Ok(is_whole.then(|| installed.clone()))
-            }
-            Some(Ordering::Greater) | None => Err(Error::NotAnUpgrade {
-                name: name.into(),
-                installed: installed.version.clone(),
-                wanted: version.to_string(),
-            }),
-        }
-    }
-
+    /// The records, with that of a killed install whose library is already in place.
     fn records(&self) -> Result<Records> {
-        // In this order, because the note goes only when the records have what it says.
+        // The note is read first, because it is removed only after the records have been written.
         let note = Note::in_effect(self);
         let mut records = Records::read(&self.path(RECORDS))?;
         if let Some(note) = note {
             records.set(note.package);
         }
         Ok(records)
+    }
+
+    /// Whether `relative` is a path that `rpi` allows for a sidecar. Such a path cannot leave the
+    /// folder of the libraries, unless it passes through a link, which this refuses too.
+    fn is_sidecar(&self, relative: &str) -> bool {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+        let is_plain = |part: &str| {
+            part.chars().all(is_allowed)
+                && part.chars().next().is_some_and(|first| first != '.')
+                && !is_library_name(part)
+        };
+        let mut folders = relative.match_indices('/').map(|(at, _)| &relative[..at]);
+        relative.split('/').all(is_plain)
+            && !folders.any(|folder| self.libraries().join(folder).is_symlink())
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -1,8 +1,11 @@
-//! `rpi` moves its old files from `~/.rpi` into `~/.rpi/agent` only while that folder is missing.
-//! Whoever creates the folder must therefore do the move.
+//! Moving `rpi`'s old files from `~/.rpi` into `~/.rpi/agent`.
+//!
+//! `rpi` moves them only while the agent folder is missing, so whoever creates it must do the move.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+
+use rpi_ext_base::AgentDir;
 
 use super::files;
 use crate::Result;
@@ -12,9 +15,8 @@ const OLD_FILES: [&str; 3] = ["auth.json", "models.json", ".setup_done"];
 
 /// The folder that `rpi` would move its files from, on creating `agent_dir`.
 pub(super) fn folder_for(agent_dir: &Path) -> Option<PathBuf> {
-    let is_chosen = env::var_os("RPI_CODING_AGENT_DIR").is_some_and(|dir| !dir.is_empty());
-    let old = env::home_dir()?.join(".rpi");
-    (!is_chosen && agent_dir == old.join("agent")).then_some(old)
+    let users = AgentDir::from_env()?;
+    (users.is_default() && users.path() == agent_dir).then(|| users.parent().to_owned())
 }
 
 /// Creates `agent_dir` with the files of `old` already in it, or not at all.
@@ -36,7 +38,7 @@ pub(super) fn carry_over(old: &Path, agent_dir: &Path) -> Result<()> {
         Ok(()) => present
             .iter()
             .try_for_each(|name| files::remove(&old.join(name))),
-        // Another process was quicker.
+        // Another process created the folder first, and did the move.
         Err(_) if agent_dir.exists() => Ok(()),
         Err(error) => Err(error),
     }

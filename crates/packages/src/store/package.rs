@@ -1,6 +1,10 @@
+//! The record of one installed package.
+
 use std::cmp::Ordering;
 use std::path::Path;
 
+use crate::store_layout::{is_earlier_build, is_named_after, is_same_file, is_versioned};
+use rpi_ext_base::plugin_name;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +17,8 @@ pub struct Package {
     pub name: String,
     /// The crate's version.
     pub version: String,
-    /// `None` for a build from the registry, else `prebuilt:{repository}` or a path as it was typed.
+    /// Where it came from: `None` for the registry, else `git+{url}[?rev={rev}]#{commit}`,
+    /// `prebuilt:{repository}` or the crate's folder. `rpi` records a folder as it was typed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
     /// The file names of its libraries. Old records have none; see [`Package::owns`].
@@ -22,36 +27,28 @@ pub struct Package {
 }
 
 impl Package {
-    /// Whether the library named `file` in the store's folder is this package's.
+    /// Whether the library named `file` in the store's folder is this package's current build.
     pub fn owns(&self, file: &str) -> bool {
         if self.artifacts.is_empty() {
-            return is_named_after(file, &self.name);
+            return is_named_after(file, &self.name) && !is_versioned(file);
         }
         self.artifacts.iter().any(|own| is_same_file(own, file))
     }
 
-    /// `None` if the recorded version is not semver.
-    pub(super) fn compare(&self, other: &Version) -> Option<Ordering> {
+    /// Whether `file` is a build of this package that an upgrade has left behind.
+    pub(super) fn supersedes(&self, file: &str) -> bool {
+        is_earlier_build(file, &self.name, &self.artifacts)
+    }
+
+    /// Whether a user who types `name` means this package's crate or one of its libraries.
+    pub(super) fn is_called(&self, name: &str) -> bool {
+        let is_meant = |file: &String| plugin_name::matches(name, Path::new(file));
+        // The usual library name counts too, because old records list no files.
+        is_meant(&format!("lib{}.so", self.name)) || self.artifacts.iter().any(is_meant)
+    }
+
+    /// Compares the recorded version with `other`. Gives `None` if it is not semver.
+    pub(crate) fn compare(&self, other: &Version) -> Option<Ordering> {
         Some(Version::parse(&self.version).ok()?.cmp_precedence(other))
     }
-}
-
-pub(super) fn is_same_file(a: &str, b: &str) -> bool {
-    a == b || cfg!(windows) && a.eq_ignore_ascii_case(b)
-}
-
-/// One path component with the extension of a library.
-pub(super) fn is_library_name(file: &str) -> bool {
-    let extension = Path::new(file).extension().unwrap_or_default();
-    !file.contains(['/', '\\', ':', '\0'])
-        && ["so", "dylib", "dll", "pyd"]
-            .iter()
-            .any(|known| extension.eq_ignore_ascii_case(known))
-}
-
-/// `rpi`'s rule for a library that no record lists.
-pub(super) fn is_named_after(file: &str, package: &str) -> bool {
-    let plain = |name: &str| name.to_lowercase().replace('-', "_");
-    let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
-    is_library_name(file) && plain(stem.trim_start_matches("lib")) == plain(package)
 }

@@ -1,13 +1,15 @@
+//! The store as `rpi` 0.16 and `rpi-ext` share it, and the fixtures of the other store tests.
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use fs4::FileExt;
+use crate::file_lock::{Access, acquire};
 use tempfile::TempDir;
 
-use super::{Candidate, RECORDS, Store};
+use super::{Candidate, RECORDS, Replace, Store};
 use crate::{Error, Outcome, Result};
 
 /// As `rpi` writes it, with fields that we do not know.
@@ -34,6 +36,7 @@ pub(super) fn used_store() -> (TempDir, Store) {
     fs::write(store.libraries().join("libother.so"), "other").unwrap();
     fs::write(store.path(RECORDS), format!("[\n  {FOREIGN}\n]\n")).unwrap();
     fs::write(store.path("native-packages.lock"), "").unwrap();
+    fs::write(store.path(".resource-lease"), "").unwrap();
     (home, store)
 }
 
@@ -54,9 +57,14 @@ pub(super) fn put(
             name,
             version,
             source: None,
-            library,
+            file,
+            replace: if force {
+                Replace::Anything
+            } else {
+                Replace::Older
+            },
         },
-        force,
+        library,
     )
 }
 
@@ -88,7 +96,11 @@ fn writes_rpis_format_and_keeps_other_records_to_the_letter() {
     assert_eq!(store.uninstall("a-b").unwrap().libraries, ["liba_b.so"]);
     assert_eq!(contents(&store), before);
     store.uninstall("other").unwrap();
-    assert!(contents(&store).keys().eq(["native-packages.lock"]));
+    assert!(
+        contents(&store)
+            .keys()
+            .eq([".resource-lease", "native-packages.lock"])
+    );
 }
 
 #[test]
@@ -128,7 +140,7 @@ fn a_file_of_someone_else_is_not_taken() {
         put(&store, "p", "1.0.0", "libp.so", false),
         Err(Error::Unowned(_))
     ));
-    assert!(store.uninstall("Other").unwrap().libraries.is_empty());
+    assert!(store.uninstall("others").unwrap().libraries.is_empty());
     assert!(matches!(store.uninstall("../p"), Err(Error::BadName(_))));
     assert_eq!(contents(&store), before);
 
@@ -162,6 +174,41 @@ fn an_old_record_owns_libraries_by_name() {
         ["libmy_tool.so"]
     );
     assert_eq!(store.uninstall("other").unwrap().libraries, ["libother.so"]);
+}
+
+#[test]
+fn a_package_is_found_by_each_of_its_names() {
+    let (_home, store) = used_store();
+    put(&store, "my-tool", "1.0.0", "libthe_code.so", false).unwrap();
+    let find = |name| {
+        store
+            .find(name)
+            .map(|found| found.map(|package| package.name))
+    };
+    for name in ["my_tool", "the-code", "libthe_code", "libthe_code.so"] {
+        assert_eq!(find(name).unwrap().as_deref(), Some("my-tool"), "{name}");
+    }
+    assert_eq!(find("tool").unwrap(), None);
+
+    put(&store, "the-code", "1.0.0", "libmore.so", false).unwrap();
+    assert_eq!(find("the-code").unwrap().as_deref(), Some("the-code"));
+    assert!(matches!(
+        store.uninstall("the_code"),
+        Err(Error::AmbiguousName { .. })
+    ));
+    assert_eq!(
+        store.uninstall("libmore.so").unwrap().package.unwrap().name,
+        "the-code"
+    );
+}
+
+#[test]
+fn a_library_that_was_moved_aside_is_deleted_by_the_next_change() {
+    let (_home, store) = used_store();
+    let before = contents(&store);
+    fs::write(store.libraries().join(".rpi-ext-old-0"), "was loaded").unwrap();
+    store.uninstall("unknown").unwrap();
+    assert_eq!(contents(&store), before);
 }
 
 #[test]
@@ -215,9 +262,9 @@ fn records_that_a_killed_rpi_left_in_its_backup_are_not_abandoned() {
 #[test]
 fn a_held_lock_stops_changes_but_not_readers() {
     let (_home, mut store) = used_store();
-    store.patience = Duration::ZERO;
+    store.lock_timeout = Duration::from_millis(500);
     let held = File::open(store.path("native-packages.lock")).unwrap();
-    FileExt::lock(&held).unwrap();
+    assert!(acquire(&held, Access::Exclusive, Duration::ZERO).unwrap());
     assert!(matches!(
         put(&store, "p", "1.0.0", "libp.so", true),
         Err(Error::Busy(_))
@@ -231,7 +278,7 @@ fn concurrent_first_installs_all_arrive_and_so_does_the_old_config() {
     let home = TempDir::new().unwrap();
     fs::write(home.path().join("auth.json"), "keys").unwrap();
     let store = &Store {
-        patience: Duration::from_secs(600),
+        lock_timeout: Duration::from_secs(600),
         ..store_in(home.path())
     };
     store.uninstall("p").unwrap();

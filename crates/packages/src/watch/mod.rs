@@ -1,34 +1,39 @@
 //! Building a plugin whenever its sources change.
 //!
-//! The system's events only say when to look. What counts is whether the files differ from those
-//! of the last build, which holds however an editor saves them.
+//! The system's events only say when to look. A build starts when the files differ from those of
+//! the last build, which works however an editor saves them.
 
+mod events;
 mod inputs;
+mod reads;
 
-use std::collections::BTreeSet;
-use std::mem;
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::{Duration, Instant, SystemTime};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::SystemTime;
+use std::{fmt, fs, mem};
 
-use notify::{ErrorKind, Event, RecommendedWatcher, RecursiveMode, Watcher};
-
+use events::Events;
+pub use events::Stopper;
 use inputs::Inputs;
+use reads::Reads;
 
+use crate::cargo::cargo_home;
 use crate::stamp::Stamp;
-use crate::{Cargo, Error, PluginCrate, Result};
+use crate::{Cargo, PluginCrate, Result};
 
-/// A burst of saves is over after this long without one.
-const QUIET: Duration = Duration::from_millis(60);
-/// A file that is written all the time, such as a log, delays a build no longer than this.
-const LONGEST_BURST: Duration = Duration::from_secs(1);
+/// The files that Cargo and rustup look for in a crate's folder and in each folder above it.
+const SETTINGS: [&str; 5] = [
+    "Cargo.toml",
+    ".cargo/config.toml",
+    ".cargo/config",
+    "rust-toolchain.toml",
+    "rust-toolchain",
+];
 
-enum Wake {
-    Look,
-    Stop,
-}
+/// An incidental file that changes during this many builds in a row is taken for their output.
+const OUTPUT_AFTER_BUILDS: u32 = 3;
 
-/// Builds one plugin again and again. It follows path dependencies and ignores target folders.
+/// Builds one plugin again and again. It watches all that Cargo reads, and no target folder.
 ///
 /// ```no_run
 /// # use rpi_ext_packages::{Cargo, Rebuilder};
@@ -45,57 +50,51 @@ enum Wake {
 pub struct Rebuilder {
     cargo: Cargo,
     plugin: PluginCrate,
+    /// Whether `plugin` and `crates` are up to date with the manifests.
     is_located: bool,
+    /// The folders of the plugin and of its path dependencies.
     crates: BTreeSet<PathBuf>,
-    listed: Vec<PathBuf>,
+    reads: Reads,
+    /// The inputs as they were when the last build started.
     built_from: Inputs,
-    library: Option<Stamp>,
-    watcher: RecommendedWatcher,
-    wakes: Receiver<Wake>,
-    stopper: Stopper,
+    /// When the last build started, if it failed and has not been diagnosed yet.
+    failed_build: Option<SystemTime>,
+    /// For each incidental file, the number of builds in a row during which it changed.
+    written_in_builds: BTreeMap<PathBuf, u32>,
+    library: Option<Library>,
+    events: Events,
 }
 
-/// Ends [`Rebuilder::wait`] from another thread.
-#[derive(Debug, Clone)]
-pub struct Stopper(Sender<Wake>);
-
-impl Stopper {
-    /// Makes the present wait, or else the next, return `false`.
-    pub fn stop(&self) {
-        let _ = self.0.send(Wake::Stop);
-    }
+/// What tells the library of one build from that of the next.
+#[derive(PartialEq)]
+enum Library {
+    Stamp(Option<Stamp>),
+    Content(PathBuf, Vec<u8>),
 }
 
 impl Rebuilder {
-    /// Builds nothing yet.
+    /// Prepares to build `plugin`. It builds nothing yet.
     ///
     /// # Errors
     /// If the system refuses another watcher.
     pub fn new(cargo: Cargo, plugin: PluginCrate) -> Result<Self> {
-        let (sender, wakes) = mpsc::channel();
-        let stopper = Stopper(sender.clone());
-        let watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
-            if !event.is_ok_and(|event| event.kind.is_access()) {
-                let _ = sender.send(Wake::Look);
-            }
-        });
         Ok(Self {
             crates: BTreeSet::from([plugin.folder.clone()]),
             cargo,
             plugin,
             is_located: false,
-            listed: Vec::new(),
+            reads: Reads::default(),
             built_from: Inputs::default(),
+            failed_build: None,
+            written_in_builds: BTreeMap::new(),
             library: None,
-            watcher: watcher.map_err(|error| Error::Watch(error.to_string()))?,
-            wakes,
-            stopper,
+            events: Events::new()?,
         })
     }
 
     /// A handle that ends the waiting.
     pub fn stopper(&self) -> Stopper {
-        self.stopper.clone()
+        self.events.stopper.clone()
     }
 
     /// Builds now. Returns the library, or `None` if it is the same as after the build before.
@@ -104,93 +103,165 @@ impl Rebuilder {
     /// If the build fails. The next [`wait`](Self::wait) lasts until there is a reason to retry.
     pub fn build(&mut self) -> Result<Option<PathBuf>> {
         let now = self.inputs();
-        self.is_located &= now.manifests().eq(self.built_from.manifests());
+        self.is_located &= now.settings().eq(self.built_from.settings());
         self.built_from = now;
+        self.failed_build = None;
         if !self.is_located {
-            self.plugin = self.cargo.locate(&self.plugin.folder, None)?;
-            self.crates = self.cargo.local_crates(&self.plugin);
-            self.is_located = true;
-            self.built_from = self.inputs();
+            self.locate()?;
         }
 
         let started = SystemTime::now();
-        let built = self.cargo.build(&self.plugin);
-        // Cargo writes this one itself.
+        let built = self.cargo.build_and_report(&self.plugin);
+        // Cargo writes the lock file itself, which is no reason to build again.
         self.built_from.add_file(&self.lock_file());
-        let library = built?;
-        self.learn(inputs::listed_for(&library), started);
-        let stamp = Stamp::of(&library);
-        Ok((mem::replace(&mut self.library, stamp) != stamp).then_some(library))
+        self.count_writes();
+        let (path, report) = built.inspect_err(|_| self.failed_build = Some(started))?;
+        self.learn(started, |this| {
+            this.reads = Reads::of_success(&this.plugin, &path, &report);
+        });
+
+        // A plugin may write an incidental file whenever it loads, and Cargo then links it again.
+        // Comparing the content keeps that from causing one reload after another.
+        let library = Some(if self.built_from.incidental.is_empty() {
+            Library::Stamp(Stamp::of(&path))
+        } else {
+            Library::Content(path.clone(), fs::read(&path).unwrap_or_default())
+        });
+        let previous = mem::replace(&mut self.library, library);
+        Ok((previous != self.library).then_some(path))
     }
 
-    /// Blocks until the sources differ from those of the last build. `false` if it was stopped.
+    /// Blocks until the sources differ from those of the last build. Gives `false` if it was
+    /// stopped.
     ///
     /// # Errors
     /// If the system refuses to watch a folder.
     pub fn wait(&mut self) -> Result<bool> {
+        if let Some(started) = self.failed_build.take() {
+            self.learn(started, |this| this.diagnose(started));
+        }
+        let mut watched = self.inputs();
         loop {
-            if !self.settle() {
+            // Watch before comparing, so that no change falls between the two.
+            self.events.watch(&watched)?;
+            if !self.events.wait_for_quiet(&watched) {
                 return Ok(false);
             }
-            // Watch before comparing, so that no change falls between the two.
-            let watched = self.inputs().folders;
-            watched.iter().try_for_each(|folder| self.watch(folder))?;
             let now = self.inputs();
-            if now.files != self.built_from.files {
+            if self.differs_from_last_build(&now) {
                 return Ok(true);
             }
-            if now.folders == watched && !matches!(self.wakes.recv(), Ok(Wake::Look)) {
-                return Ok(false);
+            if now.folders_to_watch() == watched.folders_to_watch() {
+                // A folder may have been replaced by another of the same name.
+                self.events.watch(&now)?;
+                if self.differs_from_last_build(&self.inputs()) {
+                    return Ok(true);
+                }
+                if !self.events.wait_for_change(&now) {
+                    return Ok(false);
+                }
+            }
+            watched = now;
+        }
+    }
+
+    /// Reads the manifests again. The path dependencies are noted even if that fails, because a
+    /// missing or broken one may be the cause.
+    fn locate(&mut self) -> Result<()> {
+        let started = SystemTime::now();
+        let located = self.cargo.locate(&self.plugin.folder, None);
+        self.learn(started, |this| match &located {
+            Ok(plugin) => this.crates = this.cargo.local_crates(plugin),
+            Err(_) => this
+                .crates
+                .extend(this.cargo.unreadable_crates(&this.plugin)),
+        });
+        self.plugin = located?;
+        self.is_located = true;
+        Ok(())
+    }
+
+    /// Adds the files that the failed build needed. If Cargo cannot say, the known ones remain.
+    fn diagnose(&mut self, started: SystemTime) {
+        let (plugin, cargo) = (&self.plugin, &self.cargo);
+        if let (Ok(target), Ok(report)) = (cargo.target_of(plugin), cargo.diagnose(plugin)) {
+            (self.reads).add_failure(plugin, &self.crates, &target, started, &report);
+        }
+    }
+
+    /// Applies `change` to the set of inputs. A newly known file counts as built, unless it was
+    /// saved after `started`.
+    fn learn(&mut self, started: SystemTime, change: impl FnOnce(&mut Self)) {
+        let known = self.inputs().files;
+        change(self);
+        let mut now = self.inputs();
+        let mut built = mem::take(&mut self.built_from.files);
+        // A file that was deleted meanwhile stays, so that its absence counts as a change.
+        built.retain(|file, _| now.files.contains_key(file) || !known.contains_key(file));
+        for (file, stamp) in &now.files {
+            if !known.contains_key(file) && !stamp.is_since(started) {
+                built.entry(file.clone()).or_insert(*stamp);
+            }
+        }
+        now.files = built;
+        self.built_from = now;
+    }
+
+    /// Notes which incidental files have changed during the build that just ended.
+    fn count_writes(&mut self) {
+        let before = mem::take(&mut self.written_in_builds);
+        for file in &self.built_from.incidental {
+            if Stamp::of(file).as_ref() != self.built_from.files.get(file) {
+                let builds = before.get(file).map_or(1, |builds| builds + 1);
+                self.written_in_builds.insert(file.clone(), builds);
             }
         }
     }
 
-    /// Lets a burst of events pass. `false` if it was stopped.
-    fn settle(&self) -> bool {
-        let deadline = Instant::now() + LONGEST_BURST;
-        loop {
-            match self.wakes.recv_timeout(QUIET) {
-                Ok(Wake::Stop) => return false,
-                Ok(Wake::Look) if Instant::now() < deadline => {}
-                _ => return true,
-            }
-        }
-    }
-
-    /// Each folder by itself: a recursive watch would take in all of `target`.
-    fn watch(&mut self, folder: &Path) -> Result<()> {
-        match self.watcher.watch(folder, RecursiveMode::NonRecursive) {
-            Err(error) if matches!(error.kind, ErrorKind::MaxFilesWatch) => {
-                Err(Error::Watch(error.to_string()))
-            }
-            // A folder that is gone or forbidden has nothing for the build either.
-            _ => Ok(()),
-        }
-    }
-
-    /// Files that only the build has told us of count as built, unless saved since it started.
-    fn learn(&mut self, listed: Vec<PathBuf>, started: SystemTime) {
-        self.listed = listed;
-        let now = self.inputs().files;
-        let built_from = &mut self.built_from.files;
-        built_from.retain(|file, _| now.contains_key(file) || !file.exists());
-        for file in &self.listed {
-            if let Some(stamp) = now.get(file).filter(|stamp| !stamp.is_since(started)) {
-                built_from.entry(file.clone()).or_insert(*stamp);
-            }
-        }
+    /// Ignores what each build writes, such as a file that gets our own output. Otherwise every
+    /// build would cause the next.
+    fn differs_from_last_build(&self, now: &Inputs) -> bool {
+        let is_input = |(file, _): &(&PathBuf, &Stamp)| {
+            self.written_in_builds.get(*file) < Some(&OUTPUT_AFTER_BUILDS)
+        };
+        let built = self.built_from.files.iter().filter(is_input);
+        now.files.iter().filter(is_input).ne(built)
     }
 
     fn inputs(&self) -> Inputs {
         let mut inputs = Inputs::default();
-        self.crates.iter().for_each(|root| inputs.add_crate(root));
-        self.listed.iter().for_each(|file| inputs.add_file(file));
+        for root in self.crates.union(&self.reads.crates) {
+            inputs.add_crate(root);
+            // The manifest of a dependency's workspace lies above the dependency.
+            (root.ancestors()).for_each(|folder| inputs.add_file(&folder.join("Cargo.toml")));
+        }
+        for folder in self.plugin.folder.ancestors() {
+            SETTINGS
+                .iter()
+                .for_each(|name| inputs.add_file(&folder.join(name)));
+        }
+        if let Some(home) = cargo_home() {
+            inputs.add_file(&home.join("config.toml"));
+            inputs.add_file(&home.join("config"));
+        }
         inputs.add_file(&self.plugin.workspace.join("Cargo.toml"));
         inputs.add_file(&self.lock_file());
+        self.reads
+            .paths
+            .iter()
+            .for_each(|path| inputs.add_path(path));
+        (self.reads.whole_crates.iter()).for_each(|root| inputs.add_whole_crate(root));
         inputs
     }
 
     fn lock_file(&self) -> PathBuf {
         self.plugin.workspace.join("Cargo.lock")
+    }
+}
+
+impl fmt::Debug for Rebuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Rebuilder");
+        fields.field("plugin", &self.plugin).finish_non_exhaustive()
     }
 }

@@ -1,3 +1,5 @@
+//! Fetching crates from a folder that stands in for the registry.
+
 use std::fs;
 use std::path::Path;
 

@@ -1,3 +1,5 @@
+//! An install, from the build to the store.
+
 use std::fs;
 
 use rpi_ext_packages::{Cargo, Error, Install, Outcome, Source, Store};

@@ -1,3 +1,5 @@
+//! Choosing the plugin in a workspace.
+
 use rpi_ext_packages::{Cargo, Error};
 use tempfile::TempDir;
 

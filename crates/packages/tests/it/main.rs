@@ -3,6 +3,7 @@
 mod fetch;
 mod install;
 mod locate;
+mod outputs;
 mod scaffold;
 mod watch;
 

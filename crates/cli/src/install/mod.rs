@@ -1,0 +1,118 @@
+//! `rpi-ext install`.
+
+pub(crate) mod installer;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::builder::FalseyValueParser;
+use clap::{Args, ValueHint};
+use rpi_ext_packages::{Cargo, CrateSpec, Source, Store};
+use rpi_extensions::Discovery;
+
+use installer::{Installer, Job};
+
+const EXAMPLES: &str = "\
+Examples:
+  rpi-ext install rpi-todo rpi-lens
+  rpi-ext install rpi-todo@0.3.1 --force
+  rpi-ext install --git https://example.org/greeter.git --rev v1.2.0
+  rpi-ext install --path .
+  rpi-ext install greeter --path ~/my-workspace";
+
+/// Build plugins from the Cargo registry, git or a folder, and install them for rpi
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Install {
+    /// The crates; with --path or --git, which crates of the workspace
+    #[arg(value_name = "NAME[@VERSION]", required_unless_present_any = ["path", "git"])]
+    names: Vec<String>,
+    /// Exactly this version, or the newest in a range such as ^0.3
+    #[arg(short = 'V', long, conflicts_with_all = ["path", "git"])]
+    version: Option<String>,
+    /// Build this local crate or workspace
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with = "git")]
+    path: Option<PathBuf>,
+    /// Build the plugin in this git repository
+    #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
+    git: Option<String>,
+    /// The branch, tag or commit to build; updates keep to it
+    #[arg(long, requires = "git", conflicts_with_all = ["path", "version"])]
+    rev: Option<String>,
+    /// Reinstall, downgrade, or replace a file that no package owns
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    cargo: CargoFlags,
+}
+
+#[derive(Args)]
+pub(crate) struct CargoFlags {
+    /// Use only crates that are in Cargo's cache
+    #[arg(long, env = "RPI_OFFLINE", value_parser = FalseyValueParser::new())]
+    offline: bool,
+}
+
+impl CargoFlags {
+    pub(crate) fn cargo(&self) -> Cargo {
+        Cargo::new().offline(self.offline).show_output(true)
+    }
+}
+
+/// The user's package store.
+pub(crate) fn store() -> Result<Store> {
+    Ok(Store::new(Discovery::from_env()?.agent_dir()))
+}
+
+impl Install {
+    pub(crate) async fn run(self) -> Result<()> {
+        let mut names: Vec<_> = self.names.iter().map(|name| Some(&**name)).collect();
+        if names.is_empty() {
+            names.push(None);
+        }
+        let cargo = self.cargo.cargo().release(true);
+        let jobs =
+            names.into_iter().map(|name| {
+                let source = self
+                    .source(name)
+                    .unwrap_or_else(|error| crate::usage_error("install", &error));
+                Job {
+                    label: name.unwrap_or("the plugin").into(),
+                    install: Ok(
+                        rpi_ext_packages::Install::new(source, cargo.clone()).force(self.force)
+                    ),
+                }
+            });
+        let jobs = jobs.collect();
+        let unchanged = "is already installed; use --force to build and install it again";
+        Installer::new(store()?, unchanged).run(jobs).await
+    }
+
+    /// Where the crate `name` comes from. Only `--path` and `--git` can do without a name.
+    fn source(&self, name: Option<&str>) -> Result<Source> {
+        let (package, name) = (name.map(String::from), name.unwrap_or_default());
+        let has_version = name.contains('@');
+        Ok(match (&self.path, &self.git, &self.version) {
+            (Some(_), ..) | (_, Some(_), _) if has_version => {
+                bail!("with --path or --git the version is that in Cargo.toml; give the name alone")
+            }
+            (Some(folder), ..) => Source::Path {
+                folder: folder.clone(),
+                package,
+            },
+            (_, Some(url), _) => Source::Git {
+                url: url.clone(),
+                rev: self.rev.clone(),
+                package,
+            },
+            (.., Some(_)) if has_version => {
+                bail!("the version is given twice; use `@` or --version")
+            }
+            (.., Some(_)) if self.names.len() > 1 => {
+                bail!("--version is for one crate; write NAME@VERSION for each")
+            }
+            (.., Some(version)) => Source::Registry(CrateSpec::new(name, Some(version))?),
+            (None, None, None) => Source::Registry(name.parse()?),
+        })
+    }
+}

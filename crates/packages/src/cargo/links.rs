@@ -1,0 +1,103 @@
+//! Finding shared libraries in the build folder that a plugin links to.
+//!
+//! `cargo test` and `cargo run` put those folders on the library path, so such a plugin seems to
+//! work. Nothing does so for an installed plugin, and the build folder may be deleted at any time.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use object::read::elf::{Dyn, ElfFile, FileHeader};
+use object::{Object, ReadCache, ReadRef, elf};
+
+use super::{BuildReport, PluginCrate};
+use crate::{Error, Result};
+
+/// What a library asks of the system's loader.
+#[derive(Default)]
+struct Links {
+    /// The names or paths of other libraries.
+    needed: Vec<String>,
+    /// The folders in which to look for them.
+    search: Vec<String>,
+}
+
+/// Refuses `library` if it needs a shared library that its own build has made.
+pub(super) fn check(plugin: &PluginCrate, library: &Path, report: &BuildReport) -> Result<()> {
+    // A library that cannot be read is left for the loader to explain.
+    let (Some(links), Some(folder)) = (links_of(library), library.parent()) else {
+        return Ok(());
+    };
+    let mut outputs = vec![folder.to_owned(), folder.join("deps")];
+    outputs.extend(report.scripts.iter().map(|s| s.out_dir.clone().into()));
+
+    let mut search = outputs.clone();
+    let own_folder = folder.to_string_lossy();
+    let expand = |path: &String| {
+        path.replace("${ORIGIN}", "$ORIGIN")
+            .replace("$ORIGIN", &own_folder)
+    };
+    search.extend(links.search.iter().map(expand).map(PathBuf::from));
+    for path in report.scripts.iter().flat_map(|s| &s.linked_paths) {
+        // The path may start with its kind, as in `native=`.
+        let without_kind = path.as_str().split_once('=').map(|(_, path)| path.into());
+        search.extend([path.into()].into_iter().chain(without_kind));
+    }
+
+    outputs.extend(
+        folder
+            .parent()
+            .filter(|target| target.join("CACHEDIR.TAG").exists())
+            .map(Path::to_owned),
+    );
+    let outputs: Vec<_> = outputs.iter().flat_map(fs::canonicalize).collect();
+    let built = (links.needed.iter())
+        .flat_map(|name| search.iter().map(move |folder| folder.join(name)))
+        .flat_map(fs::canonicalize)
+        .find(|file| outputs.iter().any(|folder| file.starts_with(folder)));
+    match built {
+        Some(library) => Err(Error::NeedsBuildFolder {
+            name: plugin.name.clone(),
+            library,
+        }),
+        None => Ok(()),
+    }
+}
+
+fn links_of(library: &Path) -> Option<Links> {
+    let data = ReadCache::new(File::open(library).ok()?);
+    match object::File::parse(&data).ok()? {
+        object::File::Elf32(file) => elf_links(&file),
+        object::File::Elf64(file) => elf_links(&file),
+        other => {
+            let imports = other.imports().ok()?;
+            let names = imports.iter().map(|i| String::from_utf8_lossy(i.library()));
+            let mut needed: Vec<_> = names.map(|name| name.replace("@rpath/", "")).collect();
+            needed.retain(|name| !name.is_empty());
+            needed.dedup();
+            let search = Vec::new();
+            Some(Links { needed, search })
+        }
+    }
+}
+
+fn elf_links<'a, H: FileHeader, R: ReadRef<'a>>(file: &ElfFile<'a, H, R>) -> Option<Links> {
+    let (endian, data, sections) = (file.endian(), file.data(), file.elf_section_table());
+    let (entries, strings) = sections.dynamic(endian, data).ok()??;
+    let strings = sections.strings(endian, data, strings).ok()?;
+    let mut links = Links::default();
+    for entry in entries {
+        let text = || {
+            Some(String::from_utf8_lossy(
+                strings.get(entry.val32(endian)?).ok()?,
+            ))
+        };
+        match entry.tag32(endian) {
+            Some(elf::DT_NEEDED) => links.needed.push(text()?.into()),
+            Some(elf::DT_RUNPATH | elf::DT_RPATH) => {
+                links.search.extend(text()?.split(':').map(Into::into));
+            }
+            _ => {}
+        }
+    }
+    Some(links)
+}

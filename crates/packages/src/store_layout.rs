@@ -1,0 +1,125 @@
+//! The file names in `rpi`'s package store, and which builds of a package are out of date.
+//!
+//! After 0.16, `rpi` installs an upgrade under a versioned name, such as
+//! `libdemo-v0.2.0-{32 hex digits}.so`, and leaves the earlier builds in the folder. The loader
+//! skips those builds and the installer removes them, both by the rules here.
+
+use std::path::Path;
+
+use rpi_ext_base::plugin_name::normalize;
+
+/// The records of the installed packages.
+pub(crate) const RECORDS: &str = "native-packages.json";
+/// The file that is locked while the records change.
+pub(crate) const LOCK: &str = "native-packages.lock";
+/// The file that is locked exclusively to remove libraries, and shared to use or add them.
+pub(crate) const LEASE: &str = ".resource-lease";
+/// The file that exists while a change by `rpi` is unfinished.
+pub(crate) const JOURNAL: &str = "resource-transaction.json";
+
+/// Whether `file` is one path component with the extension of a library.
+pub(crate) fn is_library_name(file: &str) -> bool {
+    let extension = Path::new(file).extension().unwrap_or_default();
+    !file.contains(['/', '\\', ':', '\0'])
+        && ["so", "dylib", "dll", "pyd"]
+            .iter()
+            .any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+/// Whether two file names mean the same file. Only Windows ignores case.
+pub(crate) fn is_same_file(a: &str, b: &str) -> bool {
+    a == b || cfg!(windows) && a.eq_ignore_ascii_case(b)
+}
+
+/// Whether the library `file` has a version suffix.
+pub(crate) fn is_versioned(file: &str) -> bool {
+    without_version(stem(file)) != stem(file)
+}
+
+/// Whether `file` is a library, versioned or not, that bears the name of `package`.
+pub(crate) fn is_named_after(file: &str, package: &str) -> bool {
+    is_library_name(file) && library_key(file) == name_key(package)
+}
+
+/// Whether two libraries have the same name apart from their version suffixes.
+pub(crate) fn is_same_library(a: &str, b: &str) -> bool {
+    library_key(a) == library_key(b)
+}
+
+/// Whether `file` is an earlier build of `package`, whose record lists `artifacts`.
+pub(crate) fn is_earlier_build(file: &str, package: &str, artifacts: &[String]) -> bool {
+    if !is_library_name(file) || artifacts.iter().any(|own| is_same_file(own, file)) {
+        return false;
+    }
+    // A plain name is left behind only by an upgrade to a versioned one. Any other plain file
+    // was put there by the user.
+    let is_from_upgrade = is_versioned(file) || artifacts.iter().any(|own| is_versioned(own));
+    is_from_upgrade
+        && (is_named_after(file, package) || artifacts.iter().any(|own| is_same_library(own, file)))
+}
+
+/// A file's stem without the suffix `-v{version}-{32 hex digits}`, if it has one.
+pub(crate) fn without_version(stem: &str) -> &str {
+    let is_id = |id: &str| id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let Some((rest, _)) = stem.rsplit_once('-').filter(|(_, id)| is_id(id)) else {
+        return stem;
+    };
+    // Both the name and a pre-release version may contain `-v`, so look for `-v1.` first.
+    let starts_version = |at: &usize| {
+        let (major, _) = rest[at + 2..].split_once('.').unwrap_or_default();
+        major.parse::<u64>().is_ok()
+    };
+    let mut marks = rest.match_indices("-v").map(|(at, _)| at);
+    let suffix = marks.find(starts_version).or_else(|| rest.rfind("-v"));
+    suffix.filter(|at| *at > 0).map_or(stem, |at| &stem[..at])
+}
+
+fn stem(file: &str) -> &str {
+    file.rsplit_once('.').map_or(file, |(stem, _)| stem)
+}
+
+fn library_key(file: &str) -> String {
+    name_key(without_version(stem(file)))
+}
+
+/// The form in which `rpi` compares a library's name with a package's.
+fn name_key(name: &str) -> String {
+    normalize(name.trim_start_matches("lib"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: &str = "0123456789abcdef0123456789ABCDEF";
+
+    #[test]
+    fn only_a_whole_suffix_is_removed() {
+        for (name, version) in [
+            ("libdemo", "0.2.0"),
+            ("rpi-voice", "1.0.0"),
+            ("rpi-v8", "1.0.0-very.1_build"),
+            ("libdemo", "nightly"),
+        ] {
+            assert_eq!(without_version(&format!("{name}-v{version}-{ID}")), name);
+        }
+        for stem in [
+            "libdemo-v0.2.0".to_owned(),
+            format!("libdemo-{ID}"),
+            format!("libdemo-v1.0.0-{ID}0"),
+            format!("-v1.0.0-{ID}"),
+        ] {
+            assert_eq!(without_version(&stem), stem);
+        }
+    }
+
+    #[test]
+    fn earlier_builds_are_those_that_an_upgrade_leaves() {
+        let [second, third] = ["2", "3"].map(|major| format!("libtool-v{major}.0.0-{ID}.so"));
+        let is_earlier = |file, recorded: &str| is_earlier_build(file, "demo", &[recorded.into()]);
+        assert!(is_earlier("libtool.so", &third) && is_earlier("libdemo.so", &third));
+        assert!(is_earlier(&second, &third) && is_earlier(&second, "libtool.so"));
+        assert!(!is_earlier(&third, &third) && !is_earlier("libtool.txt", &third));
+        assert!(!is_earlier("libtools.so", &third) && !is_earlier("libdemo.so", "libtool.so"));
+    }
+}
