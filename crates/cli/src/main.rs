@@ -20,6 +20,7 @@ mod session;
 mod signals;
 mod terminal;
 mod uninstall;
+mod update;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -44,6 +45,8 @@ enum Command {
     Call(call::Call),
     Run(run::Run),
     Install(install::Install),
+    Outdated(update::Outdated),
+    Update(update::Update),
     Uninstall(uninstall::Uninstall),
     New(new::New),
     Dev(dev::Dev),
@@ -58,6 +61,8 @@ impl Command {
             Self::Call(call) => call.run().await,
             Self::Run(run) => run.run().await,
             Self::Install(install) => install.run().await,
+            Self::Outdated(outdated) => outdated.run().await,
+            Self::Update(update) => update.run().await,
             Self::Uninstall(uninstall) => uninstall.run(),
             Self::New(new) => new.run(),
             Self::Dev(dev) => dev.run().await,

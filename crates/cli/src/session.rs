@@ -97,9 +97,3 @@ impl Session {
         outcome
     }
 }
-
-/// Fires `interrupted` when the command has to stop.
-pub(crate) async fn on_ctrl_c(interrupted: CancellationToken) {
-    signals::stopping().cancelled().await;
-    interrupted.cancel();
-}

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::session::{self, Session};
-use crate::terminal;
+use crate::{signals, terminal};
 
 /// One plugin to install or update.
 pub(crate) struct Job {
@@ -33,7 +33,7 @@ impl Installer {
         Self {
             store,
             unchanged,
-            interrupted: CancellationToken::new(),
+            interrupted: signals::stopping(),
             runtime: Handle::current(),
         }
     }
@@ -41,8 +41,7 @@ impl Installer {
     /// Runs all the jobs, and fails at the end if any of them did.
     pub(crate) async fn run(self, jobs: Vec<Job>) -> Result<()> {
         self.store.check_usable()?;
-        // Ctrl-C ends Cargo by itself. We keep running, to remove the build folder.
-        tokio::spawn(session::on_ctrl_c(self.interrupted.clone()));
+        // A signal ends Cargo. We wait for that, so that the build folder is removed.
         tokio::task::spawn_blocking(move || self.run_blocking(jobs)).await?
     }
 

@@ -5,4 +5,5 @@ mod dev;
 mod install;
 mod running;
 mod signals;
+mod update;
 mod user;
