@@ -25,6 +25,9 @@ const SYSTEM_PATHS: [&str; 13] = [
 /// `resolv.conf` is often a link. systemd replaces its target, so that whole folder is granted.
 const RESOLVER_PATHS: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve"];
 
+/// This link leads to the running program even after its file has been replaced, which no path does.
+pub(super) const THIS_PROGRAM: &str = "/proc/self/exe";
+
 /// The rights of a [`PathRule`]. A `write:` grant makes one rule of each kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
@@ -44,7 +47,10 @@ pub(super) struct PathRule {
 impl PathRule {
     /// A rule for a path that the host has chosen, which may therefore lie in an excluded folder.
     pub(super) fn trusted(named: &Path, access: Access, exclusions: &Exclusions) -> Self {
-        let path = real_path(named);
+        let path = match named == Path::new(THIS_PROGRAM) {
+            true => named.to_owned(),
+            false => real_path(named),
+        };
         // Some systems keep the home folders in `/usr` or `/opt`.
         let is_system = SYSTEM_PATHS.iter().any(|system| named == Path::new(system));
         let home = exclusions.home.as_deref().filter(|_| is_system);

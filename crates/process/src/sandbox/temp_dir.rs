@@ -74,25 +74,61 @@ fn sweep(parent: &Path) {
     }
 }
 
-/// Also removes folders that the program has made unreadable or read-only.
+/// Removes `root`, however deep it is and whatever modes the program has set.
+///
+/// `fs::remove_dir_all` recurses, so a very deep tree could overflow the host's stack. This moves
+/// each inner folder up into `root` instead, where it is emptied in its turn.
 fn remove(root: &Path) {
-    if fs::remove_dir_all(root).is_ok() {
-        return;
-    }
-    let mut paths = vec![root.to_owned()];
-    while let Some(path) = paths.pop() {
-        if fs::symlink_metadata(&path).is_ok_and(|about| about.is_dir()) {
-            let _ = fs::set_permissions(&path, fs::Permissions::from_mode(0o700));
-            let entries = fs::read_dir(&path).into_iter().flatten().flatten();
-            paths.extend(entries.map(|entry| entry.path()));
+    let mut moved = 0_u64;
+    let mut folders = vec![root.to_owned()];
+    make_accessible(root);
+    while let Some(folder) = folders.pop() {
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        for entry in entries.collect::<Vec<_>>() {
+            let mut path = entry.path();
+            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                let _ = fs::remove_file(path);
+                continue;
+            }
+            make_accessible(&path);
+            if folder != root {
+                moved += 1;
+                let higher = root.join(format!("{PREFIX}{moved}"));
+                if fs::rename(&path, &higher).is_ok() {
+                    path = higher;
+                }
+            }
+            folders.push(path);
         }
+        let _ = fs::remove_dir(folder);
     }
-    let _ = fs::remove_dir_all(root);
+    let _ = fs::remove_dir(root);
+}
+
+fn make_accessible(folder: &Path) {
+    let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tree_deeper_than_any_path_is_removed() {
+        let parent = tempfile::tempdir().unwrap();
+        let private = TempDir::create(parent.path()).unwrap();
+        let [top, next] = ["top", "next"].map(|name| private.path().join(name));
+        fs::create_dir(&top).unwrap();
+        for _ in 0..5000 {
+            fs::create_dir(&next).unwrap();
+            fs::rename(&top, next.join("inner")).unwrap();
+            fs::rename(&next, &top).unwrap();
+        }
+        let small_stack = std::thread::Builder::new().stack_size(64 << 10);
+        let removal = small_stack.spawn(move || drop(private));
+        removal.unwrap().join().unwrap();
+        assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
+    }
 
     #[test]
     fn a_sweep_removes_only_abandoned_folders() {

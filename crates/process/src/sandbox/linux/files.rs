@@ -17,7 +17,7 @@ use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, ResolveFlags, fstat, open, op
 
 use super::checked;
 use crate::sandbox::exclusions::is_within;
-use crate::sandbox::paths::{Access, PathRule};
+use crate::sandbox::paths::{Access, PathRule, THIS_PROGRAM};
 
 const VERSION: ABI = ABI::V6;
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{Execute | ReadFile | ReadDir});
@@ -67,8 +67,12 @@ fn allow(
     rights: BitFlags<AccessFs>,
     excluded: &[PathBuf],
 ) -> io::Result<()> {
-    let (flags, no_links) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
-    let Ok(file) = openat2(CWD, path, flags, Mode::empty(), no_links) else {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let links = match path == Path::new(THIS_PROGRAM) {
+        true => ResolveFlags::empty(),
+        false => ResolveFlags::NO_SYMLINKS,
+    };
+    let Ok(file) = openat2(CWD, path, flags, Mode::empty(), links) else {
         return Ok(());
     };
     let mut add = |rights| match ruleset.add_rule(PathBeneath::new(file.as_fd(), rights)) {

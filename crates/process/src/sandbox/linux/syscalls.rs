@@ -100,17 +100,14 @@ const CALLS_ON_PROCESSES: [c_long; 5] = [
     libc::SYS_sched_setscheduler,
 ];
 
-const REFUSED_IOCTLS: [u32; 7] = [
-    // These type into a terminal that the program has inherited.
-    0x5412, // TIOCSTI
-    0x541c, // TIOCLINUX
-    // These change a file through a descriptor that is open only for reading.
-    0x4008_6602, // FS_IOC_SETFLAGS
-    0x4008_7602, // FS_IOC_SETVERSION
-    0x401c_5820, // FS_IOC_FSSETXATTR
-    0x4080_6685, // FS_IOC_ENABLE_VERITY
-    0x800c_6613, // FS_IOC_SET_ENCRYPTION_POLICY
-];
+/// `TIOCSTI` and `TIOCLINUX` type into a terminal that the program has inherited.
+const TERMINAL_IOCTLS: [u32; 2] = [0x5412, 0x541c];
+/// The groups of `ioctl`s that file systems serve: the common ones, XFS, Btrfs, bcachefs and F2FS.
+/// Landlock checks none of them. Given a descriptor that is open only for reading, some change the
+/// file, and one makes a readable snapshot of a whole subvolume.
+const FILE_SYSTEM_IOCTL_GROUPS: [u8; 6] = [b'f', b'v', b'X', 0x94, 0xbc, 0xf5];
+/// `FICLONE`, `FICLONERANGE`, `FS_IOC_FIEMAP` and `FS_IOC_GETFLAGS`, which copying uses.
+const HARMLESS_IOCTLS: [u32; 4] = [0x4004_9409, 0x4020_940d, 0xc020_660b, 0x8008_6601];
 
 /// A comparison of the argument at an index. Only its low 32 bits count, as they do for the kernel.
 type Test = (u8, SeccompCmpOp, c_int);
@@ -175,9 +172,17 @@ fn refusals(allowed: Allowed) -> BTreeMap<c_long, Vec<Vec<Test>>> {
     refusals.insert(libc::SYS_clone, new_user.clone());
     refusals.insert(libc::SYS_unshare, new_user);
 
-    let ioctls = REFUSED_IOCTLS.map(|request| vec![(1, Eq, request.cast_signed())]);
-    refusals.insert(libc::SYS_ioctl, ioctls.into());
+    refusals.insert(libc::SYS_ioctl, refused_ioctls());
     refusals
+}
+
+fn refused_ioctls() -> Vec<Vec<Test>> {
+    let of_terminals = TERMINAL_IOCTLS.map(|request| vec![(1, Eq, request.cast_signed())]);
+    let of_file_systems = FILE_SYSTEM_IOCTL_GROUPS.map(|group| {
+        let in_group = vec![(1, mask(0xff00), c_int::from(group) << 8)];
+        [in_group, none_of(1, &HARMLESS_IOCTLS.map(u32::cast_signed))].concat()
+    });
+    [&of_terminals[..], &of_file_systems].concat()
 }
 
 fn none_of(index: u8, values: &[c_int]) -> Vec<Test> {
