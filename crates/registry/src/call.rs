@@ -15,7 +15,7 @@ use crate::{Alert, Plugin};
 
 /// A call into a plugin gave no answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{what} failed: plugin `{plugin}` {fault}")]
+#[error("{what} failed: plugin `{plugin}` {fault}{sandbox_note}")]
 #[non_exhaustive]
 pub struct CallError {
     /// The plugin's name.
@@ -24,6 +24,7 @@ pub struct CallError {
     pub what: String,
     /// Why.
     pub fault: Fault,
+    sandbox_note: String,
 }
 
 /// A call into a plugin that has not returned.
@@ -92,6 +93,7 @@ impl CallSite {
             plugin: self.plugin.name().to_owned(),
             what: self.what.to_string(),
             fault,
+            sandbox_note: self.plugin.sandbox_note(),
         }
     }
 

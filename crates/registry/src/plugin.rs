@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rpi_ext_actions::{PluginActions, SessionContext};
-use rpi_ext_base::{in_background, plugin_name};
+use rpi_ext_base::{Sandbox, in_background, plugin_name};
 use slab::Slab;
 
 use crate::seam::{Fault, ShutdownHook};
@@ -29,6 +29,7 @@ struct PluginState {
     actions: Option<PluginActions>,
     limits: Limits,
     context: SessionContext,
+    sandbox: Option<Sandbox>,
     monitor: HealthMonitor,
     stuck_calls: AtomicUsize,
     begun: Once,
@@ -71,6 +72,7 @@ impl Plugin {
             },
             limits: settings.effective_limits(),
             context: settings.context.clone(),
+            sandbox: settings.sandbox.clone(),
             monitor: HealthMonitor::default(),
             stuck_calls: AtomicUsize::new(0),
             begun: Once::new(),
@@ -121,6 +123,34 @@ impl Plugin {
     /// The working directory and the id of the session that it works for.
     pub fn context(&self) -> &SessionContext {
         &self.0.context
+    }
+
+    /// The sandbox that it runs in, if any.
+    pub fn sandbox(&self) -> Option<&Sandbox> {
+        self.0.sandbox.as_ref()
+    }
+
+    /// `text`, which describes a failed call, with a note on the plugin's sandbox if it has one.
+    ///
+    /// The kernel's refusals reach a plugin as ordinary errors, so the sandbox may be the cause.
+    pub fn explain_failure(&self, mut text: String) -> String {
+        let note = self.sandbox_note();
+        if !text.contains(&note) {
+            text.push_str(&note);
+        }
+        text
+    }
+
+    /// This is empty without a sandbox.
+    pub(crate) fn sandbox_note(&self) -> String {
+        let note = |sandbox| {
+            let name = shlex::try_quote(self.name()).unwrap_or_default();
+            format!(
+                "\nThis plugin is sandboxed ({sandbox}), which may be the cause. The user can see \
+                 its grants with `rpi-ext list`, and add one with `rpi-ext allow {name} GRANT`."
+            )
+        };
+        self.sandbox().map(note).unwrap_or_default()
     }
 
     /// Where its backend reports crashes and restarts.

@@ -7,6 +7,7 @@
 //! The probe also watches the host. It notes `violation: …` in the test's journal for a call that
 //! overlaps another or follows `destroy`, and for a string that is freed twice or is not its own.
 
+mod attempt;
 mod fault;
 mod journal;
 mod memory;

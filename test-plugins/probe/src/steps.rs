@@ -101,6 +101,7 @@ impl Scene {
             "patch" => return Some(self.patch(&text()).to_string()),
             "emit" | "is_cancelled" | "await_cancel" => return self.streaming(name, step),
 
+            "try" => return Some(crate::attempt::step(&step[1])),
             "print" => println!("{}", text()),
             "eprint" => eprintln!("{}", text()),
             "panic" => panic!("{}", text()),

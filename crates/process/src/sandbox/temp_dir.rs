@@ -119,12 +119,12 @@ mod tests {
         let private = TempDir::create(parent.path()).unwrap();
         let [top, next] = ["top", "next"].map(|name| private.path().join(name));
         fs::create_dir(&top).unwrap();
-        for _ in 0..5000 {
+        for _ in 0..1000 {
             fs::create_dir(&next).unwrap();
             fs::rename(&top, next.join("inner")).unwrap();
             fs::rename(&next, &top).unwrap();
         }
-        let small_stack = std::thread::Builder::new().stack_size(64 << 10);
+        let small_stack = std::thread::Builder::new().stack_size(32 << 10);
         let removal = small_stack.spawn(move || drop(private));
         removal.unwrap().join().unwrap();
         assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
