@@ -28,7 +28,7 @@ mod watch;
 pub use cargo::{Cargo, PluginCrate};
 pub use error::{Error, Result};
 pub use install::{Fetched, Install, Outcome};
-pub use scaffold::scaffold;
+pub use scaffold::{Example, scaffold, scaffold_with};
 pub use source::Source;
 pub use spec::CrateSpec;
 pub use store::{Finding, Package, Removal, Store};

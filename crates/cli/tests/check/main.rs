@@ -179,8 +179,7 @@ fn a_new_crate_is_built_and_passes() {
             .status
             .success()
     );
-    check(&dir, "checked".as_ref(), &["--call", "hello", "{}"])
-        .is_clean_but_for(&["wakes", "chunks"]);
+    check(&dir, "checked".as_ref(), &["--call", "hello", "{}"]).is_clean_but_for(&["chunks"]);
 
     fs::write(dir.path().join("checked/src/lib.rs"), "broken").unwrap();
     let ran = rpi_ext(&dir).args(["check", "checked"]).output().unwrap();

@@ -1,8 +1,10 @@
+//! `rpi-ext dev`, with its input piped in.
+
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use super::user::User;
 
@@ -96,24 +98,32 @@ fn reloads_each_save_and_keeps_the_last_good_build() {
     );
     dev.expect("Bye, again!");
     dev.ask(r#"hello {"name":"crash"}"#, "SIGABRT");
-    edit("|api| {", "|api| { if api.abi_version > 0 { return 9; }");
-    dev.expect("returned status 9");
+    edit("Plugin) {", "Plugin) { plugin.flag(\"-\", \"\");");
+    dev.expect("returned status 4");
     dev.ask("hello", "Bye, world!");
-    edit("return 9;", "std::process::abort();");
+    edit("plugin.flag(\"-\", \"\");", "std::process::abort();");
     dev.expect("during registration");
     dev.ask("hello", "Bye, world!");
 
-    edit("if api.abi_version > 0 { std::process::abort(); }", "");
+    edit("Plugin) { std::process::abort();", "Plugin) {");
     edit("Greets someone", "Dismisses someone");
     dev.expect("~ tool `hello`");
-    edit("text(\"hello\")", "text(\"bye\")");
+    edit("tool(\"hello\"", "tool(\"bye\"");
     dev.expect("  + tool `bye`\n  - tool `hello`");
     dev.ask("bye", "Bye, world!");
 
     assert_eq!(dev.finish(), Some(0));
     assert_eq!(
         user.names_in("live"),
-        [".gitignore", "Cargo.lock", "Cargo.toml", "README.md", "src"]
+        [
+            ".github",
+            ".gitignore",
+            "Cargo.lock",
+            "Cargo.toml",
+            "README.md",
+            "src",
+            "tests"
+        ]
     );
     assert!(user.names_in("tmp").is_empty() && user.names_in("cache/rpi-ext").is_empty());
 }
@@ -134,50 +144,31 @@ fn waits_for_a_first_good_build_and_survives_a_new_name() {
     dev.ask("hello", "Hello, world!");
 }
 
-/// A new crate with the guide's examples pasted in, as it says.
-fn follow_the_guide(user: &User, name: &str) {
-    let guide = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../docs/writing-a-plugin.md"
-    );
-    let guide = fs::read_to_string(guide).unwrap();
-    let blocks = guide.split("```rust").skip(1);
-    let examples: String = blocks.flat_map(|rest| rest.split("```").next()).collect();
-    let calls = "register_nap(api); register_wave(api); register_approval(api);";
+/// Makes a new crate whose plugin uses every part of the module.
+pub(crate) fn new_with_everything(user: &User, name: &str) {
     user.ok(&["new", name]);
-    let pasted = format!("{examples} export_plugin!(|api| {{ {calls}");
-    user.edit(
-        &format!("{name}/src/lib.rs"),
-        "export_plugin!(|api| {",
-        &pasted,
-    );
+    user.write(&format!("{name}/src/lib.rs"), include_str!("module/lib.rs"));
 }
 
 #[test]
-fn the_guides_examples_answer_lines_as_people_type_them() {
+fn lines_are_read_as_people_type_them() {
     let user = User::new();
-    follow_the_guide(&user, "guide");
-    let mut dev = Dev::start(&user, "guide", &[]);
-    dev.ask("\u{feff}nap\r", "Rested.");
-    dev.ask("  /wave   Ada L", "Waving at Ada L\n");
-    dev.ask("\nhello\t'{\"name\": \"Zoë\"}'", "Hello, Zoë!");
-    dev.ask(r#"hello {"name":".env"}"#, "blocked tool `hello`");
-    dev.ask("hello name=Ada", "must be a JSON object");
-    dev.type_in("nap");
+    new_with_everything(&user, "typed");
+    let mut dev = Dev::start(&user, "typed", &[]);
+    dev.ask("\u{feff}rich\r", "one\ntwo");
+    dev.ask("  /echo   Zoë L", "Zoë L\n");
+    dev.ask("\norder\t'{\"count\": 2}'", "2 None");
+    dev.ask("order count=2", "must be a JSON object");
+    dev.type_in("rich");
     drop(dev.child.stdin.take());
-    dev.expect("Rested.");
+    dev.expect("one\ntwo");
     assert_eq!(dev.finish(), Some(0));
 }
 
 #[test]
 fn ctrl_c_cancels_a_call_and_then_ends_the_session() {
     let user = User::new();
-    follow_the_guide(&user, "endless");
-    user.edit(
-        "endless/src/lib.rs",
-        "for _ in (0..20)",
-        "eprintln!(\"dozing\"); for _ in (0..)",
-    );
+    new_with_everything(&user, "endless");
     let mut dev = Dev::start(&user, "endless", &[]);
     let interrupt = format!("kill -INT {}", dev.child.id());
     let interrupt = || {
@@ -187,10 +178,10 @@ fn ctrl_c_cancels_a_call_and_then_ends_the_session() {
             .unwrap()
     };
 
-    dev.ask("nap", "dozing");
+    dev.ask("endless", "dozing");
     interrupt();
     dev.expect("cancelled");
-    dev.ask("hello", "Hello, world!");
+    dev.ask("rich", "two");
     // Answered only once the call before it is over.
     dev.ask("hello {", "must be a JSON object");
     let _open = dev.child.stdin.take();

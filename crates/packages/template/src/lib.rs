@@ -1,0 +1,28 @@
+//! A plugin for rpi.
+
+mod command;
+mod guard;
+mod provider;
+mod rpi;
+
+use rpi::{Context, Plugin, Result};
+
+/// Says what the plugin offers. It runs each time the plugin is loaded.
+fn register(plugin: &mut Plugin) {
+    plugin.tool("hello", "Greets someone by name", hello);
+    command::register(plugin);
+    guard::register(plugin);
+    provider::register(plugin);
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Greeting {
+    /// Who to greet
+    name: Option<String>,
+}
+
+/// The model sees the text, or the error.
+fn hello(greeting: Greeting, _cx: &Context) -> Result<String> {
+    let name = greeting.name.as_deref().unwrap_or("world");
+    Ok(format!("Hello, {name}!"))
+}

@@ -1,0 +1,135 @@
+//! Event handlers, guards, and hooks on the system prompt. They run on the host's threads.
+
+use std::ffi::c_void;
+
+use rpi_plugin_sdk::callbacks::free_string;
+use rpi_plugin_sdk::events::EventView;
+use rpi_plugin_sdk::{EVENT_HANDLER_ABORT, EVENT_HANDLER_CONTINUE, EVENT_HANDLER_ERROR};
+use serde_json::{Value, json};
+
+use super::context::Caller;
+use super::load::Load;
+use super::{Context, Plugin, Result, catch, log};
+
+/// Names an event, for [`Plugin::on`].
+pub use rpi_plugin_sdk::EventTag as Event;
+
+/// Takes the event's JSON, and returns the code for the host.
+pub(super) type Handler = Box<dyn Fn(&Value, Context) -> Result<i32> + Send + Sync>;
+pub(super) type PromptHook = Box<dyn Fn(&str, &Context) -> Result<String> + Send + Sync>;
+
+/// A call that the model wants to make, of any plugin's tool or a built-in one.
+#[derive(Debug, Clone)]
+pub struct ToolCall {
+    /// The tool's name.
+    pub name: String,
+    /// Its arguments.
+    pub arguments: Value,
+}
+
+impl Plugin {
+    /// Runs `handle` on each such event. It gets the event's JSON, or `null` if there is none.
+    /// The agent waits for it, so leave slow work to [`Context::spawn`].
+    pub fn on(
+        &mut self,
+        event: Event,
+        handle: impl Fn(&Value, &Context) -> Result + Send + Sync + 'static,
+    ) {
+        let handler = move |data: &Value, cx| handle(data, &cx).map(|()| EVENT_HANDLER_CONTINUE);
+        self.subscribe(event, Box::new(handler));
+    }
+
+    /// Asks `allows` before each tool call. `Ok(false)`, an error and a panic all block the call.
+    pub fn guard(
+        &mut self,
+        allows: impl Fn(&ToolCall, &Context) -> Result<bool> + Send + Sync + 'static,
+    ) {
+        let handler = move |data: &Value, mut cx: Context| {
+            let field = |key: &str| data[key].as_str().unwrap_or_default().to_owned();
+            let tool_call_id = field("toolCallId");
+            cx.caller = Caller::Guard { tool_call_id };
+            let call = ToolCall {
+                name: field("toolName"),
+                arguments: data["params"].clone(),
+            };
+            Ok(match allows(&call, &cx)? {
+                true => EVENT_HANDLER_CONTINUE,
+                false => EVENT_HANDLER_ABORT,
+            })
+        };
+        self.subscribe(Event::ToolCall, Box::new(handler));
+    }
+
+    /// Lets `rewrite` replace the system prompt of each run. It gets the prompt so far.
+    pub fn system_prompt(
+        &mut self,
+        rewrite: impl Fn(&str, &Context) -> Result<String> + Send + Sync + 'static,
+    ) {
+        let index = self.callbacks.prompt_hooks.len() as *mut c_void;
+        self.callbacks.prompt_hooks.push(Box::new(rewrite));
+        let register = self.api.register_before_agent_start;
+        let status = register.map(|register| register(on_prompt, free_string, index));
+        self.require("a hook on the system prompt", status);
+    }
+
+    fn subscribe(&mut self, event: Event, handler: Handler) {
+        let index = self.callbacks.handlers.len() as *mut c_void;
+        self.callbacks.handlers.push(handler);
+        let register = self.api.register_event_handler;
+        let status = register.map(|register| register(event, on_event, index));
+        self.require(&format!("a handler for {event:?}"), status);
+    }
+}
+
+rpi_plugin_sdk::event_handler! {
+    fn on_event(event, index) {
+        let code = catch(|| {
+            let (load, callbacks) = Load::current()?;
+            callbacks.handlers[index as usize](&json_of(&event), Context::of_load(&load))
+        });
+        code.unwrap_or_else(|error| {
+            log(&format!("a handler for {:?} failed: {error}", event.tag()));
+            EVENT_HANDLER_ERROR
+        })
+    }
+}
+
+rpi_plugin_sdk::string_handler! {
+    fn on_prompt(input, output, index) {
+        let prompt = catch(|| {
+            let (load, callbacks) = Load::current()?;
+            let input: Value = serde_json::from_str(input)?;
+            let prompt = input["systemPrompt"].as_str().unwrap_or_default();
+            callbacks.prompt_hooks[index as usize](prompt, &Context::of_load(&load))
+        });
+        match prompt {
+            Ok(prompt) => {
+                output.write(json!({ "systemPrompt": prompt }).to_string());
+                0
+            }
+            Err(error) => {
+                log(&format!("a hook on the system prompt failed: {error}"));
+                1
+            }
+        }
+    }
+}
+
+fn json_of(event: &EventView<'_>) -> Value {
+    let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap_or_default();
+    if let Some(call) = event.tool_call() {
+        let params = parse(&call.params);
+        json!({ "toolCallId": call.tool_call_id, "toolName": call.tool_name, "params": params })
+    } else if let Some(end) = event.tool_result() {
+        json!({
+            "toolCallId": end.tool_call_id, "toolName": end.tool_name,
+            "result": parse(&end.result), "isError": end.is_error,
+        })
+    } else if matches!(event.tag(), Event::UiPromptStart | Event::UiPromptEnd) {
+        // The SDK would read data from these two, but hosts send none.
+        Value::Null
+    } else {
+        let text = event.message_text().or_else(|| event.data_text());
+        parse(&text.unwrap_or_default())
+    }
+}

@@ -1,0 +1,181 @@
+//! What one load of the plugin owns: its functions, its threads and its way to the host.
+//!
+//! Some hosts reload a plugin by registering the same library again, before they shut the old
+//! load down. So there is a list of loads, and calls go to the newest.
+
+use std::ffi::c_void;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rpi_plugin_sdk::callbacks::OwnedString;
+use rpi_plugin_sdk::{FreeStringFn, PluginApi, RuntimeActionFn, StbString, StbStringRef, guard_or};
+use serde_json::Value;
+
+use super::{Result, command, event, lock, provider, tool};
+
+static LOADS: Mutex<Vec<Arc<Load>>> = Mutex::new(Vec::new());
+
+/// The plugin's functions. The host names one by its index, so no pointer crosses the ABI.
+#[derive(Default)]
+pub(super) struct Callbacks {
+    pub(super) tools: Vec<tool::Function>,
+    pub(super) commands: Vec<(String, command::Function)>,
+    pub(super) handlers: Vec<event::Handler>,
+    pub(super) prompt_hooks: Vec<event::PromptHook>,
+    pub(super) providers: Vec<provider::Function>,
+}
+
+pub(super) struct Load {
+    pub(super) host: Host,
+    /// Is set when the shutdown begins.
+    pub(super) stopping: Arc<Cancellation>,
+    /// The command that waits for the user's answer, if one does.
+    pub(super) asking: Mutex<Option<command::Suspended>>,
+    /// Is empty until the registration has succeeded, and again after the shutdown.
+    callbacks: Mutex<Option<Arc<Callbacks>>>,
+    threads: Mutex<Vec<(JoinHandle<()>, Arc<Cancellation>)>>,
+}
+
+impl Load {
+    /// Returns `None` if the host has no shutdown hooks. Such a host could unload the library
+    /// while one of its threads runs.
+    pub(super) fn begin(api: &PluginApi) -> Option<Arc<Self>> {
+        let load = Arc::new(Self {
+            host: Host {
+                action: api.runtime_action,
+                free_string: api.free_string,
+                handle: api.user_data as usize,
+            },
+            stopping: Arc::default(),
+            asking: Mutex::default(),
+            callbacks: Mutex::default(),
+            threads: Mutex::default(),
+        });
+        let status = api.register_plugin_lifecycle?(begin_shutdown, finish_shutdown, load.id());
+        (status == 0).then(|| {
+            lock(&LOADS).push(Arc::clone(&load));
+            load
+        })
+    }
+
+    /// Makes this the load that takes calls.
+    pub(super) fn serve(&self, callbacks: Callbacks) {
+        *lock(&self.callbacks) = Some(Arc::new(callbacks));
+    }
+
+    /// The newest load that takes calls, and its functions.
+    pub(super) fn current() -> Result<(Arc<Self>, Arc<Callbacks>)> {
+        let serving = |load: &Arc<Self>| Some((Arc::clone(load), lock(&load.callbacks).clone()?));
+        let newest = lock(&LOADS).iter().rev().find_map(serving);
+        Ok(newest.ok_or("the plugin has shut down")?)
+    }
+
+    /// Starts a thread. The shutdown sets its `cancellation`, and then waits for it.
+    pub(super) fn spawn(
+        &self,
+        name: &str,
+        cancellation: Arc<Cancellation>,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Result {
+        let mut threads = lock(&self.threads);
+        if self.stopping.is_set() {
+            return Err("the plugin is shutting down".into());
+        }
+        let thread = thread::Builder::new().name(name.into()).spawn(work)?;
+        let finished: Vec<_> = threads.extract_if(.., |(t, _)| t.is_finished()).collect();
+        threads.push((thread, cancellation));
+        drop(threads);
+        finished.into_iter().for_each(|(t, _)| drop(t.join()));
+        Ok(())
+    }
+
+    /// The value that names this load to the host. It is only ever compared.
+    fn id(self: &Arc<Self>) -> *mut c_void {
+        Arc::as_ptr(self).cast_mut().cast()
+    }
+
+    fn find(id: *mut c_void) -> Option<Arc<Self>> {
+        lock(&LOADS).iter().find(|load| load.id() == id).cloned()
+    }
+
+    fn cancel_all(&self) {
+        self.stopping.set();
+        lock(&self.asking).take();
+        for (_, cancellation) in lock(&self.threads).iter() {
+            cancellation.set();
+        }
+    }
+}
+
+extern "C" fn begin_shutdown(id: *mut c_void) {
+    if let Some(load) = Load::find(id) {
+        load.cancel_all();
+    }
+}
+
+extern "C" fn finish_shutdown(id: *mut c_void) -> i32 {
+    // Dropping the plugin's functions drops what they captured, which may panic.
+    guard_or(1, || {
+        if let Some(load) = Load::find(id) {
+            load.cancel_all();
+            let threads = std::mem::take(&mut *lock(&load.threads));
+            threads.into_iter().for_each(|(t, _)| drop(t.join()));
+            lock(&LOADS).retain(|other| other.id() != id);
+            // A function that captured a `Context` would otherwise keep the load alive.
+            lock(&load.callbacks).take();
+        }
+        0
+    })
+}
+
+/// The host's runtime actions, and the handle that says who calls them.
+#[derive(Clone, Copy)]
+pub(super) struct Host {
+    action: RuntimeActionFn,
+    free_string: FreeStringFn,
+    pub(super) handle: usize,
+}
+
+impl Host {
+    /// Blocks until the host has answered.
+    pub(super) fn call(self, action: u32, arguments: &Value) -> Result<Value> {
+        let (arguments, mut output) = (arguments.to_string(), StbString::empty());
+        let arguments = StbStringRef::from_str(&arguments);
+        let status = (self.action)(action, arguments, &mut output, self.handle as *mut c_void);
+        // SAFETY: the host has left `output` empty, or written to it a string that is ours to free
+        // with the host's `free_string`.
+        let output = unsafe { OwnedString::from_raw(output, Some(self.free_string)) };
+        let output: Value = serde_json::from_str(&output.as_str_lossy()).unwrap_or_default();
+        match (status, output["error"].as_str()) {
+            (0, _) => Ok(output),
+            (_, Some(error)) => Err(error.into()),
+            _ => Err(format!("the host answered action {action} with status {status}").into()),
+        }
+    }
+}
+
+/// A flag that is set once, and that a thread can wait for.
+#[derive(Default)]
+pub(super) struct Cancellation {
+    is_set: Mutex<bool>,
+    changed: Condvar,
+}
+
+impl Cancellation {
+    pub(super) fn set(&self) {
+        *lock(&self.is_set) = true;
+        self.changed.notify_all();
+    }
+
+    pub(super) fn is_set(&self) -> bool {
+        *lock(&self.is_set)
+    }
+
+    /// Waits until the flag is set or `time` has passed, and returns the flag.
+    pub(super) fn wait(&self, time: Duration) -> bool {
+        let flag = lock(&self.is_set);
+        let waited = self.changed.wait_timeout_while(flag, time, |set| !*set);
+        *waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+}
