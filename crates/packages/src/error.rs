@@ -124,6 +124,9 @@ pub enum Error {
     /// Cargo built the library for another system.
     #[error("Cargo built {}, which is no library for this system; unset `build.target` in Cargo's settings, and CARGO_BUILD_TARGET", .0.display())]
     ForeignTarget(PathBuf),
+    /// This system cannot confine a build.
+    #[error("it cannot be sandboxed here: {0}; install it without a sandbox only if you trust it")]
+    NoSandbox(String),
     /// The manifest's `[package.metadata.rpi]` has the wrong shape.
     #[error(
         "[package.metadata.rpi] of {name} is wrong ({cause}); it should read like `allow = [\"net\"]`"

@@ -7,6 +7,7 @@ use std::{env, fs};
 use semver::Version;
 use tempfile::TempDir;
 
+use crate::cargo::confined;
 use crate::error::At;
 use crate::source::{git_record, split_git};
 use crate::store::{Candidate, Replace};
@@ -32,6 +33,7 @@ pub struct Install {
     source: Source,
     cargo: Cargo,
     force: bool,
+    is_confined: bool,
     /// The record that an update starts from.
     updating: Option<Package>,
 }
@@ -43,6 +45,7 @@ impl Install {
             source,
             cargo,
             force: false,
+            is_confined: false,
             updating: None,
         }
     }
@@ -66,6 +69,14 @@ impl Install {
         self
     }
 
+    /// Builds in the sandbox: with no network, reading only the toolchain and the sources, and
+    /// writing only a new build folder. The crate's own Cargo settings and toolchain file are ignored.
+    #[must_use]
+    pub fn confined(mut self, is_confined: bool) -> Self {
+        self.is_confined = is_confined;
+        self
+    }
+
     /// Installs the library if `verify`, which should load it, has no objection.
     ///
     /// # Errors
@@ -86,6 +97,11 @@ impl Install {
     pub fn fetch(self) -> Result<Fetched> {
         let scratch = || TempDir::with_prefix("rpi-ext-install-").at("write in", &env::temp_dir());
         let mut cargo = self.cargo.clone();
+        if self.is_confined {
+            confined::check_support()?;
+            // A crate's settings can name programs for Cargo to run.
+            cargo = cargo.with_user_settings();
+        }
         let (plugin, source, download) = match &self.source {
             Source::Registry(spec) => {
                 cargo = cargo.with_user_settings();
@@ -136,6 +152,16 @@ impl Fetched {
         &self.plugin
     }
 
+    /// Confines the build, as [`Install::confined`] does, for a caller that learns only from the
+    /// crate's name that it must.
+    ///
+    /// # Errors
+    /// If this system has no sandbox.
+    pub fn confine(&mut self) -> Result<()> {
+        self.install.is_confined = true;
+        confined::check_support()
+    }
+
     /// The commit that was checked out, if the source is git.
     pub fn commit(&self) -> Option<&str> {
         split_git(self.source.as_deref()?).map(|(_, commit)| commit)
@@ -177,14 +203,20 @@ impl Fetched {
         if let Some(package) = self.satisfied_by(store)? {
             return Ok(Outcome::AlreadyInstalled(package));
         }
-        let built = self.install.cargo.build_standalone(&self.plugin)?;
+        let (mut cargo, mut build_folder) = (self.install.cargo.clone(), None);
+        if self.install.is_confined {
+            let download = self.download.as_ref().map(TempDir::path);
+            let (confined, folder) = cargo.confined_for(&self.plugin, download)?;
+            (cargo, build_folder) = (confined, Some(folder));
+        }
+        let built = cargo.build_standalone(&self.plugin)?;
 
         // We verify and install a copy, so that another build cannot change it in between. The
         // download is deleted first, so that a library which needs a file in it fails now.
         let scratch = TempDir::with_prefix("rpi-ext-install-").at("write in", &env::temp_dir())?;
         let library = &scratch.path().join(self.plugin.library_name());
         fs::copy(&built, library).at("copy", &built)?;
-        self.download = None;
+        drop((self.download.take(), build_folder));
 
         if let Some(package) = self.identical_package(store, library) {
             return Ok(Outcome::AlreadyInstalled(package));

@@ -1,15 +1,16 @@
 //! Building a plugin's library, and reading what Cargo says about the build.
 
 use std::env::{self, consts::DLL_EXTENSION};
+use std::fs;
 use std::io::{self, Write};
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
 use crate::mount::is_noexec;
 use cargo_metadata::diagnostic::Diagnostic;
 use cargo_metadata::{Artifact, BuildScript, Message};
 
-use super::{Cargo, PluginCrate, failure, links, output_of, run, shared_target};
+use super::{Cargo, PluginCrate, confined, failure, links, output_of, run, shared_target};
 use crate::error::At;
 use crate::{Error, Result};
 
@@ -50,6 +51,13 @@ impl Cargo {
     /// Like [`build`](Self::build), but refuses a library that needs files in the build folder.
     pub(crate) fn build_standalone(&self, plugin: &PluginCrate) -> Result<PathBuf> {
         let (library, report) = self.compile(plugin)?;
+        // A confined build script could point us to a file that it may not read itself.
+        let real = |path: &Path| fs::canonicalize(path).at("find", path);
+        if self.confinement.is_some()
+            && !real(&library)?.starts_with(real(&self.target_of(plugin)?)?)
+        {
+            return Err(Error::Irregular(library));
+        }
         links::check(plugin, &library, &report)?;
         Ok(library)
     }
@@ -62,7 +70,8 @@ impl Cargo {
 
     fn compile(&self, plugin: &PluginCrate) -> Result<(PathBuf, BuildReport)> {
         let (task, target) = (format!("build {}", plugin.name), self.target_of(plugin)?);
-        let is_shared = !target.starts_with(&plugin.workspace);
+        // A confined build has a new folder, in which we must write nothing: it may hold links.
+        let is_shared = self.confinement.is_none() && !target.starts_with(&plugin.workspace);
         let build = || -> Result<BuildReport> {
             let report = self.run_build(plugin, "json-render-diagnostics")?;
             if is_shared {
@@ -93,6 +102,9 @@ impl Cargo {
         let mut command = self.build_command("build", plugin)?;
         command.args(["--lib", "--message-format", format]);
         command.args(["--package", &plugin.id.repr]);
+        let target = self.target_of(plugin)?;
+        let confine = |confinement| confined::confine(&mut command, confinement, &target);
+        let _private_temp_dir = self.confinement.as_ref().map(confine).transpose()?;
         let output = output_of(&mut command)?;
         let mut report = BuildReport {
             stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
@@ -120,14 +132,18 @@ impl Cargo {
 
     /// The absolute path of the folder in which `plugin` is built.
     pub(crate) fn target_of(&self, plugin: &PluginCrate) -> Result<PathBuf> {
+        Ok(self.chosen_target()?.unwrap_or(plugin.target.clone()))
+    }
+
+    /// The absolute path of the target folder that the caller or a variable names.
+    pub(super) fn chosen_target(&self) -> Result<Option<PathBuf>> {
         let from_env = ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"]
             .into_iter()
             .find_map(|name| env::var_os(name).filter(|folder| !folder.is_empty()));
-        match self.target_dir.clone().or(from_env.map(PathBuf::from)) {
-            // A relative path is meant from our working directory, and Cargo runs in another.
-            Some(folder) => path::absolute(&folder).at("find", &folder),
-            None => Ok(plugin.target.clone()),
-        }
+        let chosen = self.target_dir.clone().or(from_env.map(PathBuf::from));
+        // A relative path is meant from our working directory, and Cargo runs in another.
+        let absolute = |folder: PathBuf| path::absolute(&folder).at("find", &folder);
+        chosen.map(absolute).transpose()
     }
 }
 

@@ -1,16 +1,18 @@
 //! Running Cargo, and reading its JSON.
 
 mod build;
+pub(crate) mod confined;
 mod fetch;
 mod links;
 mod locate;
 mod shared_target;
 
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::{env, fs};
 
 use cargo_metadata::Metadata;
+use rpi_ext_process::Confinement;
 
 pub(crate) use build::BuildReport;
 pub use locate::PluginCrate;
@@ -19,6 +21,14 @@ pub(crate) use shared_target::is_local;
 use crate::error::At;
 use crate::git::Git;
 use crate::{Error, Result};
+
+/// The settings that Cargo and rustup look for in their working directory and each folder above it.
+pub(crate) const SETTINGS: [&str; 4] = [
+    ".cargo/config.toml",
+    ".cargo/config",
+    "rust-toolchain.toml",
+    "rust-toolchain",
+];
 
 /// How to run Cargo. By default: online, a debug build, and its messages kept for an error.
 #[derive(Debug, Clone, Default)]
@@ -29,6 +39,8 @@ pub struct Cargo {
     target_dir: Option<PathBuf>,
     /// The folder to run in, if the crate's own settings must not count.
     settings_from: Option<PathBuf>,
+    /// What a build may reach, if it is confined.
+    confinement: Option<Confinement>,
 }
 
 impl Cargo {
@@ -68,7 +80,8 @@ impl Cargo {
     /// Takes Cargo's settings and the toolchain from the home folder, as `cargo install` does. A
     /// download lies in the temporary folder, where other users could put settings.
     pub(crate) fn with_user_settings(mut self) -> Self {
-        self.settings_from = env::home_dir().filter(|home| home.is_dir());
+        let home = env::home_dir().filter(|home| home.is_dir());
+        self.settings_from = Some(home.unwrap_or_else(|| path::MAIN_SEPARATOR_STR.into()));
         self
     }
 
@@ -129,7 +142,7 @@ impl Cargo {
 /// The folder of Cargo's cache and of the user's settings for it.
 pub(crate) fn cargo_home() -> Option<PathBuf> {
     match env::var_os("CARGO_HOME").filter(|home| !home.is_empty()) {
-        Some(home) => std::path::absolute(home).ok(),
+        Some(home) => path::absolute(home).ok(),
         None => Some(env::home_dir()?.join(".cargo")),
     }
 }

@@ -17,18 +17,9 @@ pub use events::Stopper;
 use inputs::Inputs;
 use reads::Reads;
 
-use crate::cargo::cargo_home;
+use crate::cargo::{SETTINGS, cargo_home};
 use crate::stamp::Stamp;
 use crate::{Cargo, PluginCrate, Result};
-
-/// The files that Cargo and rustup look for in a crate's folder and in each folder above it.
-const SETTINGS: [&str; 5] = [
-    "Cargo.toml",
-    ".cargo/config.toml",
-    ".cargo/config",
-    "rust-toolchain.toml",
-    "rust-toolchain",
-];
 
 /// An incidental file that changes during this many builds in a row is taken for their output.
 const OUTPUT_AFTER_BUILDS: u32 = 3;

@@ -1,5 +1,7 @@
 //! Real Cargo on small crates that need nothing from the network.
 
+#[cfg(target_os = "linux")]
+mod confined;
 mod fetch;
 mod install;
 mod locate;
