@@ -4,6 +4,7 @@ mod grant;
 mod memory;
 
 use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::{fmt, iter};
 
 pub use grant::{Grant, GrantError};
@@ -44,6 +45,7 @@ const HARMLESS_VARIABLES: [&str; 12] = [
 pub struct Sandbox {
     grants: Vec<Grant>,
     memory: Option<MemoryLimit>,
+    excluded: Vec<PathBuf>,
     outer: Option<Box<Sandbox>>,
 }
 
@@ -69,15 +71,33 @@ impl Sandbox {
         self
     }
 
+    /// Leaves `folder` out of the project and of every grant, as the user's agent folder always is.
+    #[must_use]
+    pub fn exclude(mut self, folder: impl Into<PathBuf>) -> Self {
+        let folder = folder.into();
+        if !self.excluded.contains(&folder) {
+            self.excluded.push(folder);
+        }
+        self
+    }
+
+    /// The folders that this sandbox or an outer one [excludes](Self::exclude).
+    pub fn excluded(&self) -> impl Iterator<Item = &Path> {
+        self.excluded.iter().map(PathBuf::as_path)
+    }
+
     /// Puts this sandbox inside `outer`, so that a plugin may do only what both allow.
     #[must_use]
     pub fn within(mut self, outer: &Self) -> Self {
+        self = outer.excluded().fold(self, Self::exclude);
         for layer in outer.layers() {
             let is_same = |ours: &Self| ours.grants == layer.grants && ours.memory == layer.memory;
             if !self.layers().any(is_same) {
                 self.outer = Some(Box::new(Self {
+                    grants: layer.grants.clone(),
+                    memory: layer.memory,
+                    excluded: Vec::new(),
                     outer: self.outer.take(),
-                    ..layer.clone()
                 }));
             }
         }

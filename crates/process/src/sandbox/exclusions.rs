@@ -29,24 +29,19 @@ struct Exclusion {
 }
 
 impl Exclusions {
-    pub(super) fn from_env(project: Option<&Path>) -> Self {
-        let agent = AgentDir::from_env();
-        let agent = agent.as_ref().map(AgentDir::path);
-        Self::new(env::home_dir().as_deref(), agent, project)
-    }
-
-    pub(super) fn new(home: Option<&Path>, agent: Option<&Path>, project: Option<&Path>) -> Self {
+    /// `private` are folders to treat like the agent folder.
+    pub(super) fn new<'a>(project: Option<&Path>, private: impl Iterator<Item = &'a Path>) -> Self {
+        let home = env::home_dir();
         let mut this = Self {
-            home: home.map(real_path),
+            home: home.as_deref().map(real_path),
             project: project.map(real_path),
             list: Vec::new(),
         };
         // The agent folder holds the keys, the trust decisions and the grants themselves.
-        let private = [
-            agent.map(Path::to_owned),
-            home.map(|home| home.join(".rpi")),
-        ];
-        for folder in private.iter().flatten() {
+        let mut private: Vec<_> = private.map(Path::to_owned).collect();
+        private.extend(AgentDir::from_env().map(|agent| agent.path().to_owned()));
+        private.extend(home.map(|home| home.join(".rpi")));
+        for folder in &private {
             this.hide(folder);
             links_in(folder).for_each(|link| this.hide(&link));
         }
@@ -56,7 +51,7 @@ impl Exclusions {
             this.add(settings, true, None);
             links_in(settings).for_each(|link| this.add(&link, true, None));
         }
-        for folder in agent.into_iter().chain(settings.as_deref()) {
+        for folder in private.iter().chain(&settings) {
             links_in(&folder.join("extensions")).for_each(|link| this.add(&link, true, None));
         }
         for (depth, folder) in this

@@ -94,7 +94,7 @@ impl Confinement {
     ///
     /// Links are followed now and never again, and missing `write:` folders are created.
     pub fn for_plugin(sandbox: &Sandbox, project: Option<&Path>) -> Self {
-        let exclusions = Exclusions::from_env(project);
+        let exclusions = Exclusions::new(project, sandbox.excluded());
         let mut warnings = Vec::new();
         let layers = sandbox.layers();
         let layers = layers.map(|layer| paths::resolve(layer.grants(), &exclusions, &mut warnings));
