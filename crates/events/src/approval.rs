@@ -27,6 +27,9 @@ pub async fn dispatch_tool_call_event(
     dialogs: &UiDialogMailbox,
 ) -> Option<String> {
     dialogs.begin_tool_call(tool_call_id);
+    if let Some(reason) = session.tool_block_reason() {
+        return Some(reason);
+    }
     let snapshot = session.snapshot()?;
     let if_stale = || {
         let reason = || format!("tool `{tool_name}` approval session is stale; retry after reload");

@@ -38,10 +38,14 @@ pub use rpi_ext_events::{
     find_veto,
 };
 pub use rpi_ext_host::{
-    ExtensionHost, ExtensionHostBuilder, load_dir, load_one, load_session, load_session_mixed,
+    ExtensionHost, ExtensionHostBuilder, LogEntry, LogKind, PluginLog, load_dir, load_one,
+    load_session, load_session_mixed,
 };
 pub use rpi_ext_isolate::{Isolation, serve_if_worker};
-pub use rpi_ext_loader::{Backend, Discovery, DiscoveryError, Loader, Origin, Sources};
+pub use rpi_ext_loader::{
+    Backend, Discovery, DiscoveryError, Loader, Origin, PluginConfig, SavedSettings,
+    SettingsEditor, SettingsError, SettingsTable, Sources,
+};
 pub use rpi_ext_providers::{
     ExtensionProviderHooks, OAuthActionResponse, OAuthCredential, OAuthExtensionError,
     OAuthProviderInfo, OAuthResponseKind, PluggableProvider, list_oauth_providers, request_oauth,
@@ -56,6 +60,7 @@ pub use rpi_ext_registry::{
     PluginToolHandle, ProviderManifest, RegisteredCommand, RegisteredFlag, RegisteredHandler,
     RegisteredOAuthProvider, RegisteredProvider, RegisteredRenderer, RegisteredRendererKind,
     RegisteredShortcut, Registration, RegistrationKind, RegistrySnapshot, Rejection, Reporter,
-    ToolPromptMetadata, host_free_string, merge_registries, printable,
+    Requirements, ToolPromptMetadata, WorkerSettings, host_free_string, merge_registries,
+    printable,
 };
 pub use rpi_ext_tools::{PluginToolAdapter, ToolCallContext};

@@ -6,7 +6,9 @@
 
 mod host;
 mod load;
-mod output_log;
+mod log;
+mod logged;
 
 pub use host::{ExtensionHost, ExtensionHostBuilder};
 pub use load::{load_dir, load_one, load_session, load_session_mixed};
+pub use log::{LogEntry, LogKind, PluginLog};

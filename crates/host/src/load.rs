@@ -1,14 +1,21 @@
-//! Loading as `rpi` calls it. These obey `RPI_EXT_ISOLATE`, and block until the plugins have
-//! registered.
+//! Loading as `rpi` calls it, and the one function that every load of this crate goes through.
+//!
+//! The `load_*` functions obey `plugins.toml` and `RPI_EXT_ISOLATE`, write to the user's log, and
+//! block until the plugins have registered.
 
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rpi_ext_actions::ActionBridge;
+use rpi_ext_base::printable;
 use rpi_ext_base::wait::off_worker;
 use rpi_ext_isolate::Isolation;
-use rpi_ext_loader::{Loader, Sources};
+use rpi_ext_loader::{Loader, SavedSettings, Sources};
 use rpi_ext_registry::{LoadOptions, LoadedPlugin, PluginDiagnostics, PluginLoadError, PluginSet};
+
+use crate::{LogKind, PluginLog, logged};
 
 /// Loads one library.
 ///
@@ -19,8 +26,20 @@ pub fn load_one(
     diagnostics: Arc<dyn PluginDiagnostics>,
     bridge: Option<Arc<ActionBridge>>,
 ) -> Result<LoadedPlugin, PluginLoadError> {
-    let loader = Loader::new(settings(diagnostics, bridge));
-    off_worker(|| loader.backend(Arc::new(isolation())).load_one(path))
+    let log = PluginLog::from_env();
+    let backend = logged::backend(&Isolation::from_env(), log.as_ref());
+    let loader = Loader::new(options(diagnostics, bridge)).backend(backend);
+    let loaded = off_worker(|| loader.load_with(path.as_ref(), &SavedSettings::from_env()));
+    match &loaded {
+        Ok(loaded) => loaded
+            .notes
+            .iter()
+            .for_each(|note| loaded.plugin().reporter().warn(note)),
+        Err(failure) => log
+            .iter()
+            .for_each(|log| logged::write_failure(log, failure)),
+    }
+    loaded
 }
 
 /// Loads the libraries in `dir`, sorted by file name. Failures go to `diagnostics`.
@@ -30,7 +49,7 @@ pub fn load_dir(
     bridge: Option<Arc<ActionBridge>>,
 ) -> Vec<LoadedPlugin> {
     let sources = with_dir(Sources::new(), dir.as_ref());
-    load(sources, &isolation(), settings(diagnostics, bridge), &[]).1
+    load_for_user(sources, options(diagnostics, bridge)).1
 }
 
 /// [`load_session_mixed`] without single files.
@@ -56,13 +75,15 @@ pub fn load_session_mixed(
         .map(PathBuf::as_path)
         .fold(Sources::new(), with_dir);
     let sources = files.iter().fold(sources, Sources::file);
-    load(sources, &isolation(), settings(diagnostics, bridge), &[]).0
+    load_for_user(sources, options(diagnostics, bridge)).0
 }
 
+/// Loads `sources` as their saved settings and `isolation` say, and logs what goes wrong.
 pub(crate) fn load(
     mut sources: Sources,
     isolation: &Isolation,
-    settings: LoadOptions,
+    log: Option<&PluginLog>,
+    options: LoadOptions,
     previous: &[LoadedPlugin],
 ) -> (PluginSet, Vec<LoadedPlugin>) {
     let (files, _) = sources.scan();
@@ -71,13 +92,42 @@ pub(crate) fn load(
             "`{name}` is to be isolated, but no plugin has that name; correct or remove it"
         ));
     }
-    let loader = Loader::new(settings).backend(Arc::new(isolation.clone()));
-    off_worker(|| loader.reload(&sources, previous))
+    let loader = Loader::new(options).backend(logged::backend(isolation, log));
+    let (set, plugins) = off_worker(|| loader.reload(&sources, previous));
+    if let Some(log) = log {
+        logged::write_report(log, set.report());
+        if let Some(reason) = set.tool_block_reason() {
+            log.write(LogKind::Warning, "-", &reason);
+        }
+    }
+    (set, plugins)
 }
 
-/// `rpi` shows no `tracing`, so what isolated plugins print goes to a file.
-fn isolation() -> Isolation {
-    Isolation::from_env().on_output(crate::output_log::append)
+/// Loads with the settings and the log that the environment names.
+fn load_for_user(sources: Sources, options: LoadOptions) -> (PluginSet, Vec<LoadedPlugin>) {
+    let sources = sources.with_settings(SavedSettings::from_env());
+    let (log, is_unheard) = (PluginLog::from_env(), options.diagnostics.discards());
+    let (set, plugins) = load(sources, &Isolation::from_env(), log.as_ref(), options, &[]);
+    if is_unheard {
+        print_problems(&set);
+    }
+    (set, plugins)
+}
+
+/// `rpi` discards warnings, and only its terminal interface has a footer to show them in.
+///
+/// The first load comes before that interface draws anything. A later one prints only if standard
+/// error is no terminal, since the text would land in the middle of the screen.
+fn print_problems(set: &PluginSet) {
+    static HAS_LOADED: AtomicBool = AtomicBool::new(false);
+    if HAS_LOADED.swap(true, Ordering::Relaxed) && io::stderr().is_terminal() {
+        return;
+    }
+    let failures = set.report().failed.iter().map(ToString::to_string);
+    let notes = set.report().notes.iter().cloned();
+    for problem in notes.chain(failures).chain(set.tool_block_reason()) {
+        let _ = writeln!(io::stderr(), "warning: {}", printable(&problem));
+    }
 }
 
 fn with_dir(sources: Sources, dir: &Path) -> Sources {
@@ -88,12 +138,12 @@ fn with_dir(sources: Sources, dir: &Path) -> Sources {
     }
 }
 
-fn settings(
+fn options(
     diagnostics: Arc<dyn PluginDiagnostics>,
     bridge: Option<Arc<ActionBridge>>,
 ) -> LoadOptions {
-    let mut settings = LoadOptions::default();
-    settings.diagnostics = diagnostics;
-    settings.bridge = bridge;
-    settings
+    let mut options = LoadOptions::default();
+    options.diagnostics = diagnostics;
+    options.bridge = bridge;
+    options
 }

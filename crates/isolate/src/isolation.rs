@@ -1,3 +1,5 @@
+//! Decides which plugins get a worker, and with what limits.
+
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -5,16 +7,32 @@ use std::time::Duration;
 
 use rpi_ext_base::plugin_name;
 use rpi_ext_loader::{Backend, InProcess};
-use rpi_ext_registry::{LoadCause, LoadOptions, LoadedPlugin};
+use rpi_ext_registry::{LoadCause, LoadOptions, LoadedPlugin, WorkerSettings};
 
 use crate::WorkerOptions;
 
 /// Which plugins get a process of their own, and its limits. The others run in this one.
+///
+/// What is chosen here wins over the user's `plugins.toml`, except that a sandboxed plugin is always
+/// isolated.
 #[derive(Debug, Clone)]
 pub struct Isolation {
     /// `None` is all.
     names: Option<Vec<String>>,
+    others: Others,
     worker: WorkerOptions,
+    /// The limits that the caller has set.
+    chosen: WorkerSettings,
+}
+
+/// Where the plugins run that are not named.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Others {
+    InProcess,
+    /// As their saved settings say. One that has none is isolated if `by_default`.
+    AsSaved {
+        by_default: bool,
+    },
 }
 
 impl Isolation {
@@ -22,7 +40,9 @@ impl Isolation {
     pub fn all() -> Self {
         Self {
             names: None,
+            others: Others::InProcess,
             worker: WorkerOptions::default(),
+            chosen: WorkerSettings::default(),
         }
     }
 
@@ -42,7 +62,9 @@ impl Isolation {
         }
     }
 
-    /// As `RPI_EXT_ISOLATE` says: `all`, or names with commas between. None if it is not set.
+    /// As `RPI_EXT_ISOLATE` says: `all`, `none`, or names with commas between.
+    ///
+    /// Unless it is `all` or `none`, the saved settings decide for the plugins that it does not name.
     pub fn from_env() -> Self {
         let setting = env::var_os("RPI_EXT_ISOLATE").unwrap_or_default();
         Self::parse(&setting.to_string_lossy())
@@ -50,11 +72,28 @@ impl Isolation {
 
     fn parse(setting: &str) -> Self {
         let names = || setting.split(',').filter(|name| !name.trim().is_empty());
-        if names().any(|name| plugin_name::normalize(name) == "all") {
+        let is_one_of =
+            |words: &[&str]| names().any(|name| words.contains(&&*plugin_name::normalize(name)));
+        if is_one_of(&["all", "*", "1", "true", "yes", "on"]) {
             Self::all()
+        } else if names().count() == 1 && is_one_of(&["none", "0", "false", "no", "off"]) {
+            Self::none()
         } else {
-            Self::only(names())
+            let others = Others::AsSaved { by_default: false };
+            Self {
+                others,
+                ..Self::only(names())
+            }
         }
+    }
+
+    /// After [`from_env`](Self::from_env), also isolates the plugins that nothing has decided for.
+    #[must_use]
+    pub fn isolating_by_default(mut self) -> Self {
+        if let Others::AsSaved { by_default } = &mut self.others {
+            *by_default = true;
+        }
+        self
     }
 
     /// Uses `program` as the worker, and looks for no other.
@@ -67,21 +106,21 @@ impl Isolation {
     /// How long a plugin may take to load and register; 5 s by default.
     #[must_use]
     pub fn registration_limit(mut self, limit: Duration) -> Self {
-        self.worker.registration_limit = limit;
+        self.chosen.registration_limit = Some(limit);
         self
     }
 
     /// How long a cancelled call may go on before its worker is killed; 5 s by default.
     #[must_use]
     pub fn cancel_grace(mut self, grace: Duration) -> Self {
-        self.worker.cancel_grace = grace;
+        self.chosen.cancel_grace = Some(grace);
         self
     }
 
     /// How long a plugin may take to shut down before its worker is killed; 2 s by default.
     #[must_use]
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
-        self.worker.shutdown_grace = grace;
+        self.chosen.shutdown_grace = Some(grace);
         self
     }
 
@@ -92,8 +131,30 @@ impl Isolation {
         self
     }
 
-    /// Whether the plugin at `path` gets a process of its own.
+    /// Like [`on_output`](Self::on_output), but an earlier receiver stays.
+    #[must_use]
+    pub fn also_on_output(self, receive: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
+        let earlier = self.worker.on_output.clone();
+        self.on_output(move |plugin, line| {
+            receive(plugin, line);
+            earlier.iter().for_each(|earlier| earlier(plugin, line));
+        })
+    }
+
+    /// Whether the plugin at `path` gets a process of its own, if it has no saved settings.
     pub fn covers(&self, path: &Path) -> bool {
+        self.isolates(path, &LoadOptions::default())
+    }
+
+    fn isolates(&self, path: &Path, options: &LoadOptions) -> bool {
+        let is_wished = match self.others {
+            Others::InProcess => false,
+            Others::AsSaved { by_default } => options.worker.isolate.unwrap_or(by_default),
+        };
+        is_wished || options.sandbox.is_some() || self.names(path)
+    }
+
+    fn names(&self, path: &Path) -> bool {
         let is_listed =
             |names: &Vec<String>| names.iter().any(|name| plugin_name::matches(name, path));
         self.names.as_ref().is_none_or(is_listed)
@@ -101,22 +162,74 @@ impl Isolation {
 
     /// The names that match none of `paths`: most likely typing mistakes.
     pub fn unmatched<'a>(&self, paths: impl Iterator<Item = &'a Path> + Clone) -> Vec<&str> {
-        let names = self.names.iter().flatten().map(String::as_str);
+        let names_matter = self.others != Others::AsSaved { by_default: true };
+        let names = self
+            .names
+            .iter()
+            .flatten()
+            .filter(|_| names_matter)
+            .map(String::as_str);
         names
             .filter(|name| !paths.clone().any(|path| plugin_name::matches(name, path)))
             .collect()
     }
 }
 
-impl Backend for Isolation {
-    fn load(&self, path: &Path, settings: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
-        if !self.covers(path) {
-            return InProcess::new().load(path, settings);
+impl Isolation {
+    #[cfg(unix)]
+    fn load_in_worker(
+        &self,
+        path: &Path,
+        options: &LoadOptions,
+    ) -> Result<LoadedPlugin, LoadCause> {
+        let (mut worker, chosen, saved) = (self.worker.clone(), self.chosen, options.worker);
+        for (limit, set) in [
+            (
+                &mut worker.registration_limit,
+                chosen.registration_limit.or(saved.registration_limit),
+            ),
+            (
+                &mut worker.cancel_grace,
+                chosen.cancel_grace.or(saved.cancel_grace),
+            ),
+            (
+                &mut worker.shutdown_grace,
+                chosen.shutdown_grace.or(saved.shutdown_grace),
+            ),
+        ] {
+            *limit = set.unwrap_or(*limit);
         }
-        #[cfg(unix)]
-        return crate::host::load(&self.worker, path, settings);
-        #[cfg(not(unix))]
-        Err(LoadCause::NoIsolation)
+        crate::host::load(&worker, path, options)
+    }
+
+    #[cfg(not(unix))]
+    fn load_in_worker(&self, _: &Path, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
+        Err(match options.sandbox {
+            Some(_) => LoadCause::NoSandbox("that works only on Linux".into()),
+            None => LoadCause::NoIsolation,
+        })
+    }
+}
+
+impl Backend for Isolation {
+    fn load(&self, path: &Path, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
+        if !self.isolates(path, options) {
+            return InProcess::new().load(path, options);
+        }
+        let may_stay_in_process =
+            options.worker.except_stdio_owner && options.sandbox.is_none() && !self.names(path);
+        match self.load_in_worker(path, options) {
+            Err(LoadCause::OwnsStdio) if may_stay_in_process => {
+                let mut plugin = InProcess::new().load(path, options)?;
+                plugin.notes.push(format!(
+                    "owns stdio, so it runs in process although plugins are isolated by default; \
+                     confirm that with `rpi-ext set {} isolate false`",
+                    plugin_name::of(path)
+                ));
+                Ok(plugin)
+            }
+            loaded => loaded,
+        }
     }
 }
 
@@ -130,13 +243,15 @@ mod tests {
         for setting in [
             "all",
             " ALL ",
+            "1",
+            "True",
             "librpi_todo",
             "x, rpi-todo,",
             "librpi_todo.so",
         ] {
             assert!(Isolation::parse(setting).covers(todo), "{setting}");
         }
-        for setting in ["", ",", "todo", "rpi_todo2"] {
+        for setting in ["", ",", "0", "none", "todo", "rpi_todo2"] {
             assert!(!Isolation::parse(setting).covers(todo), "{setting}");
         }
         let isolation = Isolation::parse("rpi-todo,tpyo,");

@@ -1,14 +1,11 @@
 //! The parts of `rpi`'s JSON files that say where plugins are.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-
-const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// `settings.json`.
 #[derive(Default, Deserialize)]
@@ -49,17 +46,7 @@ pub(crate) type Trust = HashMap<PathBuf, Option<bool>>;
 
 /// A missing or blank file says nothing. Comments are allowed, as in `rpi`.
 pub(crate) fn read<T: DeserializeOwned + Default>(path: &Path) -> io::Result<T> {
-    let mut bytes = Vec::new();
-    match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(T::default()),
-        opened => opened?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?,
-    };
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!(
-            "it is over {MAX_FILE_BYTES} bytes"
-        )));
-    }
-    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
+    let text = crate::text_file::read(path)?;
     if text.trim().is_empty() {
         return Ok(T::default());
     }

@@ -6,7 +6,7 @@ use rpi_ext_base::AgentDir;
 use serde::de::DeserializeOwned;
 
 use crate::config::{self, Packages, Settings, Trust};
-use crate::{Origin, Sources};
+use crate::{Origin, SavedSettings, Sources};
 
 /// Finds plugins where `rpi` does: in the project, then the user's, then `RPI_EXTENSIONS_DIR`.
 ///
@@ -84,7 +84,7 @@ impl Discovery {
         &self.agent_dir
     }
 
-    /// Reads the settings now. What it skips or cannot read is in [`Sources::notes`].
+    /// Reads `rpi`'s settings and `plugins.toml` now. What it skips or cannot read is in [`Sources::notes`].
     pub fn sources(&self) -> Sources {
         let mut sources = Sources::new();
         if !self.local_only {
@@ -104,7 +104,7 @@ impl Discovery {
                 sources.add_folder(folder.to_owned(), Origin::Environment);
             }
         }
-        sources
+        sources.with_settings(SavedSettings::read(SavedSettings::path_in(&self.agent_dir)))
     }
 
     fn project_sources(&self) -> Sources {

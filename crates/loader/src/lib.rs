@@ -19,7 +19,9 @@ mod in_process;
 mod library;
 mod loader;
 mod room;
+mod settings;
 mod sources;
+mod text_file;
 
 pub use abi::Relay;
 #[cfg(unix)]
@@ -29,6 +31,7 @@ pub use exit::shut_down_at_exit;
 pub use in_process::InProcess;
 pub use library::{snapshot_library, sweep_copies};
 pub use loader::{Backend, Loader};
+pub use settings::{PluginConfig, SavedSettings, SettingsEditor, SettingsError, SettingsTable};
 pub use sources::{Origin, Sources};
 
 /// The former name of [`MappedLibrary`].

@@ -1,27 +1,30 @@
+//! Loads a set of plugins as their sources and the saved settings say.
+
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use rpi_ext_base::plugin_name;
 use rpi_ext_registry::{
-    LoadCause, LoadOptions, LoadReport, LoadedPlugin, PluginLoadError, PluginSet,
+    LoadCause, LoadOptions, LoadReport, LoadedPlugin, PluginLoadError, PluginSet, Requirements,
 };
 
-use crate::{InProcess, Sources};
+use crate::{InProcess, PluginConfig, SavedSettings, Sources};
 
 /// A way to run plugins: [`InProcess`], or in a child process.
 pub trait Backend: Send + Sync {
-    /// Opens and registers the library at `path`.
+    /// Opens and registers the library at `path`. `options` include that plugin's saved settings.
     ///
     /// # Errors
     /// Says why it did not load. Nothing of it is left registered.
-    fn load(&self, path: &Path, settings: &LoadOptions) -> Result<LoadedPlugin, LoadCause>;
+    fn load(&self, path: &Path, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause>;
 }
 
-/// Loads plugins, one after another, on the calling thread.
+/// Loads plugins, and blocks the calling thread until they have registered.
 #[derive(Clone)]
 pub struct Loader {
-    settings: LoadOptions,
+    options: LoadOptions,
     backend: Arc<dyn Backend>,
 }
 
@@ -33,9 +36,9 @@ impl Default for Loader {
 
 impl Loader {
     /// A loader whose plugins run in this process.
-    pub fn new(settings: LoadOptions) -> Self {
+    pub fn new(options: LoadOptions) -> Self {
         let backend = Arc::new(InProcess::new());
-        Self { settings, backend }
+        Self { options, backend }
     }
 
     /// Runs the plugins on `backend` instead.
@@ -44,45 +47,111 @@ impl Loader {
         Self { backend, ..self }
     }
 
-    /// Loads one library.
+    /// Loads one library, with no saved settings.
     ///
     /// # Errors
     /// Names the file, the cause and the remedy.
     pub fn load_one(&self, path: impl AsRef<Path>) -> Result<LoadedPlugin, PluginLoadError> {
-        let (path, started) = (path.as_ref(), Instant::now());
-        let loaded = self.backend.load(path, &self.settings);
-        let mut plugin = loaded.map_err(|cause| PluginLoadError::new(path, cause))?;
-        plugin.load_time = started.elapsed();
-        Ok(plugin)
+        self.load_with(path.as_ref(), &SavedSettings::default())
     }
 
-    /// Loads all that `sources` hold. What fails is in the session's report.
+    /// Loads one library as `settings` say.
+    ///
+    /// # Errors
+    /// As [`load_one`](Self::load_one), and also if the settings disable it or have a mistake.
+    pub fn load_with(
+        &self,
+        path: &Path,
+        settings: &SavedSettings,
+    ) -> Result<LoadedPlugin, PluginLoadError> {
+        let loaded = match settings.config_of(path) {
+            Ok(config) if config.enabled => self.load_enabled(path, config),
+            Ok(_) => Err(LoadCause::Disabled),
+            Err(mistake) => Err(LoadCause::Settings(mistake.to_string())),
+        };
+        loaded.map_err(|cause| PluginLoadError::new(path, cause))
+    }
+
+    fn load_enabled(&self, path: &Path, config: PluginConfig) -> Result<LoadedPlugin, LoadCause> {
+        let (started, mut options) = (Instant::now(), self.options.clone());
+        config.apply(&mut options);
+        let mut plugin = self.backend.load(path, &options)?;
+        plugin.load_time = started.elapsed();
+        plugin.sandbox = options.sandbox;
+        let describe = |text| format!("has a setting in plugins.toml that does nothing: {text}");
+        plugin
+            .notes
+            .extend(config.ineffective().iter().map(describe));
+        Ok(plugin.adjust_instances(move |options| config.apply(options)))
+    }
+
+    /// Loads all that `sources` hold. What fails is in the set's report.
     pub fn session(&self, sources: &Sources) -> PluginSet {
         self.reload(sources, &[]).0
     }
 
     /// Like [`session`](Self::session), and also gives the plugins one by one.
     ///
-    /// Where a file fails to load, its plugin from `previous` takes its place.
+    /// Where a file fails to load, its plugin from `previous` takes its place, unless the settings
+    /// no longer allow that plugin to run as it does.
     pub fn reload(
         &self,
         sources: &Sources,
         previous: &[LoadedPlugin],
     ) -> (PluginSet, Vec<LoadedPlugin>) {
         let (files, mut failed) = sources.scan();
-        let mut plugins = Vec::new();
-        for path in files {
-            match self.load_one(&path) {
+        let settings = sources.settings();
+        let (mut plugins, mut disabled) = (Vec::new(), Vec::new());
+        for path in &files {
+            match self.load_with(path, settings) {
                 Ok(plugin) => plugins.push(plugin),
+                Err(failure) if failure.cause == LoadCause::Disabled => disabled.push(failure.path),
                 Err(failure) => {
-                    plugins.extend(previous.iter().find(|old| old.path == path).cloned());
+                    let old = previous.iter().find(|old| old.path == *path);
+                    plugins.extend(old.filter(|old| self.may_stay(old, settings)).cloned());
                     failed.push(failure);
                 }
             }
         }
-        let report = LoadReport::new(&plugins, failed, sources.notes().to_vec());
-        (PluginSet::new(&plugins, report, &self.settings), plugins)
+        let notes = [sources.notes(), &settings.misspelt(&files)].concat();
+        let mut report = LoadReport::new(&plugins, failed, notes);
+        report.disabled = disabled;
+        report.requirements = requirements(settings, &files, &report);
+        (PluginSet::new(&plugins, report, &self.options), plugins)
     }
+
+    fn may_stay(&self, old: &LoadedPlugin, settings: &SavedSettings) -> bool {
+        settings.config_of(&old.path).is_ok_and(|config| {
+            let mut options = self.options.clone();
+            config.apply(&mut options);
+            options.sandbox.is_none() || options.sandbox == old.sandbox
+        })
+    }
+}
+
+/// What `settings` demand before any tool may run, given what became of `files`.
+fn requirements(settings: &SavedSettings, files: &[PathBuf], report: &LoadReport) -> Requirements {
+    let mut requirements = Requirements::default();
+    if let Some(mistake) = settings.error() {
+        requirements.block(format!(
+            "the plugin settings are unusable ({mistake}); correct the file, then reload"
+        ));
+    }
+    for name in settings.missing_required(files) {
+        requirements.block_for(name, "is missing; install it");
+    }
+    for path in files.iter().filter(|path| settings.requires(path)) {
+        let name = plugin_name::of(path);
+        if report.loaded.iter().any(|plugin| plugin.path == *path) {
+            requirements.require(path);
+        } else if let Some(failure) = report.failed.iter().find(|f| f.path == *path) {
+            let (cause, remedy) = (&failure.cause, failure.cause.remedy());
+            requirements.block_for(&name, &format!("failed to load: {cause}; {remedy}"));
+        } else {
+            requirements.block_for(&name, &format!("is disabled; run `rpi-ext enable {name}`"));
+        }
+    }
+    requirements
 }
 
 impl fmt::Debug for Loader {

@@ -4,6 +4,8 @@ use std::{fmt, fs, io};
 
 use rpi_ext_registry::{LoadCause, PluginLoadError};
 
+use crate::SavedSettings;
+
 const LIBRARY_EXTENSIONS: [&str; 4] = ["so", "dylib", "dll", "pyd"];
 
 /// Folders and files to load, in order. Where two plugins want a name, the earlier one has it.
@@ -11,6 +13,7 @@ const LIBRARY_EXTENSIONS: [&str; 4] = ["so", "dylib", "dll", "pyd"];
 pub struct Sources {
     entries: Vec<Source>,
     notes: Vec<String>,
+    settings: SavedSettings,
 }
 
 #[derive(Debug, Clone)]
@@ -73,11 +76,25 @@ impl Sources {
         self
     }
 
-    /// Appends `later`.
+    /// Makes a load of these sources obey `settings`.
+    #[must_use]
+    pub fn with_settings(self, settings: SavedSettings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// The saved settings that a load obeys.
+    pub fn settings(&self) -> &SavedSettings {
+        &self.settings
+    }
+
+    /// Appends `later`. Its saved settings are used only if these sources have none.
     #[must_use]
     pub fn then(mut self, later: Self) -> Self {
         self.entries.extend(later.entries);
         self.notes.extend(later.notes);
+        if self.settings.path().as_os_str().is_empty() {
+            self.settings = later.settings;
+        }
         self
     }
 

@@ -9,6 +9,14 @@ use rpi_ext_base::{in_background, printable, retry_background_jobs};
 pub trait PluginDiagnostics: Send + Sync {
     /// A problem that the user should hear of. The text names the plugin.
     fn warn(&self, message: &str);
+    /// A running plugin has crashed, hung or been killed. By default this is a warning too.
+    fn alert(&self, message: &str) {
+        self.warn(message);
+    }
+    /// Whether warnings go nowhere. `load_*` then print load failures to standard error.
+    fn discards(&self) -> bool {
+        false
+    }
     /// Never called: this host fills every slot of the ABI.
     fn unsupported(&self, message: &str);
 }
@@ -19,6 +27,9 @@ pub struct NullDiagnostics;
 
 impl PluginDiagnostics for NullDiagnostics {
     fn warn(&self, _: &str) {}
+    fn discards(&self) -> bool {
+        true
+    }
     fn unsupported(&self, _: &str) {}
 }
 
@@ -65,7 +76,8 @@ impl Reporter {
     /// Also shows the first clause of `what` as a status, since `rpi` discards warnings.
     pub fn alert(&self, what: &str) -> Alert {
         let alert = self.show(what);
-        self.warn(what);
+        let message = format!("plugin `{}` {what}", self.plugin);
+        deliver(&message, |message| self.diagnostics.alert(message));
         alert
     }
 
@@ -104,11 +116,15 @@ impl Reporter {
 }
 
 pub(crate) fn warn(diagnostics: &dyn PluginDiagnostics, message: &str) {
+    deliver(message, |message| diagnostics.warn(message));
+}
+
+fn deliver(message: &str, receive: impl FnOnce(&str)) {
     let message = printable(message);
     // Warnings come in the middle of clean-ups, which the embedder's panic must not cut short.
     let _ = rpi_plugin_sdk::guard(|| {
         tracing::warn!("{message}");
-        diagnostics.warn(&message);
+        receive(&message);
     });
 }
 

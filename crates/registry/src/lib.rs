@@ -35,6 +35,7 @@ mod plugin_set;
 mod records;
 mod registry;
 mod report;
+mod requirements;
 pub mod seam;
 #[allow(unsafe_code)]
 mod shim;
@@ -53,9 +54,9 @@ pub use exit_delay::ExitDelay;
 pub use health::{HealthMonitor, PluginHealth, RunState};
 pub use limits::Limits;
 pub use load_error::{LoadCause, PluginLoadError};
-pub use options::LoadOptions;
 #[expect(deprecated)]
 pub use options::PluginSettings;
+pub use options::{LoadOptions, WorkerSettings};
 pub use plugin::{Plugin, shut_down_all};
 pub use plugin_set::{
     ExtensionSession, LoadedPlugin, PluginKeepalive, PluginSet, PluginTemplate, merge_registries,
@@ -67,6 +68,7 @@ pub use records::{
 };
 pub use registry::{ExtensionRegistry, MAX_REGISTRATIONS, Rejection};
 pub use report::{Clash, LoadReport, PluginSummary, Registration, RegistrationKind};
+pub use requirements::Requirements;
 pub use rpi_ext_base::printable;
 pub use shim::host_free_string;
 pub use snapshot::RegistrySnapshot;

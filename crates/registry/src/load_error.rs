@@ -1,3 +1,5 @@
+//! Why a plugin did not load, and what the user can do about it.
+
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -75,6 +77,12 @@ pub enum LoadCause {
     /// Its sandbox cannot be enforced.
     #[error("it is to be sandboxed, but {0}")]
     NoSandbox(String),
+    /// The saved settings have a mistake that concerns it.
+    #[error("its settings have a mistake ({0})")]
+    Settings(String),
+    /// The saved settings switch it off. A report lists such a plugin apart from the failures.
+    #[error("it is disabled in plugins.toml")]
+    Disabled,
 }
 
 impl LoadCause {
@@ -100,12 +108,18 @@ impl LoadCause {
             } if rejections.is_empty() => {
                 "it may be outdated: update it, or rebuild it with the current rpi-plugin-sdk"
             }
+            Self::Crashed(how) if how.contains("did not finish") => {
+                "if it is only slow, give it longer with `rpi-ext set NAME limits.registration 30s`"
+            }
             Self::Refused { .. } | Self::Panicked | Self::Crashed(_) => {
                 "update it, or report this to its author"
             }
             Self::OwnsStdio | Self::NoIsolation => {
-                "load it in process: leave it out of RPI_EXT_ISOLATE, or pass --in-process"
+                "load it in process: run `rpi-ext set NAME isolate false` and leave it out of \
+                 RPI_EXT_ISOLATE, or pass --in-process"
             }
+            Self::Settings(_) => "correct the file",
+            Self::Disabled => "switch it on with `rpi-ext enable`",
             Self::NoSandbox(_) => {
                 "run it where it can be confined or, if you trust it, turn its sandbox off"
             }

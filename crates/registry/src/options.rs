@@ -27,6 +27,24 @@ pub struct LoadOptions {
     ///
     /// A backend that cannot enforce it must refuse to load.
     pub sandbox: Option<Sandbox>,
+    /// What the saved settings say about their workers. The loader sets it for each plugin.
+    pub worker: WorkerSettings,
+}
+
+/// The user's saved wishes about a plugin's worker. What the host's code has chosen wins over them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WorkerSettings {
+    /// Whether the plugin gets a worker.
+    pub isolate: Option<bool>,
+    /// Whether the plugin runs in process after all, if it turns out to own standard input and output.
+    pub except_stdio_owner: bool,
+    /// How long it may take to load and register.
+    pub registration_limit: Option<Duration>,
+    /// How long a cancelled call may go on before the worker is killed.
+    pub cancel_grace: Option<Duration>,
+    /// How long it may take to shut down before the worker is killed.
+    pub shutdown_grace: Option<Duration>,
 }
 
 /// The former name of [`LoadOptions`].
@@ -57,6 +75,7 @@ impl Default for LoadOptions {
             handler_limit: Duration::from_secs(10),
             limits: None,
             sandbox: None,
+            worker: WorkerSettings::default(),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rpi_ext_actions::{ActionBridge, SessionContext};
+use rpi_ext_base::Sandbox;
 use rpi_plugin_sdk::RPI_PLUGIN_ABI_VERSION_UNIFIED;
 
 use crate::diagnostics::{status_line, warn};
@@ -27,6 +28,10 @@ pub struct LoadedPlugin {
     pub rejections: Vec<String>,
     /// How long it took to load and register.
     pub load_time: Duration,
+    /// What the user should know about this load, in sentences without their subject.
+    pub notes: Vec<String>,
+    /// The sandbox that it was loaded into.
+    pub sandbox: Option<Sandbox>,
     plugin: Arc<Plugin>,
     template: Option<Arc<dyn PluginTemplate>>,
 }
@@ -40,6 +45,28 @@ pub trait PluginTemplate: fmt::Debug + Send + Sync {
     fn instantiate(&self, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause>;
 }
 
+#[derive(Clone)]
+struct AdjustedTemplate {
+    inner: Arc<dyn PluginTemplate>,
+    adjust: Arc<dyn Fn(&mut LoadOptions) + Send + Sync>,
+}
+
+impl PluginTemplate for AdjustedTemplate {
+    fn instantiate(&self, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
+        let mut options = options.clone();
+        (self.adjust)(&mut options);
+        let mut instance = self.inner.instantiate(&options)?;
+        instance.sandbox = instance.sandbox.or(options.sandbox);
+        Ok(instance.with_template(Arc::new(self.clone())))
+    }
+}
+
+impl fmt::Debug for AdjustedTemplate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(f)
+    }
+}
+
 impl LoadedPlugin {
     /// For backends.
     pub fn new(plugin: Arc<Plugin>, registry: ExtensionRegistry, rejections: Vec<String>) -> Self {
@@ -49,6 +76,8 @@ impl LoadedPlugin {
             registry,
             rejections,
             load_time: Duration::ZERO,
+            notes: Vec::new(),
+            sandbox: None,
             plugin,
             template: None,
         }
@@ -59,6 +88,19 @@ impl LoadedPlugin {
     pub fn with_template(self, template: Arc<dyn PluginTemplate>) -> Self {
         let template = Some(template);
         Self { template, ..self }
+    }
+
+    /// Makes `adjust` change the options of every further instance of this plugin.
+    #[must_use]
+    pub fn adjust_instances(
+        mut self,
+        adjust: impl Fn(&mut LoadOptions) + Send + Sync + 'static,
+    ) -> Self {
+        let adjust = Arc::new(adjust);
+        self.template = self
+            .template
+            .map(|inner| Arc::new(AdjustedTemplate { inner, adjust }) as _);
+        self
     }
 
     /// The means to give each session its own instance, if the backend has one.
@@ -135,12 +177,15 @@ impl PluginSet {
     /// The report's problems go to the diagnostics. With a bridge, its failures also become the
     /// status `extensions`, and a clean load clears that.
     pub fn new(plugins: &[LoadedPlugin], report: LoadReport, settings: &LoadOptions) -> Self {
-        for problem in report.problems() {
+        let running: Vec<_> = plugins.iter().map(|p| Arc::clone(&p.plugin)).collect();
+        let blocked = report.requirements.block_reason(&running);
+        for problem in report.problems().into_iter().chain(blocked.clone()) {
             warn(&*settings.diagnostics, &problem);
         }
         if let Some(bridge) = &settings.bridge {
             let statuses = bridge.extension_status_mailbox();
-            statuses.set(LOAD_STATUS_KEY, &status_line(&report.headline()));
+            let headline = blocked.unwrap_or_else(|| report.headline());
+            statuses.set(LOAD_STATUS_KEY, &status_line(&headline));
         }
         let session = if plugins.is_empty() {
             Self::none()
@@ -149,7 +194,7 @@ impl PluginSet {
             Self::from_parts(
                 Arc::clone(&snapshot),
                 Arc::new(PluginKeepalive {
-                    plugins: plugins.iter().map(|p| Arc::clone(&p.plugin)).collect(),
+                    plugins: running,
                     snapshot: Some(snapshot),
                 }),
                 plugins.iter().map(|plugin| plugin.path.clone()).collect(),
@@ -215,6 +260,12 @@ impl PluginSet {
     /// What loaded, what failed and what clashed.
     pub fn report(&self) -> &LoadReport {
         &self.report
+    }
+
+    /// Why no tool may run now: a required plugin is missing, has failed or has stopped, or the
+    /// settings that say which plugins are required are unusable.
+    pub fn tool_block_reason(&self) -> Option<String> {
+        self.report.requirements.block_reason(self.plugins())
     }
 
     /// `loaded 2 plugin(s) (3 tool(s))`; `None` if nothing loaded.

@@ -1,9 +1,13 @@
+//! What came of a load: the plugins in use, the failures and the clashes.
+
 use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{LoadedPlugin, Plugin, PluginLoadError, RegisteredRendererKind};
+use rpi_ext_base::Sandbox;
+
+use crate::{LoadedPlugin, Plugin, PluginLoadError, RegisteredRendererKind, Requirements};
 
 /// What came of loading a set of plugins.
 #[derive(Debug, Clone, Default)]
@@ -15,8 +19,12 @@ pub struct LoadReport {
     pub failed: Vec<PluginLoadError>,
     /// Names that two plugins wanted.
     pub clashes: Vec<Clash>,
-    /// What discovery skipped or could not read.
+    /// What was skipped, could not be read, or works otherwise than the user may expect.
     pub notes: Vec<String>,
+    /// The files that the saved settings switch off. None of their code has run.
+    pub disabled: Vec<PathBuf>,
+    /// What must hold for tools to run. A set that is made with this report enforces it.
+    pub requirements: Requirements,
 }
 
 /// One plugin in a [`LoadReport`].
@@ -35,6 +43,8 @@ pub struct PluginSummary {
     pub rejections: Vec<String>,
     /// Its new build is among the failures, and this is the earlier one, still working.
     pub kept: bool,
+    /// The sandbox that it runs in.
+    pub sandbox: Option<Sandbox>,
 }
 
 /// All the names that one plugin lost to another.
@@ -81,7 +91,11 @@ pub enum RegistrationKind {
 
 impl LoadReport {
     /// The report on `plugins`, which are in load order.
-    pub fn new(plugins: &[LoadedPlugin], failed: Vec<PluginLoadError>, notes: Vec<String>) -> Self {
+    pub fn new(
+        plugins: &[LoadedPlugin],
+        failed: Vec<PluginLoadError>,
+        mut notes: Vec<String>,
+    ) -> Self {
         let summarize = |plugin: &LoadedPlugin| PluginSummary {
             name: plugin.plugin().name().to_owned(),
             path: plugin.path.clone(),
@@ -89,12 +103,18 @@ impl LoadReport {
             registrations: plugin.registry.inventory().to_vec(),
             rejections: plugin.rejections.clone(),
             kept: failed.iter().any(|failure| failure.path == plugin.path),
+            sandbox: plugin.sandbox.clone(),
         };
+        for loaded in plugins {
+            let describe = |note| format!("plugin `{}` {note}", loaded.plugin().name());
+            notes.extend(loaded.notes.iter().map(describe));
+        }
         Self {
             loaded: plugins.iter().map(summarize).collect(),
             clashes: find_clashes(plugins),
             failed,
             notes,
+            ..Self::default()
         }
     }
 
@@ -117,7 +137,7 @@ impl LoadReport {
             .collect()
     }
 
-    /// The failures in a few words, for a footer. Empty if there are none.
+    /// The failures in a few words, or else the first note, for a footer. Empty if all is well.
     pub(crate) fn headline(&self) -> String {
         let names: Vec<_> = self
             .failed
@@ -125,7 +145,11 @@ impl LoadReport {
             .map(|f| Plugin::name_of(&f.path))
             .collect();
         match self.failed.as_slice() {
-            [] => String::new(),
+            [] => match self.notes.as_slice() {
+                [] => String::new(),
+                [only] => only.clone(),
+                [first, rest @ ..] => format!("{first} (and {} more in `rpi-ext log`)", rest.len()),
+            },
             [first, rest @ ..] if rest.iter().all(|other| other.cause == first.cause) => {
                 format!("{} failed to load: {}", names.join(", "), first.cause)
             }

@@ -7,12 +7,13 @@ use parking_lot::RwLock;
 use rpi_ext_actions::{ActionBridge, ReloadFn, RuntimeActionHost, UnsupportedHost};
 use rpi_ext_isolate::Isolation;
 use rpi_ext_loader::{Discovery, Sources};
-use rpi_ext_registry::{LoadOptions, PluginDiagnostics};
+use rpi_ext_registry::{Limits, LoadOptions, PluginDiagnostics};
 use rpi_ext_tools::ToolCallContext;
 use tokio::runtime::Handle;
 
 use super::generation::Generation;
 use super::{ExtensionHost, Shared};
+use crate::PluginLog;
 
 /// Says what an [`ExtensionHost`] loads, and how.
 #[derive(Clone)]
@@ -21,6 +22,8 @@ pub struct ExtensionHostBuilder {
     discovery: Option<Discovery>,
     explicit: Sources,
     actions: Arc<dyn RuntimeActionHost>,
+    /// `None` until the caller chooses a log, or no log.
+    log: Option<Option<PluginLog>>,
     pub(super) isolation: Isolation,
     pub(super) settings: LoadOptions,
     pub(super) context: ToolCallContext,
@@ -33,6 +36,7 @@ impl Default for ExtensionHostBuilder {
             discovery: None,
             explicit: Sources::new(),
             actions: Arc::new(UnsupportedHost),
+            log: None,
             isolation: Isolation::from_env(),
             settings: LoadOptions::default(),
             context: ToolCallContext::new(cwd.to_string_lossy()),
@@ -41,7 +45,8 @@ impl Default for ExtensionHostBuilder {
 }
 
 impl ExtensionHostBuilder {
-    /// Loads what `discovery` finds, ahead of the folders and files named here.
+    /// Loads what `discovery` finds, ahead of the folders and files named here. All of them
+    /// then obey the `plugins.toml` in its agent folder.
     pub fn discover(mut self, discovery: Discovery) -> Self {
         self.discovery = Some(discovery);
         self
@@ -59,7 +64,8 @@ impl ExtensionHostBuilder {
         self
     }
 
-    /// Gives plugins processes of their own. By default, as `RPI_EXT_ISOLATE` says.
+    /// Gives plugins processes of their own. By default, as `RPI_EXT_ISOLATE` and the saved
+    /// settings say.
     pub fn isolate(mut self, isolation: Isolation) -> Self {
         self.isolation = isolation;
         self
@@ -78,9 +84,23 @@ impl ExtensionHostBuilder {
         self
     }
 
-    /// See [`LoadOptions::handler_limit`].
+    /// Where problems and the output of isolated plugins are kept. By default, the user's log.
+    pub fn log(mut self, log: Option<PluginLog>) -> Self {
+        self.log = Some(log);
+        self
+    }
+
+    pub(super) fn effective_log(&self) -> Option<PluginLog> {
+        self.log.clone().unwrap_or_else(|| match &self.discovery {
+            Some(discovery) => Some(PluginLog::for_agent_dir(discovery.agent_dir())),
+            None => PluginLog::from_env(),
+        })
+    }
+
+    /// See [`LoadOptions::handler_limit`]. It wins over the saved limits for calls.
     pub fn handler_limit(mut self, limit: Duration) -> Self {
         self.settings.handler_limit = limit;
+        self.settings.limits = Some(Limits::new(limit));
         self
     }
 

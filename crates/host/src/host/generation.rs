@@ -32,8 +32,13 @@ impl Generation {
         let load = move || {
             let mut settings = options.settings.clone();
             settings.bridge = Some(Arc::clone(&bridge));
-            let (session, plugins) =
-                crate::load::load(options.sources(), &options.isolation, settings, &previous);
+            let (session, plugins) = crate::load::load(
+                options.sources(),
+                &options.isolation,
+                options.effective_log().as_ref(),
+                settings,
+                &previous,
+            );
             // No keepalive: a long call then holds back the shutdown of its own plugin alone.
             let adapt = |tool: &ExtensionTool| {
                 let adapter = PluginToolAdapter::new(

@@ -88,6 +88,7 @@ impl Fixture {
         ExtensionHost::builder()
             .isolate(self.isolation())
             .diagnostics(self.warnings.clone())
+            .log(None)
             .handler_limit(TIMEOUT)
     }
 

@@ -18,6 +18,7 @@ mod parsers;
 mod processes;
 mod providers;
 mod registration;
+mod settings;
 mod shutdown;
 mod streams;
 mod tools;

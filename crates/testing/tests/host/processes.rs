@@ -378,9 +378,9 @@ fn the_free_functions_isolate_and_log_what_plugins_print() {
         Host::start(&probes, json!([]), &variables).ask(&format!("load_one {}", other.display())),
         &["SIGABRT"],
     );
-    assert_eq!(
+    assert_says(
         fs::read_to_string(probes.path().join("plugins.log")).unwrap(),
-        "libother: hello\n"
+        &["output  libother: hello\n", "failure libother: ", "SIGABRT"],
     );
 }
 

@@ -1,0 +1,304 @@
+//! Changes `plugins.toml`, keeping the user's comments, order and spelling.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use fs4::FileExt;
+use rpi_ext_base::{Grant, plugin_name};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
+
+use super::table::{self, Table};
+use super::{SavedSettings, SettingsError, list_layout, names_library, parse, short_name};
+use crate::text_file;
+
+/// The table that a change goes to.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum SettingsTable<'a> {
+    /// `[default]`.
+    Default,
+    /// The table of the plugin with this file. Only the file's name counts, and it need not exist.
+    Plugin(&'a Path),
+}
+
+/// An open `plugins.toml`. Other editors wait until it is dropped, and nothing changes on disk
+/// before [`save`](Self::save).
+#[derive(Debug)]
+pub struct SettingsEditor {
+    path: PathBuf,
+    document: DocumentMut,
+    has_crlf: bool,
+    /// The start of a file that had no version, which goes before the rest.
+    version_line: String,
+    _lock: File,
+}
+
+impl SettingsEditor {
+    /// Locks and reads the file at `path`, which need not exist.
+    ///
+    /// # Errors
+    /// If it cannot be read or locked, is not TOML, or has a later version.
+    pub fn open(path: impl Into<PathBuf>) -> Result<Self, SettingsError> {
+        let path = path.into();
+        let lock = lock(&path).map_err(|error| SettingsError::unwritable(&path, &error))?;
+        let text = text_file::read(&path).map_err(|e| SettingsError::unreadable(&path, &e))?;
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            let problem = "it is not UTF-8, and changing it would lose text; save it as UTF-8";
+            return Err(SettingsError::new(&path, None, problem));
+        }
+        let mut document = parse::document(&path, &text)?.into_mut();
+        let mut version_line = String::new();
+        if !document.contains_key("version") {
+            version_line = format!("version = {}\n", parse::VERSION);
+            if document.is_empty() {
+                // New tables would otherwise go above the comments of a file that has only those.
+                version_line.insert_str(
+                    0,
+                    &text
+                        .lines()
+                        .flat_map(|line| [line, "\n"])
+                        .collect::<String>(),
+                );
+                document = DocumentMut::new();
+            }
+        }
+        Ok(Self {
+            has_crlf: text.contains("\r\n"),
+            path,
+            document,
+            version_line,
+            _lock: lock,
+        })
+    }
+
+    /// The settings with the changes so far.
+    pub fn settings(&self) -> SavedSettings {
+        SavedSettings::parse(self.path.clone(), &self.text())
+    }
+
+    /// Sets `key`, such as `isolate` or `limits.handler`, to `value` as a user types it: `true`,
+    /// `30s`, or any TOML value.
+    ///
+    /// # Errors
+    /// If the key is unknown or the value does not suit it. Nothing is changed then.
+    pub fn set(
+        &mut self,
+        table: SettingsTable,
+        key: &str,
+        value: &str,
+    ) -> Result<(), SettingsError> {
+        let value = typed_value(key, value.trim());
+        let mut trial = InlineTable::new();
+        put(&mut trial, key, value.clone());
+        if let (_, Some(mistake)) = Table::read(&trial) {
+            return Err(SettingsError::new(&self.path, None, mistake.problem));
+        }
+        put(self.table_mut(table)?, key, value);
+        Ok(())
+    }
+
+    /// Removes `key`, which may be an unknown one. Tells whether the table had it.
+    pub fn unset(&mut self, table: SettingsTable, key: &str) -> bool {
+        let item = match self.existing_name(table) {
+            Some(name) => self.document["plugin"].get_mut(&name),
+            None if matches!(table, SettingsTable::Default) => self.document.get_mut("default"),
+            None => None,
+        };
+        let remove = |item: &mut Item| match key.split_once('.') {
+            Some((outer, inner)) => item
+                .as_table_like_mut()?
+                .get_mut(outer)?
+                .as_table_like_mut()?
+                .remove(inner),
+            None => item.as_table_like_mut()?.remove(key),
+        };
+        item.and_then(remove).is_some()
+    }
+
+    /// The grants that apply to `table`: its own `allow`, or else that of `[default]`.
+    ///
+    /// # Errors
+    /// If that list has a mistake.
+    pub fn grants(&self, table: SettingsTable) -> Result<Vec<Grant>, SettingsError> {
+        let own = self
+            .existing_name(table)
+            .and_then(|name| self.document["plugin"][&name].get("allow"));
+        let list = own.or_else(|| self.document.get("default")?.get("allow"));
+        let grants = list.map_or(Ok(Vec::new()), table::grants);
+        grants.map_err(|problem| SettingsError::new(&self.path, None, problem))
+    }
+
+    /// Makes `grants` the table's `allow`. Entries that stay keep their spelling and comments.
+    ///
+    /// # Errors
+    /// If the file has something else where the table belongs.
+    pub fn set_grants(
+        &mut self,
+        table: SettingsTable,
+        grants: &[Grant],
+    ) -> Result<(), SettingsError> {
+        let entries = self.table_mut(table)?;
+        let mut list = entries
+            .get("allow")
+            .and_then(Item::as_array)
+            .cloned()
+            .unwrap_or_default();
+        let grant_in = |value: &Value| value.as_str()?.parse::<Grant>().ok();
+        for index in (0..list.len()).rev() {
+            if !list
+                .get(index)
+                .and_then(grant_in)
+                .is_some_and(|grant| grants.contains(&grant))
+            {
+                list_layout::remove(&mut list, index);
+            }
+        }
+        for grant in grants {
+            if !list
+                .iter()
+                .any(|value| grant_in(value).as_ref() == Some(grant))
+            {
+                list_layout::push(&mut list, grant.to_string().into());
+            }
+        }
+        put(entries, "allow", list.into());
+        Ok(())
+    }
+
+    /// Replaces the file in one step, so that a reader sees all of the old or all of the new.
+    ///
+    /// # Errors
+    /// If it cannot be written. The old file then stays.
+    pub fn save(self) -> Result<SavedSettings, SettingsError> {
+        let mut text = self.text();
+        if self.has_crlf {
+            text = text.lines().flat_map(|line| [line, "\r\n"]).collect();
+        }
+        replace(&self.path, &text)
+            .map_err(|error| SettingsError::unwritable(&self.path, &error))?;
+        Ok(self.settings())
+    }
+
+    fn text(&self) -> String {
+        let (start, rest) = (&self.version_line, self.document.to_string());
+        let gap = if start.is_empty() || rest.starts_with('\n') {
+            ""
+        } else {
+            "\n"
+        };
+        format!("{start}{gap}{rest}")
+    }
+
+    /// The key under `plugin` that the file already has for `table`.
+    fn existing_name(&self, table: SettingsTable) -> Option<String> {
+        let SettingsTable::Plugin(library) = table else {
+            return None;
+        };
+        let mut names = self
+            .document
+            .get("plugin")?
+            .as_table_like()?
+            .iter()
+            .map(|(name, _)| name);
+        names
+            .find(|name| names_library(name, library))
+            .map(str::to_owned)
+    }
+
+    fn table_mut(&mut self, table: SettingsTable) -> Result<&mut dyn TableLike, SettingsError> {
+        let name = self.existing_name(table);
+        let root = self.document.as_table_mut();
+        let entries = match table {
+            SettingsTable::Default => child(root, "default", false),
+            SettingsTable::Plugin(library) => {
+                let name = name.unwrap_or_else(|| short_name(&plugin_name::of(library)).to_owned());
+                child(root, "plugin", true).and_then(|plugins| child(plugins, &name, false))
+            }
+        };
+        let problem = "it has a plain value where a table belongs; correct it by hand";
+        entries.ok_or_else(|| SettingsError::new(&self.path, None, problem))
+    }
+}
+
+/// The table `key` in `parent`, which is made if it is missing. An implicit one gets no header.
+fn child<'a>(
+    parent: &'a mut dyn TableLike,
+    key: &str,
+    is_implicit: bool,
+) -> Option<&'a mut dyn TableLike> {
+    if !parent.contains_key(key) {
+        let mut table = toml_edit::Table::new();
+        table.set_implicit(is_implicit);
+        parent.insert(key, Item::Table(table));
+    }
+    parent.get_mut(key)?.as_table_like_mut()
+}
+
+/// Sets `key`, which may be dotted. A value that is replaced passes on the comment after it.
+fn put(entries: &mut dyn TableLike, key: &str, mut value: Value) {
+    if let Some((outer, inner)) = key.split_once('.') {
+        if let Some(nested) = entries.get_mut(outer).and_then(Item::as_table_like_mut) {
+            let is_new = !nested.contains_key(inner);
+            put(nested, inner, value);
+            if let Some(inline) = entries
+                .get_mut(outer)
+                .and_then(Item::as_inline_table_mut)
+                .filter(|_| is_new)
+            {
+                inline.fmt();
+            }
+        } else {
+            put(
+                entries,
+                outer,
+                InlineTable::from_iter([(inner, value)]).into(),
+            );
+        }
+    } else if let Some(old) = entries.get_mut(key).and_then(Item::as_value_mut) {
+        *value.decor_mut() = old.decor().clone();
+        *old = value;
+    } else {
+        entries.insert(key, Item::Value(value));
+    }
+}
+
+/// A shell has taken the quotes off, so what is not a TOML value is text.
+fn typed_value(key: &str, text: &str) -> Value {
+    let switch = text.to_ascii_lowercase().parse::<bool>().map(Value::from);
+    match switch
+        .or_else(|_| text.parse::<Value>())
+        .unwrap_or_else(|_| text.into())
+    {
+        Value::String(list) if key == "allow" => {
+            let grants = list.value().split(',').map(str::trim);
+            Array::from_iter(grants.filter(|grant| !grant.is_empty())).into()
+        }
+        value => value,
+    }
+}
+
+/// The lock is on a file of its own, because saving replaces the settings file.
+fn lock(path: &Path) -> io::Result<File> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .read(true)
+        .open(path.with_extension("toml.lock"))?;
+    FileExt::lock(&file)?;
+    Ok(file)
+}
+
+/// A link stays a link, as a user's dotfiles need, and the file keeps its permissions.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let mut new = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
+    new.write_all(text.as_bytes())?;
+    if let Ok(old) = fs::metadata(&target) {
+        new.as_file().set_permissions(old.permissions())?;
+    }
+    new.as_file().sync_all()?;
+    new.persist(&target)?;
+    Ok(())
+}
