@@ -50,11 +50,15 @@ pub enum Check {
     Resources,
     /// The first step of each of its OAuth flows starts a login.
     Oauth,
+    /// Its hooks on tool results answer with changes that a host can apply.
+    ResultHooks,
+    /// Its completers answer at once, with items that a host can show.
+    Completions,
 }
 
 impl Check {
     /// All checks, in the order in which they run.
-    pub(crate) const ALL: [Self; 19] = [
+    pub(crate) const ALL: [Self; 21] = [
         Self::Imports,
         Self::Exports,
         Self::Registration,
@@ -66,6 +70,8 @@ impl Check {
         Self::PromptHooks,
         Self::Resources,
         Self::Oauth,
+        Self::ResultHooks,
+        Self::Completions,
         Self::Result,
         Self::Blocking,
         Self::Wakes,
@@ -98,6 +104,8 @@ impl Check {
             Self::PromptHooks => "prompt-hooks",
             Self::Resources => "resources",
             Self::Oauth => "oauth",
+            Self::ResultHooks => "result-hooks",
+            Self::Completions => "completions",
         }
     }
 
@@ -129,7 +137,14 @@ impl Check {
 
     /// Whether later checks may run its hooks again. A login may open a browser, so it begins once.
     pub(crate) fn is_repeatable_hook(self) -> bool {
-        matches!(self, Self::Renderers | Self::PromptHooks | Self::Resources)
+        matches!(
+            self,
+            Self::Renderers
+                | Self::PromptHooks
+                | Self::Resources
+                | Self::ResultHooks
+                | Self::Completions
+        )
     }
 
     /// Whether it gives a verdict on `exercise`.

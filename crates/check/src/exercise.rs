@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use rpi_ext_registry::seam::{EVENT_TAGS, Event, Payload};
+use rpi_ext_registry::EventKind;
+use rpi_ext_registry::seam::{Event, Payload};
 use rpi_plugin_sdk::EventTag;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -73,11 +74,11 @@ impl Exercise {
         let content = content.map(serde_json::from_str).transpose();
         let content = content.map_err(|_| bad("needs a JSON object as its content"))?;
         let event = event(name, content.as_ref());
-        let event = event.ok_or_else(|| Error::UnknownEvent(name.to_owned()))?;
+        let (kind, event) = event.ok_or_else(|| Error::UnknownEvent(name.to_owned()))?;
         if content.is_some() && event.payload == Payload::Empty {
             return Err(bad("carries no content; leave it out"));
         }
-        let name = format!("{:?}", event.tag);
+        let name = kind.to_string();
         Ok(Self::Event { name, content })
     }
 
@@ -87,8 +88,8 @@ impl Exercise {
         Self::Prompt { model, text }
     }
 
-    /// The event that the handlers would get, if this exercise is an event.
-    pub fn to_event(&self) -> Option<Event> {
+    /// If this exercise is an event: which handlers get it, and what they get.
+    pub fn to_event(&self) -> Option<(EventKind, Event)> {
         match self {
             Self::Event { name, content } => event(name, content.as_ref()),
             _ => None,
@@ -118,10 +119,14 @@ impl fmt::Display for Exercise {
 }
 
 /// Builds the event `name` around `content`. Returns `None` if no tag has that name.
-pub(crate) fn event(name: &str, content: Option<&Map<String, Value>>) -> Option<Event> {
+pub(crate) fn event(
+    name: &str,
+    content: Option<&Map<String, Value>>,
+) -> Option<(EventKind, Event)> {
     use EventTag::*;
-    let is_named = |tag: &EventTag| format!("{tag:?}").eq_ignore_ascii_case(name);
-    let tag = EVENT_TAGS.into_iter().find(is_named)?;
+    let mut kinds = (0..).map_while(EventKind::from_number);
+    let kind = kinds.find(|kind| kind.to_string().eq_ignore_ascii_case(name))?;
+    let tag = kind.tag();
     let given = content.cloned().map(Value::Object);
     let field =
         |key: &str, default: Value| content.and_then(|c| c.get(key)).cloned().unwrap_or(default);
@@ -133,8 +138,12 @@ pub(crate) fn event(name: &str, content: Option<&Map<String, Value>>) -> Option<
             .to_owned()
     };
     let payload = match tag {
-        AgentStart | AgentEnd | TurnStart | TurnEnd | UiPromptStart | UiPromptEnd
-        | BeforeTuiStart | SessionStart | SessionShutdown => Payload::Empty,
+        _ if kind == EventKind::TurnEndPayload => {
+            let usual = json!({"outcome": "stop", "stopReason": "stop", "toolResultCount": 0, "pendingMessages": 0});
+            Payload::Json(given.unwrap_or(usual).to_string())
+        }
+        AgentStart | AgentEnd | AgentSettled | TurnStart | TurnEnd | UiPromptStart
+        | UiPromptEnd | BeforeTuiStart | SessionStart | SessionShutdown => Payload::Empty,
         ToolCall | ToolExecutionStart | ToolExecutionUpdate => Payload::ToolCall {
             id: id(),
             name: name(),
@@ -148,5 +157,5 @@ pub(crate) fn event(name: &str, content: Option<&Map<String, Value>>) -> Option<
         },
         _ => Payload::Json(given.unwrap_or(json!({})).to_string()),
     };
-    Some(Event { tag, payload })
+    Some((kind, Event { tag, payload }))
 }

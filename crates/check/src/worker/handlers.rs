@@ -60,8 +60,8 @@ pub(super) fn event(
     let event = exercise::event(name, content);
     let handlers = event
         .as_ref()
-        .map_or(&[][..], |e| instance.snapshot.handlers_for(e.tag));
-    let Some(event) = event.filter(|_| !handlers.is_empty()) else {
+        .map_or(&[][..], |(kind, _)| instance.snapshot.handlers_of(*kind));
+    let Some((_, event)) = event.filter(|_| !handlers.is_empty()) else {
         let problem = format!("it has no handler for {name}");
         return Err(Outcome::failed(
             problem,

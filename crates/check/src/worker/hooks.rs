@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use rpi_ext_providers::{OAuthActionResponse, OAuthResponseKind};
-use rpi_ext_registry::seam::Reply;
+use rpi_ext_registry::seam::{Fault, Reply};
 use rpi_ext_registry::{Callback, RegisteredRenderer, RegisteredRendererKind};
 use rpi_plugin_sdk::{HOST_NAME, HOST_VERSION};
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::host::Instance;
 use super::timing::{judge_time, timed};
-use super::{Checked, results, stage};
+use super::{Checked, stage};
 use crate::report::{Outcome, counted, excerpt};
 
 /// It has characters of several bytes, on which careless slicing panics.
@@ -31,18 +31,28 @@ pub(super) enum Answer {
     Broken,
 }
 
-/// Calls `callback` on this thread. The output is never quoted, since OAuth's may hold tokens.
+/// Calls `callback` on this thread.
 pub(super) fn ask(callback: &Callback, input: &Value, outcome: &mut Outcome) -> Answer {
     let what = callback.site().what();
     stage(format!("in its {what}"));
-    let problem = match callback.call(&input.to_string(), &CancellationToken::new()) {
+    let reply = callback.call(&input.to_string(), &CancellationToken::new());
+    judge_reply(what, reply.map_err(|error| error.fault), outcome)
+}
+
+/// Parses the reply of `what`. The output is never quoted, because OAuth's may hold tokens.
+pub(super) fn judge_reply(
+    what: &str,
+    reply: Result<Reply, Fault>,
+    outcome: &mut Outcome,
+) -> Answer {
+    let problem = match reply {
         Ok(Reply { status: 0, output }) if output.is_empty() => return Answer::Json(Value::Null),
         Ok(Reply { status: 0, output }) => match serde_json::from_str(&output) {
             Ok(json) => return Answer::Json(json),
             Err(error) => format!("its {what} answered with bad JSON ({error})"),
         },
         Ok(Reply { status, .. }) => return Answer::Declined(status),
-        Err(error) => format!("in its {what}, {}", results::fault(&error)),
+        Err(fault) => format!("its {what} {fault}"),
     };
     outcome.fail(problem, "write one JSON object to `out`");
     Answer::Broken
@@ -200,7 +210,7 @@ pub(super) fn resources(instance: &Instance<'_>) -> Checked {
     Ok(outcome)
 }
 
-fn warn_of_unknown_keys(
+pub(super) fn warn_of_unknown_keys(
     answer: &Value,
     known: &[&str],
     what: &str,

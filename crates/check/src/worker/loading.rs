@@ -3,14 +3,20 @@
 use std::collections::BTreeMap;
 
 use rpi_ext_loader::MappedLibrary;
-use rpi_ext_registry::LoadCause;
+use rpi_ext_registry::{EventKind, ExtensionTool, LoadCause, RegistrySnapshot};
 
 use super::host::{Host, not_loaded, own_fault};
+use super::schemas::ENVELOPE_KEY;
 use super::{Checked, stage};
-use crate::report::{Outcome, counted};
+use crate::report::{Outcome, counted, excerpt};
 
 /// The optional slots of `PluginApi`, the newest first.
-const SLOTS: [&str; 7] = [
+const SLOTS: [&str; 12] = [
+    "register_argument_suggester",
+    "register_command_completions",
+    "register_autocomplete_provider",
+    "register_tool_result",
+    "register_oauth_provider_cancellable",
     "register_tool_prompt",
     "register_plugin_lifecycle",
     "register_tool_with_wake",
@@ -19,6 +25,9 @@ const SLOTS: [&str; 7] = [
     "register_before_agent_start",
     "declare",
 ];
+
+/// How many of [`SLOTS`] the table of `rpi` 0.16 lacks.
+const SLOTS_AFTER_0_16: usize = 5;
 
 pub(super) fn imports(host: &Host) -> Checked {
     match host.open() {
@@ -64,6 +73,7 @@ pub(super) fn rejections(host: &Host) -> Checked {
 /// Registers a fresh copy of the library on each shorter `PluginApi`.
 pub(super) fn older_host(host: &Host) -> Checked {
     let (mut outcome, mut refusals) = (Outcome::default(), 0);
+    let mut loads_on_0_16 = false;
     for missing in 1..=MappedLibrary::OPTIONAL_SLOTS {
         // Slots are counted from the oldest, so that the names stay right when one is added.
         let slot = SLOTS
@@ -78,6 +88,10 @@ pub(super) fn older_host(host: &Host) -> Checked {
         stage(format!("in its registration on {older}"));
         let attempt = library.register(host.new_plugin().0, missing, None);
         match attempt.map_err(own_fault)?.outcome {
+            Ok(loaded) if missing == SLOTS_AFTER_0_16 => {
+                loads_on_0_16 = true;
+                judge_for_0_16(&loaded.registry.snapshot(), &mut outcome);
+            }
             Ok(_) => {}
             Err(LoadCause::Panicked) => {
                 outcome.fail(
@@ -91,7 +105,29 @@ pub(super) fn older_host(host: &Host) -> Checked {
     }
     let all = MappedLibrary::OPTIONAL_SLOTS;
     Ok(outcome.noting(match refusals {
-        0 => format!("it registers on all {all} older hosts"),
-        _ => format!("it refuses {refusals} of {all} older hosts, cleanly"),
+        0 => format!("it registers on all {all} older hosts, rpi 0.16 among them"),
+        _ if loads_on_0_16 => {
+            format!("it registers on rpi 0.16, and refuses {refusals} older hosts cleanly")
+        }
+        _ => format!("it refuses {refusals} of {all} older hosts cleanly, rpi 0.16 among them"),
     }))
+}
+
+/// Finds what the plugin has registered on the table of 0.16, though that release cannot serve it.
+fn judge_for_0_16(snapshot: &RegistrySnapshot, outcome: &mut Outcome) {
+    let remedy = "do that only if `struct_size` is over 176, or refuse to load on such a host";
+    if !snapshot.handlers_of(EventKind::TurnEndPayload).is_empty() {
+        outcome.warn(
+            "on the table of 0.16 it subscribes to the tag 37, which crashes that release's own host",
+            remedy,
+        );
+    }
+    for ExtensionTool { tool, .. } in snapshot.tools() {
+        if tool.parameters.as_value()[ENVELOPE_KEY] == 1 {
+            outcome.warn(
+                format!("on the table of 0.16 its tool {} answers with an envelope, which that release's own host cannot read", excerpt(&tool.name)),
+                remedy,
+            );
+        }
+    }
 }

@@ -4,6 +4,7 @@ mod chunks;
 mod handlers;
 mod hooks;
 mod host;
+mod later;
 mod leftovers;
 mod loading;
 mod memory;
@@ -132,6 +133,8 @@ fn run_hooks(check: Check, instance: &Instance<'_>) -> Checked {
         Check::PromptHooks => hooks::prompt_hooks(instance),
         Check::Resources => hooks::resources(instance),
         Check::Oauth => hooks::oauth(instance),
+        Check::ResultHooks => later::result_hooks(instance),
+        Check::Completions => later::completions(instance),
         _ => Err(Outcome::skipped("it runs no hook")),
     }
 }

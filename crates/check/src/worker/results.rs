@@ -66,7 +66,7 @@ pub(super) fn progress(output: &str, outcome: &mut Outcome) {
 }
 
 /// Says what is wrong with the shape of `result`, if anything is.
-fn flaw(result: &Value) -> Option<&'static str> {
+pub(super) fn flaw(result: &Value) -> Option<&'static str> {
     const KEYS: [&str; 5] = [
         "details",
         "terminate",

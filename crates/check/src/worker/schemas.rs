@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use super::Checked;
 use crate::report::{Outcome, counted, excerpt};
 
+/// With the value 1 at the top of a schema, it says that the tool answers with an envelope.
+pub(super) const ENVELOPE_KEY: &str = "x-rpi-result-envelope";
 const MAX_NAME_BYTES: usize = 64;
 const BUILT_IN_TOOLS: [&str; 5] = ["read", "bash", "edit", "write", "docs"];
 
@@ -76,6 +78,7 @@ pub(super) fn schemas(tools: &[ExtensionTool]) -> Checked {
         let schema = tool.parameters.as_value();
         let compiles = compiles(&name, schema, &mut outcome);
         judge_for_model_apis(&name, schema, &mut outcome);
+        judge_host_keys(&name, schema, &mut outcome);
         if compiles && schema["type"] == "object" && !is_enforced(tool) {
             outcome.warn(
                 format!(
@@ -157,6 +160,24 @@ pub(super) fn validate_as_agent(tool: &Tool, arguments: Value) -> Result<Value, 
     let call = json!({"type": "toolCall", "id": "", "name": tool.name, "arguments": arguments});
     let call: ToolCall = serde_json::from_value(call).expect("these are a tool call's fields");
     rpi_ai::validate_tool_arguments(tool, &call)
+}
+
+/// Judges the keys with which later SDKs tell the host how to run a tool.
+fn judge_host_keys(tool: &str, schema: &Value, outcome: &mut Outcome) {
+    for (key, value) in schema.as_object().into_iter().flatten() {
+        let is_understood = match key.as_str() {
+            "x-rpi-execution-mode" => value == "sequential" || value == "parallel",
+            ENVELOPE_KEY => value == 1,
+            other => !other.starts_with("x-rpi"),
+        };
+        if !is_understood {
+            let setting = excerpt(&format!("{key}: {value}"));
+            outcome.warn(
+                format!("hosts ignore {setting} in the schema of {tool}"),
+                r#"they know "x-rpi-execution-mode": "sequential" and "x-rpi-result-envelope": 1"#,
+            );
+        }
+    }
 }
 
 /// Finds what JSON Schema allows, but model APIs refuse.

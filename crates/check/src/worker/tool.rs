@@ -140,6 +140,7 @@ impl<'a> Tool<'a> {
         let context = json!({
             "cwd": host.cwd, "sessionId": host.session.session_id(),
             "runtimeHandle": scope.handle(), "runtimeKey": scope.key(),
+            "independentRun": false,
         });
         arguments.insert(HOST_CONTEXT_KEY.into(), context);
         let recorder = Arc::new(ToolRecorder::default());

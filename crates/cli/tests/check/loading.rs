@@ -20,8 +20,12 @@ fn compile(dir: &ProbeDir, source: &str) -> PathBuf {
 }
 
 pub(crate) fn in_c(source: &str, only: &str) -> Report {
+    in_c_with(source, &["--only", only])
+}
+
+pub(crate) fn in_c_with(source: &str, flags: &[&str]) -> Report {
     let dir = ProbeDir::new();
-    check(&dir, &compile(&dir, source), &["--only", only])
+    check(&dir, &compile(&dir, source), flags)
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod corpus;
 mod exercises;
 mod hidden_faults;
 mod hooks;
+mod later;
 mod loading;
 mod program;
 
