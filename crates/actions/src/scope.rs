@@ -60,13 +60,24 @@ impl CallScope {
 
     /// Runs a tool callback. Its actions belong to this call, whichever handle they name.
     pub fn enter<R>(&self, callback: impl FnOnce() -> R) -> R {
+        Self::reenter(Some(self.handle), callback)
+    }
+
+    /// The handle of the scope that this thread has entered.
+    pub fn entered() -> Option<usize> {
+        entered()
+    }
+
+    /// Like [`enter`](Self::enter), for a handle from [`entered`](Self::entered). This is for a
+    /// backend that serves a callback's actions on another thread.
+    pub fn reenter<R>(handle: Option<usize>, callback: impl FnOnce() -> R) -> R {
         struct Restore(Option<usize>);
         impl Drop for Restore {
             fn drop(&mut self) {
                 ENTERED.set(self.0);
             }
         }
-        let _restore = Restore(ENTERED.replace(Some(self.handle)));
+        let _restore = Restore(ENTERED.replace(handle));
         callback()
     }
 }

@@ -3,6 +3,7 @@
 
 mod agent_dir;
 mod background;
+pub mod backoff;
 mod handles;
 pub mod plugin_name;
 mod sandbox;

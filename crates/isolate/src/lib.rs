@@ -34,6 +34,9 @@ pub fn serve_if_worker() {
     #[cfg(unix)]
     match std::env::args_os().nth(1) {
         Some(argument) if argument == wire::WORKER_ARGUMENT => worker::serve(),
-        _ => host::program::offer_this_program(),
+        _ => {
+            host::program::become_host_if_meant();
+            host::program::offer_this_program();
+        }
     }
 }

@@ -1,11 +1,16 @@
 //! A child process, as its parent sees it.
 
 use std::process::{self, Command, ExitStatus};
-use std::{fmt, io};
+use std::time::Duration;
+use std::{fmt, io, thread};
 
 use parking_lot::Mutex;
 
 use crate::{Channel, Output, system};
+
+/// A descendant that has left the child's tree can keep the output open for ever.
+const OUTPUT_END_LIMIT: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// A running program and its descendants. Dropping it kills them all.
 ///
@@ -40,25 +45,56 @@ impl Child {
         self.process.lock().as_ref().is_none_or(system::has_exited)
     }
 
+    /// Waits up to `limit` for it to end, and tells whether it has. Time for which this process is
+    /// suspended does not count.
+    pub fn exits_within(&self, limit: Duration) -> bool {
+        let (mut waited, mut pause) = (Duration::ZERO, Duration::from_micros(100));
+        while !self.has_exited() {
+            if waited >= limit {
+                return false;
+            }
+            thread::sleep(pause);
+            waited += pause;
+            pause = (2 * pause).min(LONGEST_PAUSE);
+        }
+        true
+    }
+
     /// Kills it and its descendants, and waits for it. If it was already dying, that cause is kept.
     ///
     /// Only the first call learns how it ended.
     pub fn kill(&self) -> Exit {
-        let process = self.process.lock().take();
-        let status = process.and_then(|mut process| {
+        let Some(mut process) = self.process.lock().take() else {
+            return Exit::Unknown;
+        };
+        let was_running = !system::has_exited(&process);
+        if was_running {
             let _ = process.kill();
-            system::kill_tree(process.id());
-            process.wait().ok()
-        });
-        status.map_or(Exit::Unknown, |status| {
-            status.code().map_or(Exit::Crashed(status), Exit::Code)
-        })
+        }
+        system::kill_tree(process.id());
+        match process.wait() {
+            Ok(status) if was_running && system::is_kill(status) => Exit::Killed,
+            Ok(status) => status.code().map_or(Exit::Crashed(status), Exit::Code),
+            Err(_) if was_running => Exit::Killed,
+            Err(_) => Exit::Unknown,
+        }
     }
 
     /// The last lines that it printed, without backtraces. Call this after it has ended, since it
     /// waits briefly for the end of the output.
     pub fn output_tail(&self) -> Vec<String> {
-        self.output.tail()
+        self.output.wait_until_closed(OUTPUT_END_LIMIT);
+        self.output.last_lines()
+    }
+
+    /// Waits up to `limit` for a slow receiver to take the lines that it has printed.
+    pub fn wait_for_output(&self, limit: Duration) {
+        self.output.wait_until_delivered(limit);
+    }
+
+    /// Whether the receiver of its output is so far behind that it would have to wait to print.
+    pub fn is_output_paused(&self) -> bool {
+        self.output.is_paused()
     }
 }
 
@@ -76,7 +112,9 @@ pub enum Exit {
     Code(i32),
     /// The system or another process ended it.
     Crashed(ExitStatus),
-    /// Its status had been collected already.
+    /// It was still running, and [`Child::kill`] ended it.
+    Killed,
+    /// Its status had been collected already, or was discarded because SIGCHLD is ignored.
     Unknown,
 }
 
@@ -85,8 +123,15 @@ impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Killed => f.write_str("was killed"),
+            Self::Crashed(status) if system::is_kill(*status) => {
+                write!(
+                    f,
+                    "crashed ({status}); the system sends that signal when memory runs out"
+                )
+            }
             Self::Crashed(status) => write!(f, "crashed ({status})"),
-            Self::Unknown => f.write_str("ended"),
+            Self::Unknown => f.write_str("ended; a host that ignores SIGCHLD cannot learn how"),
         }
     }
 }
@@ -108,13 +153,19 @@ mod tests {
     #[test]
     fn a_child_that_exits_leaves_its_code_and_its_last_lines() {
         let (child, _channel) = shell("seq 1000; echo '  7: frame'; echo last >&2; exit 3");
-        while !child.has_exited() {
-            std::thread::yield_now();
-        }
+        assert!(child.exits_within(Duration::from_secs(60)));
         assert_eq!(child.kill(), Exit::Code(3));
         assert_eq!(child.kill(), Exit::Unknown);
         let tail = child.output_tail();
         assert!(tail.len() < 100 && tail.ends_with(&["1000".into(), "last".into()]));
+    }
+
+    #[test]
+    fn our_kill_is_told_from_that_of_another() {
+        assert_eq!(shell("exec sleep 600").0.kill(), Exit::Killed);
+        let (child, _channel) = shell("kill -9 $$");
+        assert!(child.exits_within(Duration::from_secs(60)));
+        assert!(matches!(child.kill(), Exit::Crashed(_)));
     }
 
     #[test]

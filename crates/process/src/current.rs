@@ -1,7 +1,9 @@
 //! What a [`Child`](crate::Child) does to its own process.
 
 use std::ffi::OsStr;
-use std::{env, io, process};
+use std::fs::File;
+use std::process::{self, Command};
+use std::{env, io};
 
 use crate::{Channel, system};
 
@@ -31,6 +33,40 @@ impl Tree {
     pub fn kill(self) {
         system::kill_tree(process::id());
     }
+}
+
+/// The process that started this one.
+#[derive(Debug)]
+pub struct Parent(u32);
+
+/// Prepares this process to outlive its parent for just long enough to clean up, even if it is
+/// stopped or printing at the time. It also drops the signal settings that it inherited.
+///
+/// Call it on the main thread, before any other is started.
+pub fn follow_parent() -> Parent {
+    Parent(system::follow_parent())
+}
+
+impl Parent {
+    /// Whether it is still running.
+    pub fn is_alive(&self) -> bool {
+        system::is_parent_alive(self.0)
+    }
+}
+
+/// Opens a file that serves only to be closed when descriptors run out.
+pub fn spare_file() -> Option<File> {
+    system::null_device().ok()
+}
+
+/// Runs `command` in place of this process. It returns only if that cannot be started.
+pub fn replace_with(command: &mut Command) -> io::Error {
+    system::replace_process(command)
+}
+
+/// Ends this process without running any exit handler.
+pub fn exit_at_once(code: i32) -> ! {
+    system::exit_at_once(code)
 }
 
 /// The ids of the other processes in the tree that this one leads. Only Linux lists them.

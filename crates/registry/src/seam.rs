@@ -68,6 +68,11 @@ pub trait ToolDriver: Send + Sync {
     /// Whether the tool wakes the host. If not, it has to be polled.
     fn wakes(&self) -> bool;
 
+    /// Whether the backend polls a tool that cannot wake, and wakes the host when there is news.
+    fn polls_by_itself(&self) -> bool {
+        false
+    }
+
     /// Calls `execute`, and installs the waker. A failure shows in the first poll.
     fn execute(&self, request: ToolRequest) -> Box<dyn ToolRun>;
 }

@@ -1,20 +1,27 @@
-//! The host's end of a call socket.
+//! The host's end of a call socket, and the sockets that wait for another call.
 
-use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::{io, thread};
 
-use rpi_ext_actions::{ActionReply, SessionContext, invoke};
+use parking_lot::Mutex;
+use rpi_ext_process::{Attachment, Channel, Child, Shortage};
 use rpi_ext_registry::seam::{ChunkSink, PatchSink, ToolSink};
 use serde::de::DeserializeOwned;
 
+use super::actions::ActionServer;
+use super::control::Control;
 use super::kill_policy::{CallTimer, TICK};
-use crate::wire::frame::{self, Broken, Receiver, Sender, TooBig};
-use crate::wire::{Action, Call, Outcome, Progress, fd_socket};
+use super::shortage::Failure;
+use crate::wire::frame::{Broken, Receiver, Sender, TooBig};
+use crate::wire::{Call, Greeting, Message, PatchStatus, Progress, ToWorker};
 
-/// Who hears what the plugin says during a call.
+/// Each idle socket costs the host a descriptor and the worker a thread.
+const MAX_IDLE_SOCKETS: usize = 8;
+
+/// Where to put what the plugin sends during a call, apart from actions.
 #[derive(Clone, Copy)]
-pub(super) enum Listener<'a> {
-    Nobody,
+pub(super) enum Sink<'a> {
+    None,
     Tool(&'a dyn ToolSink),
     Chunks(&'a dyn ChunkSink),
     Patches(&'a PatchSink),
@@ -26,73 +33,113 @@ pub(super) struct CallSocket {
 }
 
 impl CallSocket {
-    pub(super) fn through(fd_socket: &UnixStream) -> io::Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(TICK))?;
-        ours.set_write_timeout(Some(TICK))?;
-        fd_socket::send(fd_socket, theirs)?;
-        let (sender, receiver) = frame::split(ours);
-        Ok(Self { sender, receiver })
+    /// Makes a socket, and waits until a thread of the worker serves it.
+    pub(super) fn open(
+        control: &Control,
+        worker: &Child,
+        timer: &mut CallTimer<'_>,
+    ) -> Result<Self, Failure<Broken>> {
+        let shortage = |error: io::Error| Shortage::of(&error).unwrap_or(Shortage::Descriptors);
+        let (ours, theirs) = Channel::pair()
+            .and_then(|pair| pair.0.set_timeout(TICK).map(|()| pair))
+            .map_err(|error| Failure::Shortage(shortage(error)))?;
+        control.send_attached(&ToWorker::CallSocket, Attachment::Channel(&theirs), worker)?;
+        drop(theirs);
+        let ours = Arc::new(ours);
+        let mut receiver = Receiver::for_replies(Arc::clone(&ours));
+        match receiver.receive(&mut || timer.tick()) {
+            Ok(Greeting::Ready) => Ok(Self {
+                sender: Sender::new(ours),
+                receiver,
+            }),
+            Ok(Greeting::NoThread) => Err(Failure::Shortage(Shortage::Threads)),
+            // The socket also closes when a living worker has no descriptor to receive it with.
+            Err(Broken::Closed) if !worker.exits_within(TICK) => {
+                Err(Failure::Shortage(Shortage::Descriptors))
+            }
+            Err(broken) => Err(Failure::Other(broken)),
+        }
     }
 
-    /// Only the first call socket has one.
-    pub(super) fn greeting(&mut self, timer: &mut CallTimer<'_>) -> Result<String, Broken> {
-        self.receiver.receive(&mut || timer.tick())
-    }
-
-    pub(super) fn open(&mut self, call: Call<'_>) -> Result<(), TooBig> {
+    pub(super) fn begin(&mut self, call: Call<'_>) -> Result<(), TooBig> {
         self.sender.queue(&call)
     }
 
-    pub(super) fn finish<T: DeserializeOwned>(
+    /// Sends the call that was begun, and serves the plugin until the answer comes.
+    pub(super) fn finish<T: Message + DeserializeOwned>(
         &mut self,
-        listener: Listener<'_>,
+        sink: Sink<'_>,
         timer: &mut CallTimer<'_>,
-        context: &SessionContext,
+        actions: &ActionServer,
     ) -> Result<T, Broken> {
         loop {
             self.sender.flush(&mut || timer.tick())?;
-            match (self.receiver.receive(&mut || timer.tick())?, listener) {
+            match (self.receiver.receive(&mut || timer.tick())?, sink) {
                 (Progress::Answer, _) => break,
                 (Progress::Action(action), _) => {
-                    let outcome = timer.excused(|| serve(&action, context));
+                    let outcome = timer.excused(|| actions.serve(&action));
                     if self.sender.queue(&outcome).is_err() {
-                        let _ = self.sender.queue(&too_big(context));
+                        let _ = self.sender.queue(&actions.too_big());
                     }
                 }
-                (Progress::Patch(json), Listener::Patches(sink)) => {
-                    _ = self.sender.queue(&sink(json))
+                (Progress::Patch(json), Sink::Patches(sink)) => {
+                    let _ = self.sender.queue(&PatchStatus(sink(json)));
                 }
-                (Progress::Partial(text), Listener::Tool(sink)) => {
+                (Progress::Partial(text), Sink::Tool(sink)) => {
                     sink.partial(text);
-                    // Not reading holds the plugin back, even within one poll.
+                    // While nothing is read the socket fills up, which holds the plugin back even
+                    // in the middle of a poll.
                     while sink.is_far_behind() && !timer.is_abandoned() {
                         thread::sleep(TICK / 10);
                     }
                 }
-                (Progress::Wake, Listener::Tool(sink)) => sink.wake(),
-                (Progress::Chunk(json), Listener::Chunks(sink)) => _ = sink.emit(json),
+                (Progress::Wake, Sink::Tool(sink)) => sink.wake(),
+                (Progress::Chunk(json), Sink::Chunks(sink)) => _ = sink.emit(json),
                 _ => return Err(Broken::Garbage),
             }
-            // A plugin that never stops talking lets no time-out pass.
+            // The socket's time-out never passes if the plugin keeps sending.
             timer.check()?;
         }
         let answer = self.receiver.receive(&mut || timer.tick());
-        self.receiver.rest();
+        self.receiver.shrink();
         answer
     }
 }
 
-pub(super) fn serve(
-    &Action { handle, id, args }: &Action<'_>,
-    context: &SessionContext,
-) -> Outcome {
-    let panicked = ActionReply::failure("runtime_action panicked");
-    let reply = rpi_plugin_sdk::guard_or(panicked, || invoke(handle, id, args));
-    Outcome::new(reply, context)
+/// The call sockets of one worker that no call is using. The most recently used is last.
+#[derive(Default)]
+pub(super) struct IdleSockets(Mutex<Idle>);
+
+#[derive(Default)]
+struct Idle {
+    sockets: Vec<CallSocket>,
+    /// How many of the first sockets have not been used since the last [`IdleSockets::trim`].
+    unused: usize,
 }
 
-pub(super) fn too_big(context: &SessionContext) -> Outcome {
-    let reply = ActionReply::failure("the answer is too big for an isolated plugin");
-    Outcome::new(reply, context)
+impl IdleSockets {
+    pub(super) fn take(&self) -> Option<CallSocket> {
+        let mut idle = self.0.lock();
+        let socket = idle.sockets.pop();
+        idle.unused = idle.unused.min(idle.sockets.len());
+        socket
+    }
+
+    pub(super) fn put(&self, socket: CallSocket) {
+        let mut idle = self.0.lock();
+        if idle.sockets.len() < MAX_IDLE_SOCKETS {
+            idle.sockets.push(socket);
+        }
+    }
+
+    /// Closes the sockets that have not been used since this was last called.
+    pub(super) fn trim(&self) {
+        let Idle { sockets, unused } = &mut *self.0.lock();
+        sockets.drain(..*unused);
+        *unused = sockets.len();
+    }
+
+    pub(super) fn clear(&self) {
+        *self.0.lock() = Idle::default();
+    }
 }

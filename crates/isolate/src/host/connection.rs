@@ -1,121 +1,85 @@
 //! The connection to one worker, from its start to its death.
 
 use std::collections::HashMap;
-use std::io;
-use std::io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
-use std::pin::pin;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rpi_ext_actions::SessionContext;
-use rpi_ext_base::wait;
-use rpi_ext_process::Child;
+use rpi_ext_process::{Child, Exit};
 use rpi_ext_registry::seam::{Fault, MAX_PAYLOAD_BYTES, ToolSink};
 use serde::de::DeserializeOwned;
-use tokio_util::sync::CancellationToken;
 
-use super::Launch;
-use super::call_socket::{CallSocket, Listener};
+use super::actions::ActionServer;
+use super::call_socket::{CallSocket, IdleSockets, Sink};
 use super::control::Control;
-use super::kill_policy::{CallTimer, KillPolicy};
-use super::process;
+use super::kill_policy::{CallTimer, KillPolicy, TimedWorker};
+use super::process::output_tail;
+use super::shortage::{Failure, wait_out};
 use crate::wire::frame::{Broken, TooBig};
-use crate::wire::{Call, CallEnv, Request, VERSION, fd_socket};
+use crate::wire::{Call, CallEnv, Message, Request, ToWorker};
 
-/// Each costs the worker a thread.
-const MAX_IDLE_SOCKETS: usize = 8;
+/// A dying worker's sockets close a moment before it has exited. If it has not exited after this
+/// long, it closed them by itself.
+const EXIT_DELAY: Duration = Duration::from_secs(1);
 
-/// Told once how the worker ended, and why.
-pub(super) type OnEnd = Box<dyn Fn(&WorkerConnection, &str, &Broken) + Send + Sync>;
+/// How a worker ended.
+pub(super) struct Ending {
+    /// What the host noticed first.
+    pub(super) cause: Broken,
+    pub(super) exit: Exit,
+    /// Completes a sentence that starts with the plugin, and quotes what it last printed.
+    pub(super) description: String,
+}
+
+/// Is called once, when the worker has ended.
+pub(super) type OnEnd = Box<dyn Fn(&WorkerConnection, &Ending) + Send + Sync>;
+
+/// A tool call that the worker has not destroyed yet.
+pub(super) struct OpenRun {
+    pub(super) sink: Arc<dyn ToolSink>,
+    /// The handle of the call's scope, which applies to the actions that its polls make.
+    pub(super) scope: Option<usize>,
+    /// How many of those actions are being served from the control channel.
+    pub(super) actions_under_way: AtomicUsize,
+}
 
 pub(super) struct WorkerConnection {
     pub(super) process: Child,
     pub(super) control: Control,
-    pub(super) context: SessionContext,
-    /// The tool calls that have started and not been destroyed.
-    pub(super) runs: Mutex<HashMap<u64, Arc<dyn ToolSink>>>,
-    /// How many call sockets have a caller that still wants its answer.
-    pub(super) wanted_calls: AtomicUsize,
-    fd_socket: UnixStream,
-    idle_sockets: Mutex<Vec<CallSocket>>,
+    pub(super) actions: ActionServer,
+    pub(super) idle_sockets: IdleSockets,
+    pub(super) runs: Mutex<HashMap<u64, Arc<OpenRun>>>,
+    /// Once this is set, the listener kills the worker if it is still there after so long.
+    pub(super) shutdown_grace: OnceLock<Duration>,
+    /// A thread is in [`Self::exit`], so the listener need not start another to end the worker.
+    pub(super) is_exiting: AtomicBool,
+    wanted_calls: AtomicUsize,
     next_id: AtomicU64,
     on_end: OnEnd,
-    exit_reason: OnceLock<String>,
-    ended: CancellationToken,
+    ending: OnceLock<Ending>,
 }
 
 impl WorkerConnection {
-    /// Starts a worker, and checks that it speaks our protocol. An error reads "it is to be
-    /// isolated, but …".
-    pub(super) fn open(
-        launch: &Launch,
-        plugin: &str,
-        context: &SessionContext,
+    pub(super) fn new(
+        process: Child,
+        control: Control,
+        actions: ActionServer,
         on_end: OnEnd,
-    ) -> Result<Arc<Self>, String> {
-        let worker = launch.program.display();
-        let connection = Self::spawn(launch, plugin, context, on_end)
-            .map_err(|error| format!("the worker {worker} cannot be started ({error})"))?;
-        let policy = KillPolicy::limit(launch.options.registration_limit, "answer");
-        let greeting = connection
-            .call_socket()
-            .map_err(|_| Broken::Closed)
-            .and_then(|mut call_socket| {
-                let version = call_socket.greeting(&mut CallTimer::new(&connection, 0, policy))?;
-                connection.park(call_socket);
-                Ok(version)
-            });
-        match greeting {
-            Ok(version) if version == VERSION => Ok(connection),
-            Ok(other) => {
-                connection.end(Broken::Closed);
-                Err(format!(
-                    "the worker {worker} is version {other}, not {VERSION}"
-                ))
-            }
-            Err(broken) => Err(format!(
-                "{worker} is no worker: it {}",
-                connection.end(broken)
-            )),
-        }
-    }
-
-    fn spawn(
-        launch: &Launch,
-        plugin: &str,
-        context: &SessionContext,
-        on_end: OnEnd,
-    ) -> io::Result<Arc<Self>> {
-        let (fd_socket, their_fd_socket) = UnixStream::pair()?;
-        let (control, their_control) = UnixStream::pair()?;
-        fd_socket.set_write_timeout(Some(
-            launch.options.cancel_grace.max(Duration::from_secs(1)),
-        ))?;
-        fd_socket::send(&fd_socket, &launch.library)?;
-        fd_socket::send(&fd_socket, their_control)?;
-        let output = process::output(launch, plugin)?;
-        fd_socket::send(&fd_socket, output.reader())?;
-        let (control, reports) =
-            Control::new(control, launch.options.cancel_grace, context.clone())?;
-        let connection = Arc::new(Self {
-            process: process::spawn(launch, plugin, their_fd_socket, output)?,
+    ) -> Self {
+        Self {
+            process,
             control,
-            context: context.clone(),
+            actions,
+            idle_sockets: IdleSockets::default(),
             runs: Mutex::default(),
+            shutdown_grace: OnceLock::new(),
+            is_exiting: AtomicBool::new(false),
             wanted_calls: AtomicUsize::new(0),
-            fd_socket,
-            idle_sockets: Mutex::default(),
             next_id: AtomicU64::new(1),
             on_end,
-            exit_reason: OnceLock::new(),
-            ended: CancellationToken::new(),
-        });
-        Control::listen(Arc::clone(&connection), reports)?;
-        Ok(connection)
+            ending: OnceLock::new(),
+        }
     }
 
     pub(super) fn new_id(&self) -> u64 {
@@ -123,129 +87,152 @@ impl WorkerConnection {
     }
 
     /// Makes one call on this thread, and serves what the plugin asks for meanwhile.
-    pub(super) fn call<T: DeserializeOwned>(
+    ///
+    /// The error is `Crashed` if the worker has ended, and `Unavailable` if the call was not sent.
+    pub(super) fn call<T: Message + DeserializeOwned>(
         &self,
         request: Request<'_>,
-        listener: Listener<'_>,
+        sink: Sink<'_>,
         policy: KillPolicy<'_>,
     ) -> Result<T, Fault> {
-        let mut call_socket = self
-            .call_socket()
-            .map_err(|error| self.unreachable(&error))?;
+        let id = self.new_id();
+        let mut socket = self
+            .call_socket(id, policy)
+            .map_err(|failure| match failure {
+                Failure::Shortage(lack) => {
+                    Fault::Unavailable(format!("cannot be called now: {lack}"))
+                }
+                Failure::Other(broken) => self.fault(broken),
+            })?;
         let call = Call {
-            id: self.new_id(),
+            id,
             is_abandoned: policy.is_abandoned(),
-            call_env: CallEnv::of(&self.context),
+            call_env: CallEnv::of(&self.actions.context),
             request,
         };
-        let mut timer = CallTimer::new(self, call.id, policy);
-        let answer = match call_socket.open(call) {
-            Ok(()) => call_socket
-                .finish(listener, &mut timer, &self.context)
-                .map_err(|broken| self.fault(broken)),
+        let answer = match socket.begin(call) {
+            Ok(()) => {
+                let mut timer = CallTimer::new(self, id, policy);
+                let answer = socket.finish(sink, &mut timer, &self.actions);
+                Ok(answer.map_err(|broken| self.fault(broken))?)
+            }
             Err(TooBig(bytes)) => Err(Fault::Unavailable(format!(
-                "is isolated, and cannot take {bytes} bytes at once; the limit is {MAX_PAYLOAD_BYTES}"
+                "is isolated, and cannot take {bytes} bytes at once; the limit is {MAX_PAYLOAD_BYTES}, or less if memory is short"
             ))),
         };
-        self.park(call_socket);
+        self.idle_sockets.put(socket);
         answer
     }
 
-    fn call_socket(&self) -> io::Result<CallSocket> {
-        let idle = self.idle_sockets.lock().pop();
-        idle.map_or_else(|| CallSocket::through(&self.fd_socket), Ok)
+    /// Gives an idle call socket, or else a new one.
+    pub(super) fn call_socket(
+        &self,
+        call: u64,
+        policy: KillPolicy<'_>,
+    ) -> Result<CallSocket, Failure<Broken>> {
+        let attempt = || match self.idle_sockets.take() {
+            Some(socket) => Ok(socket),
+            None if self.ending.get().is_some() => Err(Failure::Other(Broken::Closed)),
+            None => CallSocket::open(
+                &self.control,
+                &self.process,
+                &mut CallTimer::new(self, call, policy),
+            ),
+        };
+        wait_out(policy.shortage_wait, || policy.is_abandoned(), attempt)
     }
 
-    fn park(&self, call_socket: CallSocket) {
-        let mut idle = self.idle_sockets.lock();
-        if idle.len() < MAX_IDLE_SOCKETS && !self.has_ended() {
-            idle.push(call_socket);
+    /// Sends `request`, after which the worker exits, and gives it `grace` for each of the two.
+    pub(super) fn exit<T: Message + DeserializeOwned>(
+        &self,
+        request: Request<'_>,
+        grace: Duration,
+    ) -> Result<T, Fault> {
+        self.is_exiting.store(true, Ordering::SeqCst);
+        let answer = self.call(request, Sink::None, KillPolicy::limit(grace, "shut down"));
+        match &answer {
+            Err(_) => _ = self.dismiss(),
+            Ok(_) if self.process.exits_within(grace) => {
+                self.end(Broken::Closed);
+                self.process.wait_for_output(grace);
+            }
+            Ok(_) => _ = self.end(did_not_shut_down(grace)),
         }
-    }
-
-    fn unreachable(&self, error: &io::Error) -> Fault {
-        // A dying worker's sockets close before it counts as exited.
-        let is_closed = matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected);
-        match is_closed || self.process.has_exited() {
-            true => self.fault(Broken::Closed),
-            false => Fault::Unavailable(format!("cannot be reached ({error}); try again")),
-        }
+        answer
     }
 
     fn fault(&self, broken: Broken) -> Fault {
-        Fault::Crashed(self.end(broken).to_owned())
+        Fault::Crashed(self.end(broken).description.clone())
     }
 
-    /// Kills and reaps the worker. Gives what became of it, the same to everyone who asks.
-    pub(super) fn end(&self, broken: Broken) -> &str {
-        self.exit_reason.get_or_init(|| {
-            let by_itself = self.process.kill();
-            let how = match &broken {
-                Broken::Closed => by_itself.to_string(),
-                Broken::Garbage => "sent garbage to the host, and was killed".into(),
-                Broken::GaveUp(why) | Broken::Unwanted(why) => format!("{why}, and was killed"),
-            };
-            let exit_reason = how + &process::output_tail(&self.process);
-            let _ = rpi_plugin_sdk::guard(|| (self.on_end)(self, &exit_reason, &broken));
+    /// Kills a worker that has done nothing wrong, but is not wanted.
+    pub(super) fn dismiss(&self) -> &Ending {
+        self.end(Broken::Dismissed)
+    }
 
-            self.ended.cancel();
-            let _ = self.fd_socket.shutdown(Shutdown::Both);
-            self.control.close();
-            self.idle_sockets.lock().clear();
-            // A sleeping wake tool learns of it from the poll that this brings about.
+    /// Kills and reaps the worker, unless that has been done. Every caller gets the same ending.
+    pub(super) fn end(&self, cause: Broken) -> &Ending {
+        self.ending.get_or_init(|| {
+            if cause == Broken::Closed {
+                self.process.exits_within(EXIT_DELAY);
+            }
+            let exit = self.process.kill();
+            let how = match (&cause, exit) {
+                (Broken::Closed, Exit::Killed) => {
+                    "closed its connection to the host, and was killed".into()
+                }
+                (Broken::Closed, exit) => exit.to_string(),
+                (Broken::Garbage, _) => "sent garbage to the host, and was killed".into(),
+                (Broken::OutOfMemory, _) => "was killed, because the host is out of memory".into(),
+                (Broken::Dismissed, _) => "was stopped by the host".into(),
+                (Broken::TimedOut(failure) | Broken::IgnoredCancel(failure), _) => {
+                    format!("{failure}, and was killed")
+                }
+            };
+            let description = how + &output_tail(&self.process);
+            let ending = Ending {
+                cause,
+                exit,
+                description,
+            };
+            let _ = rpi_plugin_sdk::guard(|| (self.on_end)(self, &ending));
+
+            self.control.channel.close();
+            self.idle_sockets.clear();
+            // A tool call that is waiting learns of the end from the poll that this causes.
             let runs = std::mem::take(&mut *self.runs.lock());
-            runs.values().for_each(|sink| sink.wake());
-            exit_reason
+            runs.values().for_each(|run| run.sink.wake());
+            ending
         })
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.ended.is_cancelled()
-    }
-
-    /// Waits for the worker to end, and kills it after `grace`.
-    pub(super) fn end_within(&self, grace: Duration) {
-        if wait::block_on_for(pin!(self.ended.cancelled()), grace).is_none() {
-            self.end(Broken::GaveUp(format!(
-                "did not shut down within {grace:?}"
-            )));
-        }
+        self.ending.get().is_some()
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::fs;
-    use std::os::unix::fs::PermissionsExt;
+pub(super) fn did_not_shut_down(grace: Duration) -> Broken {
+    Broken::TimedOut(format!("did not shut down within {grace:?}"))
+}
 
-    use super::*;
+impl TimedWorker for WorkerConnection {
+    fn has_exited(&self) -> bool {
+        self.process.has_exited()
+    }
 
-    #[test]
-    fn a_call_that_finds_the_door_closed_learns_how_the_worker_ended() {
-        let folder = tempfile::tempdir().unwrap();
-        let program = folder.path().join("worker");
-        fs::write(&program, "#!/bin/sh\nexec sleep 600\n").unwrap();
-        fs::set_permissions(&program, fs::Permissions::from_mode(0o700)).unwrap();
-        let launch = Launch {
-            options: Default::default(),
-            library: fs::File::open(&program).unwrap(),
-            path: program.clone(),
-            program,
-        };
-        let on_end = Box::new(|_: &_, _: &_, _: &_| {});
-        let connection =
-            WorkerConnection::spawn(&launch, "p", &Default::default(), on_end).unwrap();
+    fn is_held_back(&self) -> bool {
+        self.process.is_output_paused()
+    }
 
-        // As a dying worker is for a moment: its sockets are closed, and it has not yet exited.
-        connection.fd_socket.shutdown(Shutdown::Both).unwrap();
-        let policy = KillPolicy::limit(Duration::from_secs(600), "answer");
-        let answer = connection.call::<()>(Request::BeginShutdown, Listener::Nobody, policy);
+    fn has_open_tool_calls(&self) -> bool {
+        !self.runs.lock().is_empty()
+    }
 
-        let exit_reason = connection.end(Broken::Closed).to_owned();
-        assert!(
-            exit_reason.starts_with("crashed (signal: 9"),
-            "{exit_reason}"
-        );
-        assert_eq!(answer, Err(Fault::Crashed(exit_reason)));
+    fn wanted_calls(&self) -> &AtomicUsize {
+        &self.wanted_calls
+    }
+
+    fn abandon(&self, call: u64) -> Result<(), Broken> {
+        self.control.send(&ToWorker::Abandon { call })
     }
 }

@@ -1,15 +1,23 @@
-//! The host's side. Each [`proxy`] asks the [`supervisor`] for a [`connection`] to a live [`process`].
+//! The host's side of isolation.
+//!
+//! The registry holds a [`proxy`] for each thing that the plugin registered. For every call, a proxy
+//! asks the plugin's [`supervisor`] for the [`connection`] to a live worker.
 
+mod actions;
 mod call_socket;
 mod connection;
 mod control;
+mod crashes;
 mod kill_policy;
+mod listener;
 mod process;
 pub(crate) mod program;
 mod proxy;
+mod shortage;
+mod start;
 mod supervisor;
+mod tool_proxy;
 
-use std::fs::File;
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Once};
 
@@ -20,18 +28,8 @@ use rpi_ext_registry::{
 
 use crate::WorkerOptions;
 use crate::wire::Offer;
+use process::Launch;
 use supervisor::Supervisor;
-
-/// What every worker of one plugin is started from.
-#[derive(Debug)]
-struct Launch {
-    options: WorkerOptions,
-    program: PathBuf,
-    /// The absolute path of the plugin's file.
-    path: PathBuf,
-    /// A copy of the build that was loaded, which later changes to the file do not affect.
-    library: File,
-}
 
 /// Makes instances whose workers start at their first call, from what the first worker registered.
 #[derive(Debug, Clone)]

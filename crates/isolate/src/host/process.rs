@@ -1,34 +1,62 @@
-//! Starting a worker's process, and quoting what it printed.
+//! Starts a worker's process, and describes how it ended.
 
+use std::fs::File;
 use std::io;
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
-use rpi_ext_process::{Channel, Child, Output};
+use rpi_ext_actions::SessionContext;
+use rpi_ext_process::{Channel, Child, Output, Program};
+use rpi_plugin_sdk::SESSION_ID_ENV;
 
-use super::Launch;
-use crate::wire::WORKER_ARGUMENT;
+use super::program;
+use crate::WorkerOptions;
+use crate::wire::{VERSION, WORKER_ARGUMENT};
 
 const QUOTED_LINES: usize = 10;
 
+/// What every worker of one plugin is started from.
+#[derive(Debug)]
+pub(super) struct Launch {
+    pub(super) options: WorkerOptions,
+    pub(super) program: Arc<Program>,
+    /// The absolute path of the plugin's file.
+    pub(super) path: PathBuf,
+    /// A copy of the build that was loaded, which later changes to the file do not affect.
+    pub(super) library: File,
+}
+
+/// Starts a worker in the directory and with the session id of `context`. `channel` becomes its end
+/// of the control channel.
+pub(super) fn spawn(
+    launch: &Launch,
+    plugin: &str,
+    context: &SessionContext,
+    channel: Channel,
+) -> io::Result<Child> {
+    let mut command = Command::new(launch.program.executable());
+    // The plugin's name is there for people who read `ps`.
+    command.args([WORKER_ARGUMENT, plugin, &VERSION]);
+    // An embedder may name a project that is not on this machine.
+    if let Some(directory) = context.cwd().filter(|directory| directory.is_dir()) {
+        command.current_dir(&directory).env("PWD", directory);
+    }
+    match context.session_id() {
+        Some(id) => command.env(SESSION_ID_ENV, id),
+        None => command.env_remove(SESSION_ID_ENV),
+    };
+    program::name_host(&mut command, &launch.program);
+    Child::spawn(command, channel, output(launch, plugin)?)
+}
+
 /// Logs what a worker prints under its plugin's name.
-pub(super) fn output(launch: &Launch, plugin: &str) -> io::Result<Output> {
+fn output(launch: &Launch, plugin: &str) -> io::Result<Output> {
     let (plugin, on_output) = (plugin.to_owned(), launch.options.on_output.clone());
     Output::new(move |line| {
         tracing::info!(plugin, "{line}");
         on_output.iter().for_each(|receive| receive(&plugin, line));
     })
-}
-
-pub(super) fn spawn(
-    launch: &Launch,
-    plugin: &str,
-    channel: Channel,
-    output: Output,
-) -> io::Result<Child> {
-    let mut command = Command::new(&launch.program);
-    // The name is for people who read `ps`.
-    command.args([WORKER_ARGUMENT, plugin]);
-    Child::spawn(command, channel, output)
 }
 
 /// The last lines of a dead worker, in a form to append to a sentence.

@@ -1,41 +1,43 @@
-//! The seam over a socket.
+//! The registry's callbacks for an isolated plugin. Each passes its calls on to the worker.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use rpi_ext_registry::seam::{
-    ChunkSink, Event, EventHandler, Fault, JsonCallback, PatchSink, Reply, Step, StreamCallback,
-    ToolDriver, ToolRequest, ToolRun, ToolSink,
+    ChunkSink, Event, EventHandler, Fault, JsonCallback, PatchSink, Reply, StreamCallback,
 };
 use rpi_ext_registry::{Descriptor, Target, TargetKind};
 use rpi_plugin_sdk::{EVENT_HANDLER_CONTINUE, EventTag};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-use super::call_socket::Listener;
+use super::call_socket::Sink;
 use super::connection::WorkerConnection;
 use super::kill_policy::KillPolicy;
 use super::supervisor::Supervisor;
-use crate::wire::{Polled, Request, ToolStart, ToolStep};
+use super::tool_proxy::ToolProxy;
+use crate::wire::{Message, Request};
 
-/// Each kill ends a hang, so a routine call could otherwise stall the agent again and again.
+/// A routine callback is left out after this many hangs in a row. Otherwise it would stall the
+/// agent again after every restart.
 const MAX_HANGS: u32 = 2;
 
-/// Stands in for one of the things that the plugin registered.
+/// Stands in for one callback that the plugin registered.
 struct Proxy {
     supervisor: Arc<Supervisor>,
     item: usize,
-    /// The host calls it all the time, unasked. So its successes send little about the plugin.
+    /// The host calls it all the time without being asked to, so its success does not show that the
+    /// plugin has recovered from a crash elsewhere.
     is_routine: bool,
+    /// Whether its last call ended with the worker's death.
     has_crashed: AtomicBool,
-    /// In a row.
-    hangs: AtomicU32,
+    hangs_in_a_row: AtomicU32,
 }
 
 /// The callback that passes calls of `descriptor` to the worker, which knows it as `item`.
 pub(super) fn target(supervisor: &Arc<Supervisor>, item: usize, descriptor: &Descriptor) -> Target {
-    let proxy = Proxy {
+    let proxy = Arc::new(Proxy {
         supervisor: Arc::clone(supervisor),
         item,
         is_routine: match descriptor {
@@ -46,20 +48,22 @@ pub(super) fn target(supervisor: &Arc<Supervisor>, item: usize, descriptor: &Des
             ),
         },
         has_crashed: AtomicBool::new(false),
-        hangs: AtomicU32::new(0),
-    };
+        hangs_in_a_row: AtomicU32::new(0),
+    });
     match descriptor.target_kind() {
         TargetKind::None => Target::None,
-        TargetKind::Tool { wakes } => Target::Tool(Arc::new(ToolProxy { proxy, wakes })),
-        TargetKind::Json => Target::Json(Arc::new(proxy)),
-        TargetKind::Stream => Target::Stream(Arc::new(proxy)),
-        TargetKind::Handler => Target::Handler(Arc::new(HandlerProxy(proxy))),
+        TargetKind::Tool { wakes } => {
+            Target::Tool(Arc::new(ToolProxy::new(supervisor, item, wakes)))
+        }
+        TargetKind::Json => Target::Json(proxy),
+        TargetKind::Stream => Target::Stream(proxy),
+        TargetKind::Handler => Target::Handler(proxy),
     }
 }
 
 impl Proxy {
     fn connection(&self) -> Result<Arc<WorkerConnection>, Fault> {
-        if self.is_routine && self.hangs.load(Ordering::Relaxed) >= MAX_HANGS {
+        if self.is_routine && self.hangs_in_a_row.load(Ordering::Relaxed) >= MAX_HANGS {
             return Err(Fault::Unavailable(
                 "hung here twice; reload to try it again".into(),
             ));
@@ -67,22 +71,31 @@ impl Proxy {
         self.supervisor.connection()
     }
 
-    fn ask<T: DeserializeOwned>(
+    /// Makes a call, and records what its outcome says about the plugin.
+    fn ask<T>(
         &self,
         connection: &WorkerConnection,
         request: Request<'_>,
-        listener: Listener<'_>,
+        sink: Sink<'_>,
         policy: KillPolicy<'_>,
-    ) -> Result<T, Fault> {
-        let answer: Result<Result<T, Fault>, Fault> = connection.call(request, listener, policy);
-        let had_crashed = self.has_crashed.swap(answer.is_err(), Ordering::Relaxed);
-        if answer.is_ok() {
-            self.hangs.store(0, Ordering::Relaxed);
-            if had_crashed || !self.is_routine {
-                self.supervisor.note_success();
+    ) -> Result<T, Fault>
+    where
+        Result<T, Fault>: Message + DeserializeOwned,
+    {
+        let answer: Result<Result<T, Fault>, Fault> = connection.call(request, sink, policy);
+        match answer {
+            Ok(_) => {
+                self.hangs_in_a_row.store(0, Ordering::Relaxed);
+                if self.has_crashed.swap(false, Ordering::Relaxed) || !self.is_routine {
+                    self.supervisor.note_success();
+                }
             }
-        } else if policy.is_abandoned() {
-            self.hangs.fetch_add(1, Ordering::Relaxed);
+            Err(Fault::Crashed(_)) => {
+                self.has_crashed.store(true, Ordering::Relaxed);
+                let hangs = policy.is_abandoned().into();
+                self.hangs_in_a_row.fetch_add(hangs, Ordering::Relaxed);
+            }
+            Err(_) => {}
         }
         answer?
     }
@@ -90,156 +103,55 @@ impl Proxy {
 
 impl JsonCallback for Proxy {
     fn call(&self, input: &str, abandoned: &CancellationToken) -> Result<Reply, Fault> {
-        let request = Request::Json {
-            item: self.item,
-            input: input.into(),
-        };
+        let item = self.item;
         let policy = KillPolicy::until_unwanted(abandoned, self.supervisor.options().cancel_grace);
-        self.ask(&*self.connection()?, request, Listener::Nobody, policy)
+        self.ask(
+            &*self.connection()?,
+            Request::Json { item, input },
+            Sink::None,
+            policy,
+        )
     }
 }
 
 impl StreamCallback for Proxy {
     fn call(&self, input: &str, sink: Arc<dyn ChunkSink>) -> Result<Reply, Fault> {
-        let request = Request::Stream {
-            item: self.item,
-            input: input.into(),
-        };
-        let grace = self.supervisor.options().cancel_grace;
-        self.ask(
-            &*self.connection()?,
-            request,
-            Listener::Chunks(&*sink),
-            KillPolicy::until_cancelled(sink.abandoned(), grace),
-        )
+        let (item, grace) = (self.item, self.supervisor.options().cancel_grace);
+        let policy = KillPolicy::until_cancelled(sink.abandoned(), grace);
+        let request = Request::Stream { item, input };
+        self.ask(&*self.connection()?, request, Sink::Chunks(&*sink), policy)
     }
 }
 
-struct HandlerProxy(Proxy);
-
-impl EventHandler for HandlerProxy {
+impl EventHandler for Proxy {
     fn handle(
         &self,
         event: &Event,
         patches: Option<PatchSink>,
         abandoned: &CancellationToken,
     ) -> Result<i32, Fault> {
-        let Proxy {
-            supervisor, item, ..
-        } = &self.0;
+        let supervisor = &self.supervisor;
+        // A worker that is started for one of these two must not be sent a `SessionStart` first.
         if matches!(
             event.tag,
             EventTag::SessionStart | EventTag::SessionShutdown
         ) {
             supervisor.in_session.store(false, Ordering::SeqCst);
         }
-        let connection = match (event.tag, supervisor.running()) {
-            (EventTag::SessionShutdown, None) => return Ok(EVENT_HANDLER_CONTINUE),
-            _ => self.0.connection(),
-        };
+        if event.tag == EventTag::SessionShutdown && supervisor.running().is_none() {
+            return Ok(EVENT_HANDLER_CONTINUE);
+        }
+        let connection = self.connection();
         if event.tag == EventTag::SessionStart {
             supervisor.in_session.store(true, Ordering::SeqCst);
         }
         let request = Request::Event {
-            item: *item,
+            item: self.item,
             payload: Cow::Borrowed(&event.payload),
             takes_patches: patches.is_some(),
         };
-        let listener = patches.as_ref().map_or(Listener::Nobody, Listener::Patches);
+        let sink = patches.as_ref().map_or(Sink::None, Sink::Patches);
         let policy = KillPolicy::until_unwanted(abandoned, supervisor.options().cancel_grace);
-        self.0.ask(&*connection?, request, listener, policy)
-    }
-}
-
-struct ToolProxy {
-    proxy: Proxy,
-    wakes: bool,
-}
-
-impl ToolDriver for ToolProxy {
-    fn wakes(&self) -> bool {
-        self.wakes
-    }
-
-    fn execute(
-        &self,
-        ToolRequest {
-            id,
-            arguments,
-            sink,
-            abandoned,
-        }: ToolRequest,
-    ) -> Box<dyn ToolRun> {
-        let Proxy {
-            supervisor, item, ..
-        } = &self.proxy;
-        let place = supervisor.connection().map(|connection| {
-            let run = connection.new_id();
-            connection.runs.lock().insert(run, Arc::clone(&sink));
-            (connection, run)
-        });
-        Box::new(RemoteRun {
-            supervisor: Arc::clone(supervisor),
-            place,
-            start: Some(ToolStart {
-                item: *item,
-                id,
-                arguments,
-            }),
-            last_step: Some(ToolStep::Destroy),
-            sink,
-            abandoned,
-        })
-    }
-}
-
-struct RemoteRun {
-    supervisor: Arc<Supervisor>,
-    /// A call stays with the worker that it began in: none is ever replayed.
-    place: Result<(Arc<WorkerConnection>, u64), Fault>,
-    start: Option<ToolStart>,
-    /// `None` once the worker has destroyed the call.
-    last_step: Option<ToolStep>,
-    sink: Arc<dyn ToolSink>,
-    abandoned: CancellationToken,
-}
-
-impl RemoteRun {
-    fn take(&mut self, step: ToolStep) -> Result<Polled, Fault> {
-        let (connection, run) = self.place.as_ref().map_err(Fault::clone)?;
-        let grace = self.supervisor.options().cancel_grace;
-        let policy = KillPolicy::until_cancelled(&self.abandoned, grace);
-        let request = Request::Tool {
-            run: *run,
-            start: self.start.take(),
-            step,
-        };
-        connection.call(request, Listener::Tool(&*self.sink), policy)
-    }
-}
-
-impl ToolRun for RemoteRun {
-    fn poll(&mut self) -> Result<Step, Fault> {
-        let Polled { step, is_destroyed } = self.take(ToolStep::Poll)?;
-        if is_destroyed {
-            self.last_step = None;
-            self.supervisor.note_success();
-        }
-        step
-    }
-
-    fn cancel(&mut self) {
-        self.last_step = self.last_step.map(|_| ToolStep::CancelAndDestroy);
-    }
-}
-
-impl Drop for RemoteRun {
-    fn drop(&mut self) {
-        if let Some(step) = self.last_step {
-            let _ = self.take(step);
-        }
-        if let Ok((connection, run)) = &self.place {
-            connection.runs.lock().remove(run);
-        }
+        self.ask(&*connection?, request, sink, policy)
     }
 }

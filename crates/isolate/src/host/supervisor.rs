@@ -1,4 +1,4 @@
-//! One plugin's workers: the first, those that replace it after a crash, and the end of the last.
+//! Manages one plugin's workers: it starts the first, replaces those that die, and ends the last.
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,57 +7,51 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use parking_lot::{Condvar, Mutex};
-use rpi_ext_actions::SessionContext;
-use rpi_ext_base::in_background;
-use rpi_ext_loader::sweep_copies;
+use rpi_ext_base::Stopwatch;
+use rpi_ext_process::Exit;
 use rpi_ext_registry::seam::{Fault, Payload, ShutdownHook};
-use rpi_ext_registry::{Alert, Descriptor, LoadCause, Plugin, Reporter, RunState};
+use rpi_ext_registry::{Alert, Descriptor, LoadCause, Plugin, RunState};
 use rpi_plugin_sdk::EventTag;
 
-use super::Launch;
-use super::call_socket::Listener;
-use super::connection::WorkerConnection;
+use super::actions::ActionServer;
+use super::call_socket::Sink;
+use super::connection::{Ending, WorkerConnection};
+use super::crashes::{Crashes, STABLE_AFTER};
 use super::kill_policy::KillPolicy;
+use super::process::Launch;
+use super::shortage::{Failure, SHORT_WAIT, wait_out};
+use super::start::Starter;
 use crate::WorkerOptions;
 use crate::wire::frame::Broken;
-use crate::wire::{Loaded, Offer, Request};
+use crate::wire::{Loaded, Offer, Request, Warnings};
 
-/// This many crashes in a row stop the plugin.
-const MAX_CRASHES: u32 = 5;
-/// The pause before the second restart in a row. It doubles with each further one.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// A worker that lives this long ends a row of crashes, as one that completes a call does.
-const STABLE_AFTER: Duration = Duration::from_secs(60);
-/// Other calls wait this long for a repeated `SessionStart`, which may be waiting for them.
-const SESSION_START_HEAD_START: Duration = Duration::from_secs(1);
+/// Other calls wait only this long for a repeated `SessionStart`, because it may be waiting for them.
+const SESSION_START_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Supervisor {
-    /// Between the plugin's `SessionStart` and its `SessionShutdown`.
+    /// This is set between the plugin's `SessionStart` and its `SessionShutdown`.
     pub(super) in_session: AtomicBool,
     this: Weak<Self>,
     plugin: Weak<Plugin>,
-    reporter: Reporter,
-    context: SessionContext,
-    handle: usize,
-    launch: Arc<Launch>,
+    starter: Starter,
+    /// What the plugin registered in its first worker. Every later worker has to match it.
     offer: OnceLock<Arc<Offer>>,
     state: Mutex<State>,
-    restarted: Condvar,
+    started: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     /// The live worker, and when it started.
     worker: Option<(Arc<WorkerConnection>, Instant)>,
-    /// While one thread restarts it: until when the others wait.
-    restart: Option<Instant>,
-    crashes: u32,
+    /// This is set while one thread starts a worker. The others wait until the stopwatch has
+    /// reached the duration.
+    starting: Option<(Stopwatch, Duration)>,
+    has_had_worker: bool,
+    crashes: Crashes,
     alert: Option<Alert>,
     /// Shutdown has begun, so no worker is started.
     is_closing: bool,
-    /// The worker has been told to exit, and has not had to be killed. Its end is then for
-    /// `finish` to judge.
-    is_exiting: bool,
 }
 
 impl Supervisor {
@@ -68,17 +62,22 @@ impl Supervisor {
         launch: Arc<Launch>,
         offer: Option<Arc<Offer>>,
     ) -> Arc<Self> {
+        let starter = Starter {
+            launch,
+            reporter: plugin.reporter().clone(),
+            actions: ActionServer {
+                context: plugin.context().clone(),
+            },
+            handle: plugin.actions().map_or(0, |actions| actions.handle()),
+        };
         let supervisor = Arc::new_cyclic(|this| Self {
             in_session: AtomicBool::new(false),
             this: this.clone(),
             plugin: Arc::downgrade(plugin),
-            reporter: plugin.reporter().clone(),
-            context: plugin.context().clone(),
-            handle: plugin.actions().map_or(0, |actions| actions.handle()),
-            launch,
+            starter,
             offer: offer.map_or_else(OnceLock::new, OnceLock::from),
             state: Mutex::default(),
-            restarted: Condvar::new(),
+            started: Condvar::new(),
         });
         plugin.add_shutdown_hook(supervisor.clone());
         plugin.monitor().set_state(RunState::Idle);
@@ -86,126 +85,123 @@ impl Supervisor {
     }
 
     pub(super) fn options(&self) -> &WorkerOptions {
-        &self.launch.options
+        &self.starter.launch.options
     }
 
-    /// Starts the first worker. It stays even if its plugin refuses, for the shutdown hooks.
+    /// Starts the worker of a load. It stays even if its plugin refuses, to run the shutdown hooks.
     pub(super) fn start(&self) -> Result<Arc<Offer>, LoadCause> {
-        let (connection, Loaded { offer, warnings }) = self.launch()?;
+        let (connection, Loaded { offer, warnings }) =
+            self.launch().map_err(|failure| match failure {
+                Failure::Shortage(lack) => {
+                    LoadCause::NoWorker(format!("no worker can be started now ({lack})"))
+                }
+                Failure::Other(cause) => cause,
+            })?;
         self.pass_on(&warnings);
         self.adopt(&connection);
         let offer = Arc::new(offer?);
         Ok(Arc::clone(self.offer.get_or_init(|| offer)))
     }
 
-    fn report_state(&self, state: RunState) {
-        if let Some(plugin) = self.plugin.upgrade() {
-            plugin.monitor().set_state(state);
-        }
-    }
-
-    /// The live worker, restarted if need be.
+    /// Gives the live worker, and starts one if there is none.
     pub(super) fn connection(&self) -> Result<Arc<WorkerConnection>, Fault> {
         let mut state = self.state.lock();
-        while let Some(until) = state.restart.filter(|until| Instant::now() < *until) {
-            self.restarted.wait_until(&mut state, until);
+        while (state.starting.as_mut()).is_some_and(|(watch, wait)| watch.elapsed() < *wait) {
+            self.started.wait_for(&mut state, Stopwatch::TICK);
         }
         if let Some((connection, _)) = &state.worker {
             return Ok(Arc::clone(connection));
         } else if state.is_closing {
             return Err(Fault::ShutDown);
-        } else if state.crashes >= MAX_CRASHES {
-            return Err(Fault::Unavailable(stopped()));
-        } else if state.restart.is_some() {
-            return Err(Fault::Unavailable(
-                "is restarting after a crash; try again".into(),
-            ));
+        } else if let Some(stopped) = state.crashes.stopped() {
+            return Err(Fault::Unavailable(stopped));
+        } else if state.starting.is_some() {
+            return Err(Fault::Unavailable("is still starting; try again".into()));
         }
-        let pause = FIRST_PAUSE * ((1 << state.crashes) / 4);
+        let pause = state.crashes.pause_before_restart();
         let limit = self.options().registration_limit.min(STABLE_AFTER);
-        state.restart = Some(Instant::now() + pause + limit);
+        state.starting = Some((Stopwatch::start(), pause + limit));
+        let verb = if state.has_had_worker {
+            "restarted"
+        } else {
+            "started"
+        };
         drop(state);
 
         thread::sleep(pause);
-        let restarted = self.restart();
-        self.state.lock().restart = None;
-        self.restarted.notify_all();
-        restarted
+        let started = self.start_again(verb);
+        self.state.lock().starting = None;
+        self.started.notify_all();
+        started
     }
 
-    /// The live worker, if there is one.
+    /// Gives the live worker, if there is one.
     pub(super) fn running(&self) -> Option<Arc<WorkerConnection>> {
-        self.state
-            .lock()
-            .worker
-            .as_ref()
-            .map(|(connection, _)| Arc::clone(connection))
+        let state = self.state.lock();
+        state.worker.as_ref().map(|(worker, _)| Arc::clone(worker))
     }
 
-    /// A call has shown that the plugin is in no crash loop.
+    /// Records that a call has succeeded, which ends a row of crashes.
     pub(super) fn note_success(&self) {
         let mut state = self.state.lock();
         if state.worker.is_some()
             && let Some(alert) = state.alert.take()
         {
-            state.crashes = 0;
+            state.crashes = Crashes::default();
             alert.withdraw();
         }
     }
 
-    fn launch(&self) -> Result<(Arc<WorkerConnection>, Loaded), LoadCause> {
-        let this = self.this.clone();
-        let on_end = Box::new(
-            move |connection: &WorkerConnection, exit_reason: &str, broken: &Broken| {
-                this.upgrade()
-                    .inspect(|this| this.on_worker_exit(connection, exit_reason, broken));
+    fn launch(&self) -> Result<(Arc<WorkerConnection>, Loaded), Failure<LoadCause>> {
+        wait_out(
+            SHORT_WAIT,
+            || false,
+            || {
+                let this = self.this.clone();
+                self.starter.start(Box::new(move |connection, ending| {
+                    this.upgrade()
+                        .inspect(|this| this.on_worker_exit(connection, ending));
+                }))
             },
-        );
-        let name = self.reporter.plugin();
-        let connection = WorkerConnection::open(&self.launch, name, &self.context, on_end)
-            .map_err(LoadCause::NoWorker)?;
-        let request = Request::Load {
-            path: self.launch.path.clone().into(),
-            handle: self.handle,
-        };
-        let policy = KillPolicy::limit(self.options().registration_limit, "finish");
-        match connection.call(request, Listener::Nobody, policy) {
-            Ok(loaded) => Ok((connection, loaded)),
-            Err(fault) => {
-                connection.end(Broken::Closed);
-                sweep_copies();
-                Err(LoadCause::Crashed(fault.to_string()))
-            }
-        }
+        )
     }
 
     fn adopt(&self, connection: &Arc<WorkerConnection>) {
         let mut state = self.state.lock();
         if state.is_closing {
             drop(state);
-            connection.end(Broken::Closed);
+            connection.dismiss();
             return;
         }
         state.worker = Some((Arc::clone(connection), Instant::now()));
-        state.restart = state
-            .restart
-            .map(|_| Instant::now() + SESSION_START_HEAD_START);
+        state.has_had_worker = true;
+        if let Some(starting) = &mut state.starting {
+            *starting = (Stopwatch::start(), SESSION_START_WAIT);
+        }
         drop(state);
         self.report_state(RunState::Running);
-        self.restarted.notify_all();
-        // If it died before it was ours, nobody has mourned it.
+        // If it died before it was recorded above, its end was ignored.
         if connection.process.has_exited() {
-            self.on_worker_exit(connection, connection.end(Broken::Closed), &Broken::Closed);
+            self.on_worker_exit(connection, connection.end(Broken::Closed));
         }
     }
 
-    fn restart(&self) -> Result<Arc<WorkerConnection>, Fault> {
+    /// Starts a worker for a plugin whose registrations are already known.
+    fn start_again(&self, verb: &str) -> Result<Arc<WorkerConnection>, Fault> {
         let failed = |why: String| {
-            let what = format!("could not be restarted: {why}");
-            self.count_crash(&what, true);
-            Fault::Unavailable(what)
+            let problem = format!("could not be {verb}: {why}");
+            self.state.lock().crashes.add(false);
+            self.report_failure(&problem);
+            Fault::Unavailable(problem)
         };
-        let (connection, loaded) = self.launch().map_err(|cause| failed(cause.to_string()))?;
+        let (connection, loaded) = self.launch().map_err(|failure| match failure {
+            Failure::Shortage(lack) => {
+                let problem = format!("cannot be {verb} now: {lack}");
+                self.starter.reporter.warn(&problem);
+                Fault::Unavailable(problem)
+            }
+            Failure::Other(cause) => failed(cause.to_string()),
+        })?;
         let first = self.offer.get().expect("only a loaded plugin is called");
         let difference = match loaded.offer {
             Ok(offer) if offer.is_called_like(first) => None,
@@ -213,7 +209,7 @@ impl Supervisor {
             Err(cause) => Some(cause.to_string()),
         };
         if let Some(difference) = difference {
-            connection.end(Broken::Closed);
+            connection.dismiss();
             return Err(failed(difference));
         }
         self.adopt(&connection);
@@ -228,104 +224,98 @@ impl Supervisor {
         connection: &WorkerConnection,
         offer: &Offer,
     ) -> Result<(), Fault> {
-        let wanted = Descriptor::Handler {
-            tag: EventTag::SessionStart as u32,
-        };
-        let limit = self
-            .plugin
-            .upgrade()
-            .ok_or(Fault::ShutDown)?
-            .handler_limit();
-        for (item, _) in offer
-            .items
-            .iter()
-            .enumerate()
-            .filter(|(_, item)| **item == wanted)
-        {
-            let payload = Cow::Owned(Payload::Empty);
-            let request = Request::Event {
-                item,
-                payload,
-                takes_patches: false,
-            };
-            let policy = KillPolicy::limit(limit, "handle SessionStart");
-            connection.call::<Result<i32, Fault>>(request, Listener::Nobody, policy)??;
+        let tag = EventTag::SessionStart as u32;
+        let plugin = self.plugin.upgrade().ok_or(Fault::ShutDown)?;
+        let policy = KillPolicy::limit(plugin.handler_limit(), "handle SessionStart");
+        for (item, descriptor) in offer.items.iter().enumerate() {
+            if *descriptor == (Descriptor::Handler { tag }) {
+                let request = Request::Event {
+                    item,
+                    payload: Cow::Owned(Payload::Empty),
+                    takes_patches: false,
+                };
+                connection.call::<Result<i32, Fault>>(request, Sink::None, policy)??;
+            }
         }
         Ok(())
     }
 
-    fn on_worker_exit(&self, connection: &WorkerConnection, exit_reason: &str, broken: &Broken) {
+    fn on_worker_exit(&self, connection: &WorkerConnection, ending: &Ending) {
         let mut state = self.state.lock();
-        let Some((_, started)) = state
-            .worker
-            .take_if(|(ours, _)| ptr::eq(&**ours, connection))
-        else {
+        let is_it = |(ours, _): &mut (Arc<_>, _)| ptr::eq(&**ours, connection);
+        let Some((_, started)) = state.worker.take_if(is_it) else {
             return;
         };
         if started.elapsed() >= STABLE_AFTER {
-            state.crashes = 0;
+            state.crashes = Crashes::default();
         }
-        state.is_exiting &= *broken == Broken::Closed;
-        let (is_closing, is_exiting) = (state.is_closing, state.is_exiting);
+        // A user who cancels five slow calls has not caused a crash loop, nor has a shortage.
+        if !matches!(ending.cause, Broken::IgnoredCancel(_) | Broken::OutOfMemory) {
+            state.crashes.add(ending.exit == Exit::Killed);
+        }
+        let is_closing = state.is_closing;
         drop(state);
         if let Some(actions) = self.plugin.upgrade().as_deref().and_then(Plugin::actions) {
             actions.reset();
         }
         if !is_closing {
-            // A user who cancels five slow calls has not caused a crash loop.
-            self.count_crash(exit_reason, !matches!(broken, Broken::Unwanted(_)));
-        } else if !is_exiting {
-            self.reporter.warn(exit_reason);
+            self.report_failure(&ending.description);
+        } else if !is_reported_by_finish(connection, ending) {
+            self.starter.reporter.warn(&ending.description);
         }
     }
 
-    fn count_crash(&self, what: &str, counts: bool) {
-        let mut state = self.state.lock();
-        state.crashes += u32::from(counts);
-        let is_stopped = state.crashes == MAX_CRASHES;
-        drop(state);
-        self.report_state(if is_stopped {
-            RunState::Stopped
-        } else {
-            RunState::Crashed
+    fn report_failure(&self, problem: &str) {
+        let stopped = self.state.lock().crashes.stopped();
+        self.report_state(match stopped {
+            Some(_) => RunState::Stopped,
+            None => RunState::Crashed,
         });
-        let mut alert = self.reporter.alert(what);
-        if is_stopped {
-            alert = self.reporter.alert(&stopped());
+        let mut alert = self.starter.reporter.alert(problem);
+        if let Some(stopped) = stopped {
+            alert = self.starter.reporter.alert(&stopped);
         }
         self.state.lock().alert = Some(alert);
     }
 
-    fn pass_on(&self, warnings: &[String]) {
-        let subject = format!("plugin `{}` ", self.reporter.plugin());
-        for warning in warnings {
-            self.reporter
-                .warn(warning.strip_prefix(&subject).unwrap_or(warning));
+    fn report_state(&self, state: RunState) {
+        if let Some(plugin) = self.plugin.upgrade() {
+            plugin.monitor().set_state(state);
         }
     }
 
-    fn shutdown_policy(&self) -> KillPolicy<'static> {
-        KillPolicy::limit(self.options().shutdown_grace, "shut down")
+    /// Reports the worker's warnings as the plugin's own.
+    fn pass_on(&self, Warnings(warnings): &Warnings) {
+        let reporter = &self.starter.reporter;
+        let subject = format!("plugin `{}` ", reporter.plugin());
+        for warning in warnings {
+            reporter.warn(warning.strip_prefix(&subject).unwrap_or(warning));
+        }
     }
+}
+
+/// A worker that has been told to exit is expected to end. If it ends too early, the failed call in
+/// `finish` reports that. Only a kill for misbehaving needs a warning of its own.
+fn is_reported_by_finish(connection: &WorkerConnection, ending: &Ending) -> bool {
+    connection.is_exiting.load(Ordering::SeqCst)
+        && matches!(ending.cause, Broken::Closed | Broken::Dismissed)
 }
 
 impl ShutdownHook for Supervisor {
     fn begin(&self) {
         self.state.lock().is_closing = true;
-        if let Some(connection) = self.running() {
-            let _ = connection.call::<()>(
-                Request::BeginShutdown,
-                Listener::Nobody,
-                self.shutdown_policy(),
-            );
+        let policy = KillPolicy::limit(self.options().shutdown_grace, "shut down");
+        if let Some(connection) = self.running()
+            && let Ok(warnings) = connection.call(Request::BeginShutdown, Sink::None, policy)
+        {
+            self.pass_on(&warnings);
         }
     }
 
     fn close(&self) {
         self.state.lock().is_closing = true;
         if let Some(connection) = self.running() {
-            let grace = self.options().shutdown_grace;
-            in_background(move || connection.end_within(grace));
+            let _ = connection.shutdown_grace.set(self.options().shutdown_grace);
         }
     }
 
@@ -333,19 +323,13 @@ impl ShutdownHook for Supervisor {
         let Some(connection) = self.running() else {
             return Ok(());
         };
-        self.state.lock().is_exiting = true;
-        let exit =
-            connection.call::<Vec<String>>(Request::Exit, Listener::Nobody, self.shutdown_policy());
-        connection.end_within(self.options().shutdown_grace);
-        match exit {
+        match connection.exit(Request::Exit, self.options().shutdown_grace) {
             Ok(warnings) => self.pass_on(&warnings),
-            Err(_) if !self.state.lock().is_exiting => {}
-            Err(fault) => return Err(fault),
+            Err(fault) if is_reported_by_finish(&connection, connection.dismiss()) => {
+                return Err(fault);
+            }
+            Err(_) => {}
         }
         Ok(())
     }
-}
-
-fn stopped() -> String {
-    format!("is stopped after {MAX_CRASHES} crashes in a row; reload to try it again")
 }

@@ -1,65 +1,70 @@
-//! Frames: a mark, a length, and a `postcard` value.
+//! Sends and receives frames. A frame is a mark, a length, and one message in `postcard`'s format.
 
-use std::io::{self, BufReader, ErrorKind, Read};
-use std::os::unix::net::UnixStream;
+use std::io::{self, ErrorKind, Read, Write};
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use rpi_ext_process::Channel;
 use rpi_ext_registry::seam::MAX_PAYLOAD_BYTES;
-use rustix::net::SendFlags;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-/// Tells stray bytes from a frame at once, where a length alone would be waited for.
+use super::Message;
+
+/// The mark exposes stray bytes at once. Taken for a length, they would be waited for.
 const MARK: [u8; 4] = *b"\xF5rpi";
 const HEADER_BYTES: usize = 8;
 const MAX_FRAME_BYTES: usize = MAX_PAYLOAD_BYTES + (1 << 20);
-/// What an idle channel may keep of a big frame's memory.
-const KEPT_BYTES: usize = 64 << 10;
-
-/// On Apple's systems, the standard library sets this on the socket.
-#[cfg(target_vendor = "apple")]
-pub(super) const NO_SIGPIPE: SendFlags = SendFlags::empty();
-#[cfg(not(target_vendor = "apple"))]
-pub(super) const NO_SIGPIPE: SendFlags = SendFlags::NOSIGNAL;
+const SMALLEST_BUFFER_BYTES: usize = 16 << 10;
+/// A buffer up to this size is kept for the next frame, which then touches no fresh memory.
+const KEPT_BYTES: usize = 4 << 20;
+/// A quick reply comes sooner than this. Being put to sleep and woken would double its cost.
+const SPIN: Duration = Duration::from_micros(60);
+/// After spinning in vain, a receiver sleeps at once for up to this many waits.
+const MAX_WAITS_WITHOUT_SPIN: u32 = 64;
 
 /// Why a channel is of no further use.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Broken {
+    /// The other side has closed it, or has died.
     Closed,
+    /// The other side has sent something that is no message.
     Garbage,
-    /// The waiting side gave up, and says what the other did wrong.
-    GaveUp(String),
-    /// The same, over a call that the host itself had given up.
-    Unwanted(String),
+    /// This side has no memory for a frame.
+    OutOfMemory,
+    /// This side has no more use for the other.
+    Dismissed,
+    /// The other side took too long. The text says what it failed to do.
+    TimedOut(String),
+    /// The other side took too long to end a call that this side had abandoned.
+    IgnoredCancel(String),
 }
 
-/// A frame of this size was not sent. The channel is unharmed.
+/// A frame of this many bytes was not sent. The channel can still be used.
 pub(crate) struct TooBig(pub(crate) usize);
 
-/// Asked whenever the socket's time-out passes.
+/// Is called whenever the channel's time-out passes. An error ends the wait.
 pub(crate) type KeepWaiting<'a> = &'a mut dyn FnMut() -> Result<(), Broken>;
 
-/// For a socket without a time-out.
+/// The [`KeepWaiting`] that never gives up.
 pub(crate) fn forever() -> Result<(), Broken> {
     Ok(())
 }
 
-pub(crate) fn split(socket: UnixStream) -> (Sender, Receiver) {
-    let socket = Arc::new(socket);
-    let sender = Sender {
-        socket: Arc::clone(&socket),
-        queued: Vec::new(),
-    };
-    (sender, Receiver::new(Shared(socket)))
-}
-
+/// Collects frames, and writes them together.
 pub(crate) struct Sender {
-    socket: Arc<UnixStream>,
+    channel: Arc<Channel>,
     queued: Vec<u8>,
 }
 
 impl Sender {
+    pub(crate) fn new(channel: Arc<Channel>) -> Self {
+        let queued = Vec::new();
+        Self { channel, queued }
+    }
+
     /// Adds a frame to those that [`flush`](Self::flush) will send.
-    pub(crate) fn queue(&mut self, message: &impl Serialize) -> Result<(), TooBig> {
+    pub(crate) fn queue(&mut self, message: &impl Message) -> Result<(), TooBig> {
         encode(message, &mut self.queued)
     }
 
@@ -68,95 +73,38 @@ impl Sender {
     }
 
     pub(crate) fn flush(&mut self, keep_waiting: KeepWaiting<'_>) -> Result<(), Broken> {
-        let mut rest = &self.queued[..];
-        while !rest.is_empty() {
-            match rustix::net::send(&self.socket, rest, NO_SIGPIPE) {
-                Ok(sent) => rest = &rest[sent..],
-                Err(error) => go_on_after(&error.into(), keep_waiting)?,
-            }
-        }
-        recycle(&mut self.queued);
-        Ok(())
-    }
-
-    pub(crate) fn socket(&self) -> &Arc<UnixStream> {
-        &self.socket
+        let sent = write_all(&self.channel, &self.queued, keep_waiting);
+        self.queued.clear();
+        self.queued.shrink_to(KEPT_BYTES);
+        sent
     }
 }
 
-pub(crate) struct Shared(Arc<UnixStream>);
-
-impl Read for Shared {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        (&*self.0).read(buffer)
-    }
-}
-
-pub(crate) struct Receiver<R = Shared> {
-    source: BufReader<R>,
-    frame: Vec<u8>,
-}
-
-impl<R: Read> Receiver<R> {
-    fn new(source: R) -> Self {
-        Self {
-            source: BufReader::with_capacity(32 << 10, source),
-            frame: Vec::new(),
-        }
-    }
-
-    pub(crate) fn receive<'a, T: Deserialize<'a>>(
-        &'a mut self,
-        keep_waiting: KeepWaiting<'_>,
-    ) -> Result<T, Broken> {
-        self.read(MARK.len(), keep_waiting)?;
-        if self.frame != MARK {
-            return Err(Broken::Garbage);
-        }
-        self.read(size_of::<u32>(), keep_waiting)?;
-        let length = u32::from_le_bytes([0, 1, 2, 3].map(|i| self.frame[i])) as usize;
-        if length > MAX_FRAME_BYTES {
-            return Err(Broken::Garbage);
-        }
-        self.read(length, keep_waiting)?;
-        postcard::from_bytes(&self.frame).map_err(|_| Broken::Garbage)
-    }
-
-    /// Frees the last frame.
-    pub(crate) fn rest(&mut self) {
-        recycle(&mut self.frame);
-    }
-
-    /// Memory grows with what arrives, not with what the header claims.
-    fn read(&mut self, length: usize, keep_waiting: KeepWaiting<'_>) -> Result<(), Broken> {
-        self.rest();
-        while self.frame.len() < length {
-            let missing = (length - self.frame.len()) as u64;
-            match (&mut self.source)
-                .take(missing)
-                .read_to_end(&mut self.frame)
-            {
-                Ok(0) => return Err(Broken::Closed),
-                Ok(_) => {}
-                Err(error) => go_on_after(&error, keep_waiting)?,
-            }
-        }
-        Ok(())
-    }
-}
-
-fn encode(message: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), TooBig> {
-    let start = bytes.len();
-    bytes.extend(MARK);
-    bytes.resize(start + HEADER_BYTES, 0);
-    postcard::to_io(message, &mut *bytes).expect("messages are plain data");
-    let length = bytes.len() - start - HEADER_BYTES;
-    if length > MAX_FRAME_BYTES {
-        bytes.truncate(start);
-        bytes.shrink_to(KEPT_BYTES);
+/// Appends the frame of `message` to `bytes`.
+pub(crate) fn encode(message: &impl Message, bytes: &mut Vec<u8>) -> Result<(), TooBig> {
+    let measure = postcard::ser_flavors::Size::default();
+    let length =
+        postcard::serialize_with_flavor(message, measure).expect("messages are plain data");
+    if length > MAX_FRAME_BYTES || bytes.try_reserve(HEADER_BYTES + length).is_err() {
         return Err(TooBig(length));
     }
-    bytes[start + MARK.len()..][..size_of::<u32>()].copy_from_slice(&(length as u32).to_le_bytes());
+    bytes.extend(MARK);
+    bytes.extend((length as u32).to_le_bytes());
+    postcard::to_io(message, bytes).expect("messages are plain data");
+    Ok(())
+}
+
+pub(crate) fn write_all(
+    mut channel: &Channel,
+    mut bytes: &[u8],
+    keep_waiting: KeepWaiting<'_>,
+) -> Result<(), Broken> {
+    while !bytes.is_empty() {
+        match channel.write(bytes) {
+            Ok(sent) => bytes = &bytes[sent..],
+            Err(error) => go_on_after(&error, keep_waiting)?,
+        }
+    }
     Ok(())
 }
 
@@ -167,9 +115,142 @@ fn go_on_after(error: &io::Error, keep_waiting: KeepWaiting<'_>) -> Result<(), B
     }
 }
 
-fn recycle(buffer: &mut Vec<u8>) {
-    buffer.clear();
-    buffer.shrink_to(KEPT_BYTES);
+/// Holds the bytes that have arrived, and cuts them into messages.
+#[derive(Default)]
+pub(crate) struct Inbox {
+    buffer: Vec<u8>,
+    /// The part of `buffer` that has arrived and has not been taken.
+    unread: Range<usize>,
+}
+
+impl Inbox {
+    /// Reads from `source` until a whole frame has arrived, and decodes it.
+    pub(crate) fn receive<'a, T: Message + Deserialize<'a>>(
+        &'a mut self,
+        source: &mut impl Read,
+        keep_waiting: KeepWaiting<'_>,
+    ) -> Result<T, Broken> {
+        while self.next_frame_bytes()? > self.unread.len() {
+            match source.read(self.make_room()?) {
+                Ok(0) => return Err(Broken::Closed),
+                Ok(count) => self.unread.end += count,
+                Err(error) => go_on_after(&error, keep_waiting)?,
+            }
+        }
+        let body = self.unread.start + HEADER_BYTES..self.unread.start + self.next_frame_bytes()?;
+        self.unread.start = body.end;
+        postcard::from_bytes(&self.buffer[body]).map_err(|_| Broken::Garbage)
+    }
+
+    /// Frees the memory of the frames that have been taken, if it is more than `kept_bytes`.
+    pub(crate) fn shrink_to(&mut self, kept_bytes: usize) {
+        if self.unread.is_empty() && self.buffer.len() > kept_bytes {
+            *self = Self::default();
+        }
+    }
+
+    /// The size of the next frame with its header, or of a header until that has arrived.
+    fn next_frame_bytes(&self) -> Result<usize, Broken> {
+        let unread = &self.buffer[self.unread.clone()];
+        if !MARK.starts_with(&unread[..unread.len().min(MARK.len())]) {
+            return Err(Broken::Garbage);
+        }
+        let Some(&[.., a, b, c, d]) = unread.first_chunk::<HEADER_BYTES>() else {
+            return Ok(HEADER_BYTES);
+        };
+        match u32::from_le_bytes([a, b, c, d]) as usize {
+            length @ ..=MAX_FRAME_BYTES => Ok(HEADER_BYTES + length),
+            _ => Err(Broken::Garbage),
+        }
+    }
+
+    /// Gives space to read into. Memory grows with what arrives, not with what a header claims.
+    fn make_room(&mut self) -> Result<&mut [u8], Broken> {
+        if self.unread.start > 0 {
+            self.buffer.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+        }
+        let size = self.buffer.len();
+        if self.unread.end == size {
+            let wanted = self.next_frame_bytes()?.min(4 * size);
+            let wanted = wanted.max(SMALLEST_BUFFER_BYTES);
+            let reserved = self.buffer.try_reserve_exact(wanted - size);
+            reserved.map_err(|_| Broken::OutOfMemory)?;
+            self.buffer.resize(wanted, 0);
+        }
+        Ok(&mut self.buffer[self.unread.end..])
+    }
+}
+
+/// Receives the frames of a call socket.
+pub(crate) struct Receiver {
+    inbox: Inbox,
+    source: Source,
+}
+
+struct Source {
+    channel: Arc<Channel>,
+    /// How many of the next waits sleep at once.
+    waits_without_spin: u32,
+    /// What that number becomes after the next spin in vain.
+    penalty: u32,
+}
+
+impl Receiver {
+    /// A receiver for replies, which often come at once. It spins for a moment before it sleeps.
+    pub(crate) fn for_replies(channel: Arc<Channel>) -> Self {
+        Self::new(channel, 0)
+    }
+
+    /// A receiver for calls, which may be long in coming. It sleeps at once.
+    pub(crate) fn for_calls(channel: Arc<Channel>) -> Self {
+        Self::new(channel, u32::MAX)
+    }
+
+    fn new(channel: Arc<Channel>, waits_without_spin: u32) -> Self {
+        let source = Source {
+            channel,
+            waits_without_spin,
+            penalty: 1,
+        };
+        let inbox = Inbox::default();
+        Self { inbox, source }
+    }
+
+    pub(crate) fn receive<'a, T: Message + Deserialize<'a>>(
+        &'a mut self,
+        keep_waiting: KeepWaiting<'_>,
+    ) -> Result<T, Broken> {
+        self.inbox.receive(&mut self.source, keep_waiting)
+    }
+
+    /// Frees the memory of an unusually large frame.
+    pub(crate) fn shrink(&mut self) {
+        self.inbox.shrink_to(KEPT_BYTES);
+    }
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.waits_without_spin > 0 {
+            self.waits_without_spin -= 1;
+            return (&*self.channel).read(buffer);
+        }
+        let started = Instant::now();
+        while started.elapsed() < SPIN {
+            match self.channel.try_read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                read => {
+                    self.penalty = 1;
+                    return read;
+                }
+            }
+        }
+        // The plugin is slow, or no core is free for the other side while this one spins.
+        self.waits_without_spin = self.penalty - 1;
+        self.penalty = (2 * self.penalty).min(MAX_WAITS_WITHOUT_SPIN);
+        (&*self.channel).read(buffer)
+    }
 }
 
 #[cfg(test)]
@@ -186,32 +267,39 @@ mod tests {
 
     #[test]
     fn a_length_past_the_limit_is_garbage_and_one_within_costs_only_what_arrives() {
-        let past = framed(MAX_FRAME_BYTES + 1, b"x");
-        let received = Receiver::new(&past[..]).receive::<()>(&mut forever);
-        assert_eq!(received, Err(Broken::Garbage));
-
-        let within = framed(MAX_FRAME_BYTES, b"x");
-        let mut receiver = Receiver::new(&within[..]);
-        assert_eq!(receiver.receive::<()>(&mut forever), Err(Broken::Closed));
-        assert!(receiver.frame.capacity() <= KEPT_BYTES);
+        for (length, broken) in [
+            (MAX_FRAME_BYTES + 1, Broken::Garbage),
+            (MAX_FRAME_BYTES, Broken::Closed),
+        ] {
+            let (bytes, mut inbox) = (framed(length, b"x"), Inbox::default());
+            let received = inbox.receive::<Polled>(&mut &bytes[..], &mut forever);
+            assert_eq!(received.err(), Some(broken));
+            assert!(inbox.buffer.capacity() <= SMALLEST_BUFFER_BYTES);
+        }
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
 
         #[test]
-        fn frames_before_a_cut_arrive_whole(texts: Vec<String>, cut: prop::sample::Index) {
+        fn frames_before_a_cut_arrive_whole(
+            texts in prop::collection::vec((any::<char>(), 0..30_000usize), 0..8),
+            cut: prop::sample::Index,
+        ) {
+            let texts: Vec<_> = texts.iter().map(|(c, times)| c.to_string().repeat(*times)).collect();
             let (mut bytes, mut ends) = (Vec::new(), Vec::new());
             for text in &texts {
-                prop_assert!(encode(text, &mut bytes).is_ok());
+                prop_assert!(encode(&Progress::Chunk(text), &mut bytes).is_ok());
                 ends.push(bytes.len());
             }
             let cut = cut.index(bytes.len() + 1);
-            let mut receiver = Receiver::new(&bytes[..cut]);
+            let (mut source, mut inbox) = (&bytes[..cut], Inbox::default());
             for (text, _) in texts.iter().zip(ends).filter(|(_, end)| *end <= cut) {
-                prop_assert_eq!(receiver.receive::<&str>(&mut forever), Ok(text.as_str()));
+                let received = inbox.receive(&mut source, &mut forever);
+                prop_assert!(matches!(received, Ok(Progress::Chunk(chunk)) if chunk == text));
             }
-            prop_assert_eq!(receiver.receive::<&str>(&mut forever), Err(Broken::Closed));
+            let rest = inbox.receive::<Progress<'_>>(&mut source, &mut forever);
+            prop_assert_eq!(rest.err(), Some(Broken::Closed));
         }
 
         #[test]
@@ -219,12 +307,11 @@ mod tests {
             body in prop::collection::vec(prop_oneof![0..6u8, any::<u8>()], 0..40),
         ) {
             let bytes = framed(body.len(), &body);
-            let fresh = || Receiver::new(&bytes[..]);
             let failures = [
-                fresh().receive::<Progress<'_>>(&mut forever).err(),
-                fresh().receive::<ToHost<'_>>(&mut forever).err(),
-                fresh().receive::<Polled>(&mut forever).err(),
-                fresh().receive::<Loaded>(&mut forever).err(),
+                Inbox::default().receive::<Progress<'_>>(&mut &bytes[..], &mut forever).err(),
+                Inbox::default().receive::<ToHost<'_>>(&mut &bytes[..], &mut forever).err(),
+                Inbox::default().receive::<Polled>(&mut &bytes[..], &mut forever).err(),
+                Inbox::default().receive::<Loaded>(&mut &bytes[..], &mut forever).err(),
             ];
             prop_assert!(failures.iter().flatten().all(|failure| *failure == Broken::Garbage));
         }

@@ -1,27 +1,69 @@
-//! What host and worker send to each other, over three kinds of socket pair.
+//! The messages between the host and a worker, and the two kinds of channel that carry them.
 //!
-//! - The [`fd_socket`] carries only descriptors: the library, the control channel, the reading end
-//!   of the worker's output, then call sockets.
-//! - A *call socket* carries one call at a time, between one host thread and one worker thread. What the
-//!   plugin does during the call comes back on it. So actions run on the caller's thread with its
-//!   scope and clock, as they do in process, and a slow consumer holds up only its own call.
-//! - The *control channel* carries what belongs to no call socket.
+//! - A *call socket* carries one call at a time, between one host thread and one worker thread.
+//!   What the plugin does during the call comes back on it. So an action runs on the caller's
+//!   thread, as it does in process, and a slow consumer holds up only its own call.
+//! - The *control channel* lives as long as the worker. It brings the worker its library and its
+//!   call sockets, and carries whatever happens outside a call.
 
-pub(crate) mod fd_socket;
 pub(crate) mod frame;
+mod shape;
 
 use std::borrow::Cow;
 use std::ffi::OsString;
+use std::sync::LazyLock;
 
-use rpi_ext_actions::{ActionReply, SessionContext};
-use rpi_ext_registry::seam::{Fault, Payload, Step};
+use rpi_ext_actions::SessionContext;
+use rpi_ext_registry::seam::{Fault, Payload, Reply, Step};
 use rpi_ext_registry::{Descriptor, LoadCause};
 use serde::{Deserialize, Serialize};
 
+/// The first argument of a worker. The plugin's name and the host's [`VERSION`] follow.
 pub(crate) const WORKER_ARGUMENT: &str = "__rpi-ext-worker";
 
-/// The worker's first frame. Raise the last number with every change to this module.
-pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 2");
+/// The exit code of a worker that could not start its thread: `EX_TEMPFAIL` of `sysexits.h`.
+pub(crate) const EXIT_NO_THREAD: i32 = 75;
+
+/// A type that can be sent in a frame. Implement it only through the list below.
+pub(crate) trait Message: Serialize {}
+
+macro_rules! messages {
+    ($($message:ty),+ $(,)?) => {
+        $(impl Message for $message {})+
+
+        /// A worker serves only a host with the same version. The second part is a hash of the
+        /// messages and of every type in them, so it changes whenever one of those does.
+        pub(crate) static VERSION: LazyLock<String> = LazyLock::new(|| {
+            let mut shapes = shape::Shapes::default();
+            $(shapes.add::<$message>();)+
+            format!("{}+{:016x}", env!("CARGO_PKG_VERSION"), shapes.hash())
+        });
+    };
+}
+
+messages![
+    Greeting,
+    Call<'_>,
+    Progress<'_>,
+    Outcome,
+    PatchStatus,
+    Loaded,
+    Result<Reply, Fault>,
+    Result<i32, Fault>,
+    Polled,
+    Warnings,
+    ToHost<'_>,
+    ToWorker,
+];
+
+/// The worker's first frame on a new call socket.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Greeting {
+    /// A thread waits for calls on it.
+    Ready,
+    /// No thread could be started for it, so it will be closed.
+    NoThread,
+}
 
 /// Opens a call on a call socket.
 #[derive(Serialize, Deserialize)]
@@ -29,10 +71,11 @@ pub(crate) struct Call<'a> {
     pub(crate) id: u64,
     pub(crate) is_abandoned: bool,
     pub(crate) call_env: CallEnv,
+    #[serde(borrow)]
     pub(crate) request: Request<'a>,
 }
 
-/// What `rpi` changes as it runs, and plugins read.
+/// The parts of a process's state that `rpi` changes as it runs, and that plugins read.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CallEnv {
     pub(crate) directory: Option<OsString>,
@@ -48,30 +91,32 @@ impl CallEnv {
     }
 }
 
-/// Each says what answers it. `item` is an index into [`Offer::items`].
+/// What a call asks for. An `item` is an index into [`Offer::items`].
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request<'a> {
-    /// [`Loaded`]. `handle` is the plugin's in the host, or 0.
+    /// Loads the plugin, and is answered with [`Loaded`]. `handle` is the plugin's handle in the
+    /// host, or 0 if it has none.
     Load { path: OsString, handle: usize },
-    /// `Result<Reply, Fault>`.
-    Json { item: usize, input: Cow<'a, str> },
-    /// `Result<Reply, Fault>`.
-    Stream { item: usize, input: Cow<'a, str> },
-    /// `Result<i32, Fault>`.
+    /// Calls a JSON callback, and is answered with a `Result<Reply, Fault>`.
+    Json { item: usize, input: &'a str },
+    /// Calls a streaming provider, and is answered with a `Result<Reply, Fault>`.
+    Stream { item: usize, input: &'a str },
+    /// Calls an event handler, and is answered with a `Result<i32, Fault>`.
     Event {
         item: usize,
         payload: Cow<'a, Payload>,
         takes_patches: bool,
     },
-    /// [`Polled`]. `execute` travels with the first step, so a quick tool is one round trip.
+    /// Advances a tool call, and is answered with [`Polled`]. The start travels with the first
+    /// step, so that a quick tool needs one round trip.
     Tool {
         run: u64,
         start: Option<ToolStart>,
         step: ToolStep,
     },
-    /// `()`.
+    /// Runs the begin hooks, and is answered with [`Warnings`].
     BeginShutdown,
-    /// The warnings of the finish hooks. Then the worker exits.
+    /// Runs the finish hooks, and is answered with [`Warnings`]. Then the worker exits.
     Exit,
 }
 
@@ -84,6 +129,7 @@ pub(crate) struct ToolStart {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum ToolStep {
+    /// Collects what the tool has produced, and polls it for as long as it makes progress.
     Poll,
     Destroy,
     CancelAndDestroy,
@@ -98,10 +144,14 @@ pub(crate) struct Polled {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Loaded {
     pub(crate) offer: Result<Offer, LoadCause>,
-    pub(crate) warnings: Vec<String>,
+    pub(crate) warnings: Warnings,
 }
 
-/// All that a plugin registered, and what it could not.
+/// What the worker's loader and registry have warned of since the last such message.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Warnings(pub(crate) Vec<String>);
+
+/// All that a plugin registered, and why the rest was rejected.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Offer {
     pub(crate) items: Vec<Descriptor>,
@@ -116,20 +166,24 @@ impl Offer {
     }
 }
 
-/// From the worker, during a call.
+/// What the worker sends on a call socket during a call.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Progress<'a> {
-    /// The next frame is the answer.
+    /// The next frame is the answer, which ends the call.
     Answer,
-    /// Waits for an [`Outcome`].
+    /// The plugin waits for the [`Outcome`] of an action.
     Action(#[serde(borrow)] Action<'a>),
-    /// Waits for a status.
+    /// The plugin waits for the [`PatchStatus`] of a patch to a provider request.
     Patch(&'a str),
+    /// A tool's partial result.
     Partial(&'a str),
+    /// A streaming provider's chunk.
     Chunk(&'a str),
+    /// The tool call should be polled again.
     Wake,
 }
 
+/// The arguments of the plugin's call of `runtime_action`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Action<'a> {
     pub(crate) handle: usize,
@@ -137,7 +191,7 @@ pub(crate) struct Action<'a> {
     pub(crate) args: &'a [u8],
 }
 
-/// An [`ActionReply`], and the surroundings that the action may have changed.
+/// The reply to an action, with the directory and session id, which the action may have changed.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Outcome {
     pub(crate) status: i32,
@@ -145,42 +199,37 @@ pub(crate) struct Outcome {
     pub(crate) call_env: CallEnv,
 }
 
-impl Outcome {
-    pub(crate) fn new(
-        ActionReply { status, output }: ActionReply,
-        context: &SessionContext,
-    ) -> Self {
-        Self {
-            status,
-            output,
-            call_env: CallEnv::of(context),
-        }
-    }
-}
+/// What the plugin's call of `dispatch_event` returns.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PatchStatus(pub(crate) i32);
 
-/// From the worker, on the control channel.
+/// What the worker sends on the control channel.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToHost<'a> {
-    Wake {
-        run: u64,
-    },
-    /// From a thread of the plugin's own.
+    /// The tool call `run` should be polled.
+    Wake { run: u64 },
+    /// An action from a thread that serves no call socket. If that thread is polling a tool call,
+    /// `run` names the call.
     Action {
         ticket: u64,
+        run: Option<u64>,
         #[serde(borrow)]
         action: Action<'a>,
     },
 }
 
-/// From the host, on the control channel.
+/// What the host sends on the control channel.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToWorker {
-    /// Repeated until the call ends, because it may overtake the call.
-    Abandon {
-        call: u64,
-    },
-    Outcome {
-        ticket: u64,
-        outcome: Outcome,
-    },
+    /// The first message. The plugin's library is attached.
+    Library,
+    /// A new call socket is attached.
+    CallSocket,
+    /// Nobody waits for this call any more. The message may overtake the call, so the host repeats
+    /// it until the call ends.
+    Abandon { call: u64 },
+    /// Cancels and destroys a tool call. The host sends this when it can get no call socket.
+    Discard { run: u64 },
+    /// The reply to the action with this ticket.
+    Outcome { ticket: u64, outcome: Outcome },
 }

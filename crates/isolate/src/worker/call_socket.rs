@@ -1,163 +1,176 @@
-//! The worker's end of a call socket: a thread that calls the plugin.
+//! The worker's end of a call socket.
 
 use std::cell::RefCell;
-use std::os::unix::net::UnixStream;
+use std::process;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rpi_ext_actions::ActionReply;
 use rpi_ext_base::in_background;
+use rpi_ext_process::Channel;
 use rpi_ext_registry::seam::{Fault, MAX_PAYLOAD_BYTES};
-use rpi_plugin_sdk::EVENT_HANDLER_ERROR;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio_util::sync::CancellationToken;
 
-use super::{WORKER, Worker, call_env};
-use crate::wire::frame::{self, Receiver, Sender, forever};
-use crate::wire::{Action, Call, Outcome, Polled, Progress};
+use crate::wire::frame::{Receiver, Sender, forever};
+use crate::wire::{Call, Greeting, Message, Progress};
 
-/// Past this, [`CallSender::send_batched`] sends by itself, and so feels the host's back-pressure.
+/// Messages that come closer together than this share a system call, which takes longer than
+/// making them.
+const BURST: Duration = Duration::from_micros(5);
+/// A burst that has grown to this size is sent by the plugin's own thread. So a plugin that is
+/// faster than the host has to wait for it.
 const BATCH_BYTES: usize = 32 << 10;
 
+/// The worker's process id. It is first read before the plugin is loaded.
+static PROCESS_ID: LazyLock<u32> = LazyLock::new(process::id);
+
 thread_local! {
-    static THIS_THREADS: RefCell<Option<Rc<CallSocket>>> = const { RefCell::new(None) };
+    static SERVED_SOCKET: RefCell<Option<Rc<CallSocket>>> = const { RefCell::new(None) };
+}
+
+/// Whether this process is a fork that the plugin has made. It shares the worker's sockets, and
+/// would confuse the host if it used them.
+pub(super) fn is_fork() -> bool {
+    *PROCESS_ID != process::id()
 }
 
 pub(super) struct CallSocket {
     pub(super) sender: CallSender,
-    receiver: RefCell<Receiver>,
-}
-
-/// Sends on a call socket, from any thread. If the host is gone, the main thread sees to that.
-#[derive(Clone)]
-pub(super) struct CallSender(Arc<Mutex<Sender>>);
-
-impl CallSender {
-    pub(super) fn send(&self, message: &impl Serialize) {
-        let mut sender = self.0.lock();
-        let _ = sender.queue(message);
-        let _ = sender.flush(&mut forever);
-    }
-
-    /// Leaves the sending to another thread, which takes along all that is said until it runs.
-    pub(super) fn send_batched(&self, message: &Progress<'_>) {
-        let mut sender = self.0.lock();
-        let is_first = sender.queued_bytes() == 0;
-        let _ = sender.queue(message);
-        if sender.queued_bytes() >= BATCH_BYTES {
-            let _ = sender.flush(&mut forever);
-        } else if is_first {
-            drop(sender);
-            let sender = Arc::clone(&self.0);
-            in_background(move || _ = sender.lock().flush(&mut forever));
-        }
-    }
-
-    /// Goes with the next thing that is said.
-    pub(super) fn queue(&self, message: &Progress<'_>) {
-        let _ = self.0.lock().queue(message);
-    }
+    /// Calls have a receiver of their own, so that a call can borrow from its frame while replies
+    /// arrive. The host sends nothing unasked during a call, so neither reads the other's bytes.
+    replies: RefCell<Receiver>,
 }
 
 impl CallSocket {
-    pub(super) fn serve(worker: &'static Worker, socket: UnixStream, greeting: Option<&str>) {
-        let (sender, receiver) = frame::split(socket);
-        let call_socket = Rc::new(Self {
-            sender: CallSender(Arc::new(Mutex::new(sender))),
-            receiver: RefCell::new(receiver),
+    /// Gives each call on `channel` to `answer`, until the host closes it.
+    pub(super) fn serve(channel: Channel, answer: impl Fn(Call<'_>, &Self)) {
+        LazyLock::force(&PROCESS_ID);
+        let channel = Arc::new(channel);
+        let socket = Rc::new(Self {
+            sender: CallSender::new(Arc::clone(&channel)),
+            replies: RefCell::new(Receiver::for_replies(Arc::clone(&channel))),
         });
-        greeting.inspect(|greeting| call_socket.sender.send(greeting));
-        THIS_THREADS.set(Some(Rc::clone(&call_socket)));
-        while let Some(Call {
-            id,
-            is_abandoned,
-            call_env,
-            request,
-        }) = call_socket.receive()
-        {
-            call_env::follow(call_env);
-            let abandoned = CancellationToken::new();
-            if is_abandoned {
-                abandoned.cancel();
+        let mut calls = Receiver::for_calls(channel);
+        socket.sender.send(&Greeting::Ready);
+        SERVED_SOCKET.set(Some(Rc::clone(&socket)));
+        while let Ok(call) = calls.receive(&mut forever) {
+            answer(call, &socket);
+            calls.shrink();
+        }
+        // Actions from the plugin's thread-local destructors then take the control channel.
+        SERVED_SOCKET.take();
+    }
+
+    /// The socket that this thread serves, if it serves one.
+    pub(super) fn of_this_thread() -> Option<Rc<Self>> {
+        SERVED_SOCKET
+            .try_with(|socket| socket.borrow().clone())
+            .ok()?
+    }
+
+    /// Sends `question`, and waits for the reply. It gives `None` if that is too big, or the host is
+    /// gone.
+    pub(super) fn ask<T: Message + DeserializeOwned>(&self, question: &Progress<'_>) -> Option<T> {
+        let mut outbox = self.sender.0.lock();
+        outbox.frames.queue(question).ok()?;
+        outbox.flush();
+        drop(outbox);
+        let mut replies = self.replies.borrow_mut();
+        let reply = replies.receive(&mut forever).ok();
+        replies.shrink();
+        reply
+    }
+
+    /// Ends the call with an answer that is known to fit in a frame.
+    pub(super) fn answer<T: Message>(&self, answer: &T) {
+        self.send_answer(|frames| _ = frames.queue(answer));
+    }
+
+    /// Ends the call with `answer`, or with a fault if it is too big. Replacing invalid UTF-8 can
+    /// take a string past the limit that the plugin had kept to.
+    pub(super) fn answer_or<T: Message>(&self, answer: &T, instead: impl FnOnce(Fault) -> T) {
+        self.send_answer(|frames| {
+            if frames.queue(answer).is_err() {
+                let what = format!(
+                    "answered with more than {MAX_PAYLOAD_BYTES} bytes, or than its memory allows"
+                );
+                let _ = frames.queue(&instead(Fault::Misbehaved(what)));
             }
-            worker.calls.lock().insert(id, abandoned.clone());
-            worker.answer(request, &call_socket, &abandoned);
-            worker.calls.lock().remove(&id);
-        }
-        // The plugin's thread-local destructors may still call actions.
-        THIS_THREADS.take();
-    }
-
-    fn receive<T: DeserializeOwned>(&self) -> Option<T> {
-        let mut receiver = self.receiver.borrow_mut();
-        let message = receiver.receive(&mut forever).ok();
-        receiver.rest();
-        message
-    }
-
-    fn ask<T: DeserializeOwned>(&self, question: &Progress<'_>) -> Option<T> {
-        self.sender.send(question);
-        self.receive()
-    }
-
-    pub(super) fn answer(&self, answer: &impl Serialize) {
-        self.answer_or(answer, |_| ());
-    }
-
-    pub(super) fn answer_or_fault<T: Serialize>(&self, answer: Result<T, Fault>) {
-        self.answer_or(&answer, Err::<T, Fault>);
-    }
-
-    pub(super) fn answer_poll(&self, polled: Polled) {
-        let is_destroyed = polled.is_destroyed;
-        self.answer_or(&polled, |fault| Polled {
-            step: Err(fault),
-            is_destroyed,
         });
     }
 
-    /// Replacing invalid UTF-8 can take a string past the limit that it had kept.
-    fn answer_or<T: Serialize>(&self, answer: &impl Serialize, instead: impl FnOnce(Fault) -> T) {
-        let mut sender = self.sender.0.lock();
-        let _ = sender.queue(&Progress::Answer);
-        if sender.queue(answer).is_err() {
-            let what = format!("answered with more than {MAX_PAYLOAD_BYTES} bytes");
-            let _ = sender.queue(&instead(Fault::Misbehaved(what)));
+    fn send_answer(&self, queue: impl FnOnce(&mut Sender)) {
+        if is_fork() {
+            // The fork has returned from the plugin's callback, and the worker answers too.
+            rpi_ext_process::current::exit_at_once(0);
         }
-        let _ = sender.flush(&mut forever);
+        let mut outbox = self.sender.0.lock();
+        let _ = outbox.frames.queue(&Progress::Answer);
+        queue(&mut outbox.frames);
+        outbox.flush();
+        outbox.last_in_burst = None;
     }
 }
 
-fn this_threads_socket() -> Option<Rc<CallSocket>> {
-    THIS_THREADS
-        .try_with(|call_socket| call_socket.borrow().clone())
-        .ok()?
+/// Sends on a call socket, from any thread.
+#[derive(Clone)]
+pub(super) struct CallSender(Arc<Mutex<Outbox>>);
+
+struct Outbox {
+    frames: Sender,
+    /// When [`CallSender::send_soon`] last returned during this call.
+    last_in_burst: Option<Instant>,
+    /// A background job is going to flush.
+    is_flush_planned: bool,
 }
 
-pub(super) fn relay_action(handle: usize, id: u32, args: &[u8]) -> ActionReply {
-    let action = Action { handle, id, args };
-    let outcome: Option<Outcome> = match this_threads_socket() {
-        Some(call_socket) => call_socket.ask(&Progress::Action(action)),
-        None => WORKER.get().and_then(|worker| worker.control.ask(action)),
-    };
-    let Some(Outcome {
-        status,
-        output,
-        call_env,
-    }) = outcome
-    else {
-        return ActionReply::UNANSWERED;
-    };
-    call_env::follow(call_env);
-    ActionReply { status, output }
+impl Outbox {
+    /// An error is ignored: if the host is gone, the control thread ends the worker.
+    fn flush(&mut self) {
+        let _ = self.frames.flush(&mut forever);
+    }
 }
 
-pub(super) fn send_patch(json: &str) -> i32 {
-    let status =
-        this_threads_socket().and_then(|call_socket| call_socket.ask(&Progress::Patch(json)));
-    status.unwrap_or(EVENT_HANDLER_ERROR)
+impl CallSender {
+    pub(super) fn new(channel: Arc<Channel>) -> Self {
+        Self(Arc::new(Mutex::new(Outbox {
+            frames: Sender::new(channel),
+            last_in_burst: None,
+            is_flush_planned: false,
+        })))
+    }
+
+    /// Sends `message` now, with all that is queued.
+    pub(super) fn send(&self, message: &impl Message) {
+        let mut outbox = self.0.lock();
+        let _ = outbox.frames.queue(message);
+        outbox.flush();
+    }
+
+    /// Sends `message` now, unless it is part of a burst. Then another thread sends it, together
+    /// with all that follows before that thread runs.
+    pub(super) fn send_soon(&self, message: &Progress<'_>) {
+        let mut outbox = self.0.lock();
+        let is_burst = (outbox.last_in_burst).is_some_and(|last| last.elapsed() < BURST);
+        let _ = outbox.frames.queue(message);
+        if !is_burst || outbox.frames.queued_bytes() >= BATCH_BYTES {
+            outbox.flush();
+        } else if !std::mem::replace(&mut outbox.is_flush_planned, true) {
+            let shared = Arc::clone(&self.0);
+            in_background(move || {
+                let mut outbox = shared.lock();
+                outbox.is_flush_planned = false;
+                outbox.flush();
+            });
+        }
+        outbox.last_in_burst = Some(Instant::now());
+    }
+
+    /// Keeps `message` until something else is sent.
+    pub(super) fn queue(&self, message: &Progress<'_>) {
+        let _ = self.0.lock().frames.queue(message);
+    }
 }
 
 #[cfg(test)]
@@ -165,14 +178,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_burst_arrives_in_order_with_nothing_said_after_it() {
-        let (ours, theirs) = UnixStream::pair().unwrap();
-        let sender = CallSender(Arc::new(Mutex::new(frame::split(ours).0)));
+    fn a_burst_arrives_in_order_with_nothing_sent_after_it() {
+        let (ours, theirs) = Channel::pair().unwrap();
+        let sender = CallSender::new(Arc::new(ours));
         let chunks = || (0..50_001).map(|number| number.to_string());
-        std::thread::spawn(move || {
-            chunks().for_each(|c| sender.send_batched(&Progress::Chunk(&c)))
-        });
-        let (_, mut receiver) = frame::split(theirs);
+        std::thread::spawn(move || chunks().for_each(|c| sender.send_soon(&Progress::Chunk(&c))));
+        let mut receiver = Receiver::for_replies(Arc::new(theirs));
         for sent in chunks() {
             let received = receiver.receive(&mut forever);
             assert!(matches!(received, Ok(Progress::Chunk(chunk)) if chunk == sent));

@@ -1,7 +1,6 @@
-//! A streaming provider's chunks, on their way to the host.
+//! Sends a streaming provider's chunks to the host.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rpi_ext_registry::seam::{ChunkSink, emit_status_when_cancelled};
@@ -12,48 +11,22 @@ use tokio_util::sync::CancellationToken;
 use super::call_socket::CallSender;
 use crate::wire::Progress;
 
-/// Chunks that come closer than this share a system call, which takes longer than making them.
-const BURST: Duration = Duration::from_micros(5);
-
-/// Works out `emit`'s status here, so that a chunk needs no round trip. The socket's buffer gives
-/// the back-pressure.
+/// Works out the status of `emit` in the worker, so that a chunk needs no round trip. A plugin that
+/// is faster than the host has to wait when the socket's buffer is full.
 pub(super) struct Chunks {
-    /// `None` once the request has returned, and the call socket may carry another call.
-    chunk_sender: Mutex<Option<ChunkSender>>,
+    /// This is `None` once the request has returned, because the socket may then carry another call.
+    sender: Mutex<Option<CallSender>>,
     abandoned: CancellationToken,
-}
-
-struct ChunkSender {
-    sender: CallSender,
-    last_chunk: Option<Instant>,
 }
 
 impl Chunks {
     pub(super) fn new(sender: &CallSender, abandoned: CancellationToken) -> Arc<Self> {
-        let chunk_sender = Mutex::new(Some(ChunkSender {
-            sender: sender.clone(),
-            last_chunk: None,
-        }));
-        Arc::new(Self {
-            chunk_sender,
-            abandoned,
-        })
+        let sender = Mutex::new(Some(sender.clone()));
+        Arc::new(Self { sender, abandoned })
     }
 
     pub(super) fn close(&self) {
-        self.chunk_sender.lock().take();
-    }
-}
-
-impl ChunkSender {
-    fn send(&mut self, chunk: &str) {
-        match self.last_chunk {
-            Some(last) if last.elapsed() < BURST => {
-                self.sender.send_batched(&Progress::Chunk(chunk))
-            }
-            _ => self.sender.send(&Progress::Chunk(chunk)),
-        }
-        self.last_chunk = Some(Instant::now());
+        self.sender.lock().take();
     }
 }
 
@@ -73,9 +46,9 @@ impl ChunkSink for Chunks {
                 r#type.map_or("", |raw| raw.get().trim_matches('"')),
             );
         }
-        // A bad chunk goes too, for the host to report.
-        if let Some(chunk_sender) = &mut *self.chunk_sender.lock() {
-            chunk_sender.send(chunk);
+        // A malformed chunk is sent too, so that the host reports it.
+        if let Some(sender) = &*self.sender.lock() {
+            sender.send_soon(&Progress::Chunk(chunk));
         }
         parsed.is_none().into()
     }

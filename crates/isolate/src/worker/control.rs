@@ -1,59 +1,60 @@
-//! The worker's end of the control channel.
+//! The worker's sending side of the control channel.
 
 use std::collections::HashMap;
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
+use rpi_ext_process::Channel;
 
-use super::Worker;
-use crate::wire::frame::{self, Receiver, Sender, forever};
-use crate::wire::{Action, Outcome, ToHost, ToWorker};
+use crate::wire::frame::{Sender, forever};
+use crate::wire::{Action, Outcome, ToHost};
 
 pub(super) struct Control {
     sender: Mutex<Sender>,
-    /// The plugin's own threads that wait for an action.
+    /// The threads that wait for the outcome of an action, by ticket.
     waiting: Mutex<HashMap<u64, mpsc::SyncSender<Outcome>>>,
     next_ticket: AtomicU64,
 }
 
 impl Control {
-    pub(super) fn new(socket: UnixStream) -> (Self, Receiver) {
-        let (sender, notices) = frame::split(socket);
-        let control = Self {
-            sender: Mutex::new(sender),
+    pub(super) fn new(channel: Arc<Channel>) -> Self {
+        Self {
+            sender: Mutex::new(Sender::new(channel)),
             waiting: Mutex::default(),
             next_ticket: AtomicU64::new(0),
-        };
-        (control, notices)
+        }
     }
 
-    pub(super) fn send(&self, report: &ToHost<'_>) -> Option<()> {
+    /// Gives `None` if the message is too big, or the host is gone.
+    pub(super) fn send(&self, message: &ToHost<'_>) -> Option<()> {
         let mut sender = self.sender.lock();
-        sender.queue(report).ok()?;
+        sender.queue(message).ok()?;
         sender.flush(&mut forever).ok()
     }
 
-    pub(super) fn ask(&self, action: Action<'_>) -> Option<Outcome> {
+    /// Has the host run `action`, for the tool call `run` if there is one, and waits for it.
+    pub(super) fn ask(&self, action: Action<'_>, run: Option<u64>) -> Option<Outcome> {
         let ticket = self.next_ticket.fetch_add(1, Ordering::Relaxed);
         let (answer, answered) = mpsc::sync_channel(1);
         self.waiting.lock().insert(ticket, answer);
-        self.send(&ToHost::Action { ticket, action })?;
+        if self
+            .send(&ToHost::Action {
+                ticket,
+                run,
+                action,
+            })
+            .is_none()
+        {
+            self.waiting.lock().remove(&ticket);
+        }
         answered.recv().ok()
     }
-}
 
-pub(super) fn listen(worker: &Worker, mut notices: Receiver) {
-    while let Ok(notice) = notices.receive(&mut forever) {
-        match notice {
-            ToWorker::Abandon { call } => {
-                _ = worker.calls.lock().get(&call).inspect(|call| call.cancel())
-            }
-            ToWorker::Outcome { ticket, outcome } => {
-                let answer = worker.control.waiting.lock().remove(&ticket);
-                answer.map(|answer| answer.send(outcome));
-            }
+    /// Gives the host's `outcome` to the thread that waits for it.
+    pub(super) fn answer(&self, ticket: u64, outcome: Outcome) {
+        if let Some(waiting) = self.waiting.lock().remove(&ticket) {
+            let _ = waiting.send(outcome);
         }
     }
 }

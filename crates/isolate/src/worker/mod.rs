@@ -1,220 +1,168 @@
-//! The worker's side. Its main thread only takes call sockets from the descriptor socket, so that it notices the
-//! host's death whatever the plugin does.
+//! The worker's side of isolation: it loads one plugin, and calls it for the host.
+//!
+//! One thread reads the [`control`] channel and never runs the plugin, so the worker notices the
+//! host's death whatever the plugin does. Each [`call_socket`] has a thread of its own.
 
 mod call_env;
 mod call_socket;
 mod chunks;
 mod control;
+mod plugin;
+mod poller;
+mod requests;
+mod tool_sink;
 mod tools;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::fd::OwnedFd;
-use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
-use std::{io, process, thread};
+use std::{env, io, process, thread};
 
 use parking_lot::Mutex;
-use rpi_ext_loader::{InProcess, Relay};
-use rpi_ext_process::current;
-use rpi_ext_registry::seam::{Event, PatchSink};
-use rpi_ext_registry::{
-    Descriptor, EventKind, LoadOptions, LoadedPlugin, PluginDiagnostics, Target, shut_down_all,
-};
+use rpi_ext_base::{in_background, retry_background_jobs};
+use rpi_ext_process::current::{self, Parent};
+use rpi_ext_process::{AttachmentReader, Channel};
 use tokio_util::sync::CancellationToken;
 
-use crate::wire::{Loaded, Offer, Request, VERSION, fd_socket};
-use call_socket::CallSocket;
-use chunks::Chunks;
+use crate::wire::frame::{Broken, Inbox};
+use crate::wire::{EXIT_NO_THREAD, Greeting, ToWorker, VERSION};
+use call_socket::{CallSender, CallSocket};
 use control::Control;
+use plugin::PluginSlot;
 use tools::Runs;
 
-/// As a main thread has, which is where `rpi` registers plugins and runs commands.
+/// This is as large as the stack of a main thread, where `rpi` registers plugins and runs commands.
 const STACK_BYTES: usize = 8 << 20;
+/// A fork of the host keeps the channel open after its death, so the process is checked this often.
+const HOST_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const KEPT_BYTES: usize = 16 << 10;
 
 static WORKER: OnceLock<Worker> = OnceLock::new();
 
 struct Worker {
-    library: File,
     control: Control,
-    plugin: OnceLock<LoadedPlugin>,
+    plugin: PluginSlot,
     runs: Runs,
-    /// The calls under way, and what tells each that it is abandoned.
+    /// The calls under way, each with the token that tells it that it is abandoned.
     calls: Mutex<HashMap<u64, CancellationToken>>,
-    warnings: Arc<Warnings>,
+    /// This file is closed to make room for a call socket if the plugin has used up all
+    /// descriptors. Otherwise the host could never call it again.
+    spare_descriptor: Mutex<Option<File>>,
 }
 
+/// Runs this process as a worker.
 pub(crate) fn serve() -> ! {
-    // Fails when started by hand from a shell, and then nothing must be killed.
-    let tree = current::lead_tree();
-    if let Err(error) = accept_call_sockets() {
+    let version = env::args_os().nth(3).unwrap_or_default();
+    if version != **VERSION {
+        eprintln!(
+            "this worker has version {}, and its host {}; both must come from the same release",
+            *VERSION,
+            version.display()
+        );
+    } else if let Err(error) = serve_host() {
         eprintln!("this is a worker, which only a plugin host can start ({error})");
-    } else if let Ok(tree) = tree {
-        tree.kill();
     }
     process::exit(2)
 }
 
-/// Returns when the host is gone.
-fn accept_call_sockets() -> io::Result<()> {
-    let fd_socket = current::take_channel()?;
-    let required =
-        || fd_socket::receive(&fd_socket)?.ok_or_else(|| io::Error::other("no descriptor came"));
-    let library = required()?.into();
-    let (control, notices) = Control::new(required()?.into());
-    // Never read or closed. Without a reader, a plugin that prints just as the host dies would
-    // panic, and abort the worker before it has killed the plugin's children.
-    std::mem::forget(required()?);
+fn serve_host() -> io::Result<()> {
+    let tree = current::lead_tree()?;
+    let host = current::follow_parent();
+    let channel = Arc::new(current::take_channel()?);
+    channel.set_timeout(HOST_CHECK_INTERVAL)?;
     let worker = WORKER.get_or_init(|| Worker {
-        library,
-        control,
-        plugin: OnceLock::new(),
+        control: Control::new(Arc::clone(&channel)),
+        plugin: PluginSlot::default(),
         runs: Runs::default(),
         calls: Mutex::default(),
-        warnings: Arc::default(),
+        spare_descriptor: Mutex::new(current::spare_file()),
     });
-    thread::Builder::new().spawn(move || control::listen(worker, notices))?;
-
-    let mut greeting = Some(VERSION);
-    while let Ok(socket) = fd_socket::receive(&fd_socket) {
-        // Without a descriptor or a thread the call socket closes, which the host takes for a crash.
-        if let Err(error) = start_call_thread(worker, socket, greeting.take()) {
-            eprintln!("the worker cannot take another call: {error}");
+    let (to_main_thread, sockets) = mpsc::sync_channel(0);
+    let listen = move || {
+        worker.listen(
+            AttachmentReader::new(Arc::clone(&channel)),
+            &host,
+            &to_main_thread,
+        );
+        if host.is_alive() && !matches!(channel.try_read(&mut [0]), Ok(0)) {
+            // The plugin has closed the channel. The host will kill this process, and say why.
+            thread::sleep(2 * HOST_CHECK_INTERVAL);
         }
+        tree.kill();
+    };
+    if let Err(error) = thread::Builder::new().name("control".into()).spawn(listen) {
+        eprintln!("the worker cannot start a thread: {error}");
+        process::exit(EXIT_NO_THREAD);
     }
-    Ok(())
-}
-
-fn start_call_thread(
-    worker: &'static Worker,
-    socket: Option<OwnedFd>,
-    greeting: Option<&'static str>,
-) -> io::Result<()> {
-    let socket = socket.ok_or_else(|| io::Error::other("too many open files"))?;
-    let thread = thread::Builder::new()
-        .name("plugin".into())
-        .stack_size(STACK_BYTES);
-    thread.spawn(move || CallSocket::serve(worker, socket.into(), greeting))?;
+    // The plugin registers on this thread, as it does in `rpi`. While it makes one call at a time,
+    // no other thread is needed.
+    sockets.iter().for_each(|socket| worker.serve_calls(socket));
     Ok(())
 }
 
 impl Worker {
-    fn answer(
+    /// Handles the host's messages until the control channel breaks.
+    fn listen(
         &'static self,
-        request: Request<'_>,
-        call_socket: &CallSocket,
-        abandoned: &CancellationToken,
+        mut channel: AttachmentReader,
+        host: &Parent,
+        to_main_thread: &mpsc::SyncSender<Channel>,
     ) {
-        match request {
-            Request::Load { path, handle } => call_socket.answer(&self.load(path.as_ref(), handle)),
-            Request::Json { item, input } => {
-                let (_, Target::Json(callback)) = self.entry(item) else {
-                    corrupted()
-                };
-                call_socket.answer_or_fault(callback.call(&input, abandoned));
-            }
-            Request::Stream { item, input } => {
-                let (_, Target::Stream(callback)) = self.entry(item) else {
-                    corrupted()
-                };
-                let chunks = Chunks::new(&call_socket.sender, abandoned.clone());
-                let reply = callback.call(&input, chunks.clone());
-                chunks.close();
-                call_socket.answer_or_fault(reply);
-            }
-            Request::Event {
-                item,
-                payload,
-                takes_patches,
-            } => {
-                let (Descriptor::Handler { tag }, Target::Handler(handler)) = self.entry(item)
-                else {
-                    corrupted()
-                };
-                let event = Event {
-                    tag: EventKind::from_number(*tag).map_or_else(|| corrupted(), EventKind::tag),
-                    payload: payload.into_owned(),
-                };
-                let patches = takes_patches.then(|| Arc::new(call_socket::send_patch) as PatchSink);
-                call_socket.answer_or_fault(handler.handle(&event, patches, abandoned));
-            }
-            Request::Tool { run, start, step } => {
-                call_socket.answer_poll(self.runs.step(
-                    self,
-                    run,
-                    start,
-                    step,
-                    call_socket,
-                    abandoned,
-                ));
-            }
-            Request::BeginShutdown => {
-                self.plugin
-                    .get()
-                    .inspect(|loaded| loaded.plugin().begin_shutdown());
-                call_socket.answer(&());
-            }
-            Request::Exit => {
-                // The host keeps the time.
-                shut_down_all(Duration::from_secs(u32::MAX.into()));
-                call_socket.answer(&self.warnings.take());
-                process::exit(0);
-            }
-        }
-    }
-
-    fn load(&self, path: &Path, handle: usize) -> Loaded {
-        let mut settings = LoadOptions::default();
-        settings.diagnostics = self.warnings.clone();
-        let relay = Relay {
-            handle,
-            invoke: call_socket::relay_action,
+        let mut check_host = || {
+            retry_background_jobs()
+                .inspect(|error| eprintln!("the worker cannot start a thread: {error}"));
+            host.is_alive().then_some(()).ok_or(Broken::Closed)
         };
-        let loaded = InProcess::new().load_relayed(&self.library, path, &settings, Some(relay));
-        let offer = loaded.map(|plugin| {
-            let plugin = self.plugin.get_or_init(|| plugin);
-            let entries = plugin.registry.entries().iter();
-            Offer {
-                items: entries.map(|(descriptor, _)| descriptor.clone()).collect(),
-                rejections: plugin.rejections.clone(),
+        let (mut inbox, mut is_first_socket) = (Inbox::default(), true);
+        while let Ok(message) = inbox.receive(&mut channel, &mut check_host) {
+            match message {
+                ToWorker::Library => self.plugin.set_library(channel.take_file()),
+                ToWorker::CallSocket => match channel.take_channel() {
+                    Some(socket) if std::mem::take(&mut is_first_socket) => {
+                        _ = to_main_thread.send(socket)
+                    }
+                    Some(socket) => self.find_thread_for(socket, to_main_thread),
+                    // The host sees the socket close, and tries again.
+                    None => *self.spare_descriptor.lock() = None,
+                },
+                ToWorker::Abandon { call } => {
+                    _ = self.calls.lock().get(&call).inspect(|call| call.cancel())
+                }
+                ToWorker::Discard { run } => in_background(move || self.runs.discard(run)),
+                ToWorker::Outcome { ticket, outcome } => self.control.answer(ticket, outcome),
             }
-        });
-        Loaded {
-            offer,
-            warnings: self.warnings.take(),
+            inbox.shrink_to(KEPT_BYTES);
         }
     }
 
-    /// The registration that the host names by `item`.
-    fn entry(&self, item: usize) -> &(Descriptor, Target) {
-        let entry = self
-            .plugin
-            .get()
-            .and_then(|plugin| plugin.registry.entries().get(item));
-        entry.unwrap_or_else(|| corrupted())
-    }
-}
-
-/// Ends the worker: the host sends nothing senseless, so the plugin has overwritten our memory.
-fn corrupted() -> ! {
-    eprintln!("the worker's memory is corrupted");
-    process::abort()
-}
-
-#[derive(Default)]
-struct Warnings(Mutex<Vec<String>>);
-
-impl Warnings {
-    fn take(&self) -> Vec<String> {
-        std::mem::take(&mut self.0.lock())
-    }
-}
-
-impl PluginDiagnostics for Warnings {
-    fn warn(&self, message: &str) {
-        self.0.lock().push(message.to_owned());
+    fn find_thread_for(&'static self, socket: Channel, to_main_thread: &mpsc::SyncSender<Channel>) {
+        let Err(mpsc::TrySendError::Full(socket)) = to_main_thread.try_send(socket) else {
+            return;
+        };
+        // The socket is handed over only once the thread exists, so that a failure can be answered.
+        let (to_thread, received) = mpsc::sync_channel(1);
+        let thread = thread::Builder::new().name("plugin".into());
+        let serve = move || received.recv().map(|socket| self.serve_calls(socket));
+        match thread.stack_size(STACK_BYTES).spawn(serve) {
+            Ok(_) => _ = to_thread.send(socket),
+            Err(_) => CallSender::new(Arc::new(socket)).send(&Greeting::NoThread),
+        }
     }
 
-    fn unsupported(&self, _: &str) {}
+    /// Answers the calls on `socket` until the host closes it.
+    fn serve_calls(&'static self, socket: Channel) {
+        CallSocket::serve(socket, |call, socket| {
+            call_env::follow(call.call_env);
+            let abandoned = CancellationToken::new();
+            if call.is_abandoned {
+                abandoned.cancel();
+            }
+            self.calls.lock().insert(call.id, abandoned.clone());
+            requests::answer(self, call.request, socket, &abandoned);
+            self.calls.lock().remove(&call.id);
+        });
+        let mut spare = self.spare_descriptor.lock();
+        *spare = spare.take().or_else(current::spare_file);
+    }
 }

@@ -1,152 +1,233 @@
-//! The tool calls that are open in the worker.
+//! The tool calls that are open in the worker, and their polling.
+//!
+//! During a step of the host's, a call is polled for as long as it makes progress. A tool that cannot
+//! wake the host is then left to the [`poller`], until it has something for the host.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rpi_ext_registry::Target;
-use rpi_ext_registry::seam::{Fault, Step, ToolRequest, ToolRun, ToolSink};
+use rpi_ext_base::backoff::Backoff;
+use rpi_ext_registry::seam::{Fault, Step, ToolDriver, ToolRequest, ToolRun, ToolSink};
 use tokio_util::sync::CancellationToken;
 
-use super::call_socket::{CallSender, CallSocket};
+use super::call_socket::CallSender;
 use super::control::Control;
-use super::{Worker, corrupted};
-use crate::wire::{Polled, Progress, ToHost, ToolStart, ToolStep};
+use super::poller;
+use super::tool_sink::Sink;
+use crate::wire::{Polled, ToolStart, ToolStep};
 
-/// Those between two steps.
+/// A busy tool's step ends after this long, so that it does not keep a thread of the host's.
+const TIME_SLICE: Duration = Duration::from_millis(5);
+
+thread_local! {
+    static POLLED_RUN: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// The tool call that the poller is polling on this thread.
+pub(super) fn polled_run() -> Option<u64> {
+    POLLED_RUN.get()
+}
+
 #[derive(Default)]
-pub(super) struct Runs(Mutex<HashMap<u64, Run>>);
+pub(super) struct Runs(Mutex<HashMap<u64, Arc<Run>>>);
 
-type Run = (Box<dyn ToolRun>, Arc<Sink>);
+struct Run {
+    id: u64,
+    wakes: bool,
+    sink: Arc<Sink>,
+    /// The lock keeps calls on the plugin's handle from overlapping. This is `None` once the handle
+    /// is destroyed.
+    state: Mutex<Option<State>>,
+}
+
+struct State {
+    call: Box<dyn ToolRun>,
+    /// The step that ended the call, until the host collects it.
+    outcome: Option<Result<Step, Fault>>,
+    /// The call has ended, and must not be polled again.
+    is_over: bool,
+    backoff: Backoff,
+    /// When to poll next, for a tool that does not wake.
+    due: Instant,
+    is_scheduled: bool,
+}
 
 impl Runs {
+    /// Takes one `step` of the call `id`, whose partial results go to `sender` meanwhile.
     pub(super) fn step(
         &self,
-        worker: &'static Worker,
-        run: u64,
-        start: Option<ToolStart>,
+        id: u64,
+        start: Option<(&dyn ToolDriver, ToolStart, &'static Control)>,
         step: ToolStep,
-        call_socket: &CallSocket,
+        sender: &CallSender,
         abandoned: &CancellationToken,
     ) -> Polled {
-        let ended = |step| Polled {
-            step,
-            is_destroyed: true,
+        let run = match start {
+            Some((tool, start, control)) => Some(self.start(id, tool, start, control, sender)),
+            None => (self.0.lock().get(&id).cloned()).inspect(|run| run.sink.attach(sender)),
         };
-        let (mut call, sink) = match self.resume(worker, run, start, call_socket) {
-            Ok(resumed) => resumed,
-            Err(fault) => return ended(Err(fault)),
+        // The host also ends a call whose start it could not send.
+        let Some(run) = run else {
+            return Polled {
+                step: Err(Fault::NullHandle),
+                is_destroyed: true,
+            };
         };
-        let polled = (step == ToolStep::Poll).then(|| call.poll());
-        let is_finished = |step: &_| matches!(step, Ok(Step::Done(_) | Step::Failed(_)));
-        match polled {
-            // The host cancels an abandoned call even if it has finished.
-            Some(step) if !is_finished(&step) || abandoned.is_cancelled() => {
-                sink.detach();
-                self.0.lock().insert(run, (call, sink));
-                return Polled {
-                    step,
-                    is_destroyed: false,
-                };
-            }
-            None if step == ToolStep::CancelAndDestroy => call.cancel(),
-            _ => {}
+        let outcome = match step {
+            ToolStep::Poll => run.advance(abandoned),
+            ToolStep::Destroy | ToolStep::CancelAndDestroy => Ok(Step::Done(String::new())),
+        };
+        // The host cancels a call that has failed, or that it has abandoned, even if it has finished.
+        let is_finished = matches!(outcome, Ok(Step::Done(_) | Step::Failed(_)));
+        let is_destroyed = step != ToolStep::Poll || (is_finished && !abandoned.is_cancelled());
+        if is_destroyed {
+            self.0.lock().remove(&id);
+            run.destroy(step == ToolStep::CancelAndDestroy);
+            run.sink.close();
         }
-        drop(call);
-        sink.detach();
-        ended(polled.unwrap_or(Ok(Step::Done(String::new()))))
+        run.sink.detach();
+        Polled {
+            step: outcome,
+            is_destroyed,
+        }
     }
 
-    fn resume(
+    /// Cancels and destroys the call `id`, for which the host has no more steps.
+    pub(super) fn discard(&self, id: u64) {
+        let run = self.0.lock().remove(&id);
+        if let Some(run) = run {
+            run.sink.close();
+            run.destroy(true);
+        }
+    }
+
+    fn start(
         &self,
-        worker: &'static Worker,
-        run: u64,
-        start: Option<ToolStart>,
-        call_socket: &CallSocket,
-    ) -> Result<Run, Fault> {
-        let Some(ToolStart {
-            item,
-            id,
-            arguments,
-        }) = start
-        else {
-            // The host ends a call whose start it could not send.
-            let (call, sink) = self.0.lock().remove(&run).ok_or(Fault::NullHandle)?;
-            sink.attach(&call_socket.sender);
-            return Ok((call, sink));
-        };
-        let (_, Target::Tool(tool)) = worker.entry(item) else {
-            corrupted()
-        };
-        let sink = Arc::new(Sink {
-            control: &worker.control,
-            run,
-            route: Mutex::default(),
-        });
-        sink.attach(&call_socket.sender);
-        let abandoned = CancellationToken::new();
+        id: u64,
+        tool: &dyn ToolDriver,
+        start: ToolStart,
+        control: &'static Control,
+        sender: &CallSender,
+    ) -> Arc<Run> {
+        let sink = Arc::new(Sink::new(control, id));
+        sink.attach(sender);
         let call = tool.execute(ToolRequest {
-            id,
-            arguments,
+            id: start.id,
+            arguments: start.arguments,
             sink: sink.clone(),
-            abandoned,
+            abandoned: CancellationToken::new(),
         });
-        Ok((call, sink))
+        let state = State {
+            call,
+            outcome: None,
+            is_over: false,
+            backoff: Backoff::from_now(),
+            due: Instant::now(),
+            is_scheduled: false,
+        };
+        let run = Arc::new(Run {
+            id,
+            wakes: tool.wakes(),
+            sink,
+            state: Mutex::new(Some(state)),
+        });
+        self.0.lock().insert(id, Arc::clone(&run));
+        run
     }
 }
 
-struct Sink {
-    control: &'static Control,
-    run: u64,
-    route: Mutex<Route>,
-}
-
-#[derive(Default)]
-struct Route {
-    /// The call socket of the step under way.
-    sender: Option<CallSender>,
-    /// Partials from between steps. On the control channel, the result could overtake them.
-    held: Vec<String>,
-    /// The host has been woken since the step began, so it will poll again.
-    has_woken: bool,
-}
-
-impl Sink {
-    fn attach(&self, sender: &CallSender) {
-        let mut route = self.route.lock();
-        for partial in std::mem::take(&mut route.held) {
-            sender.send(&Progress::Partial(&partial));
+impl Run {
+    /// Polls on this thread for as long as there is progress, within the time slice.
+    fn advance(self: &Arc<Self>, abandoned: &CancellationToken) -> Result<Step, Fault> {
+        let pending = Ok(Step::Pending(String::new()));
+        // If the poller has the call, it wakes the host afterwards or schedules itself again.
+        let Some(mut locked) = self.state.try_lock() else {
+            return pending;
+        };
+        let state = locked.as_mut().ok_or(Fault::NullHandle)?;
+        let slice_ends = Instant::now() + TIME_SLICE;
+        self.sink.take_wake();
+        let mut is_woken = true;
+        loop {
+            if let Some(outcome) = state.outcome.take() {
+                return outcome;
+            }
+            let now = Instant::now();
+            if self.wakes && !is_woken {
+                return pending;
+            } else if !self.wakes && now < state.due {
+                let due = state.due;
+                let needs_scheduling = !std::mem::replace(&mut state.is_scheduled, true);
+                drop(locked);
+                if needs_scheduling {
+                    self.schedule(due);
+                }
+                return pending;
+            } else if now > slice_ends {
+                self.sink.wake();
+                return pending;
+            }
+            self.poll(state);
+            if abandoned.is_cancelled() {
+                return state.outcome.take().unwrap_or(pending);
+            }
+            is_woken = self.sink.take_wake();
         }
-        route.sender = Some(sender.clone());
-        route.has_woken = false;
     }
 
-    fn detach(&self) {
-        self.route.lock().sender = None;
+    fn poll(&self, state: &mut State) {
+        match state.call.poll() {
+            Ok(Step::Pending(partial)) if partial.is_empty() => {}
+            Ok(Step::Pending(partial)) => self.sink.partial(&partial),
+            ended => (state.outcome, state.is_over) = (Some(ended), true),
+        }
+        if self.sink.take_progress() {
+            (state.backoff, state.due) = (Backoff::from_now(), Instant::now());
+        } else {
+            state.due = Instant::now() + state.backoff.pause();
+        }
     }
 
-    fn wake_by(&self, route: &mut Route) {
-        if std::mem::replace(&mut route.has_woken, true) {
+    fn schedule(self: &Arc<Self>, due: Instant) {
+        let run = Arc::downgrade(self);
+        poller::schedule(due, move || {
+            _ = run.upgrade().inspect(Self::poll_in_background)
+        });
+    }
+
+    /// Polls once. Polling then pauses if the host has something to collect, so a slow consumer
+    /// holds the tool back.
+    fn poll_in_background(self: &Arc<Self>) {
+        let mut locked = self.state.lock();
+        let Some(state) = &mut *locked else {
             return;
+        };
+        let needs_host = |state: &State| state.is_over || self.sink.has_kept_partials();
+        if !needs_host(state) {
+            POLLED_RUN.set(Some(self.id));
+            self.poll(state);
+            POLLED_RUN.set(None);
         }
-        match &route.sender {
-            Some(sender) => sender.queue(&Progress::Wake),
-            None => _ = self.control.send(&ToHost::Wake { run: self.run }),
+        state.is_scheduled = !needs_host(state);
+        let next = state.is_scheduled.then_some(state.due);
+        // The host must find the call unlocked when it comes.
+        drop(locked);
+        match next {
+            Some(due) => self.schedule(due),
+            None => self.sink.wake(),
         }
     }
-}
 
-impl ToolSink for Sink {
-    fn partial(&self, result: &str) {
-        let mut route = self.route.lock();
-        if let Some(sender) = &route.sender {
-            return sender.send(&Progress::Partial(result));
+    /// Waits for a poll that is under way, and destroys the plugin's handle.
+    fn destroy(&self, cancels: bool) {
+        let state = self.state.lock().take();
+        if let Some(mut state) = state
+            && cancels
+        {
+            state.call.cancel();
         }
-        route.held.push(result.to_owned());
-        self.wake_by(&mut route);
-    }
-
-    fn wake(&self) {
-        self.wake_by(&mut self.route.lock());
     }
 }

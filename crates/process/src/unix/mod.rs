@@ -1,28 +1,83 @@
 //! Children on Unix.
 
+mod channel;
+mod program;
+mod read_loop;
 mod tree;
 
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::process::{Child, Stdio};
+use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Resource, Rlimit, WaitId, WaitIdOptions, setrlimit, waitid};
 
+pub use channel::{Attachment, AttachmentReader, Channel};
+pub use program::Program;
+pub(crate) use read_loop::{listen, resume};
 pub(crate) use tree::{descendants, kill_tree, lead_tree};
 
-/// One end of a two-way connection between a parent and its child. `Channel::pair` makes both.
-pub type Channel = UnixStream;
+use crate::{Shortage, signals};
 
 pub(crate) fn as_stdin(channel: Channel) -> Stdio {
-    OwnedFd::from(channel).into()
+    OwnedFd::from(channel.0).into()
 }
 
 pub(crate) fn take_stdin() -> io::Result<Channel> {
     let channel = io::stdin().as_fd().try_clone_to_owned()?;
-    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
-    Ok(channel.into())
+    rustix::stdio::dup2_stdin(null_device()?)?;
+    Ok(Channel(channel.into()))
+}
+
+pub(crate) fn null_device() -> io::Result<File> {
+    File::open("/dev/null")
+}
+
+/// Gives the parent's id.
+pub(crate) fn follow_parent() -> u32 {
+    signals::restore_defaults();
+    for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+        signals::stop_ignoring(number);
+    }
+    #[cfg(target_os = "linux")]
+    {
+        // A stopped process cannot notice its parent's death, so this continues it. The signal also
+        // comes when only the thread that started it ends, which rules out SIGKILL.
+        let _ =
+            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::CONT));
+        // This is a reading end of our own output. Without one, Rust code that prints just after the
+        // parent's death would panic, and abort this process before it has killed its children.
+        std::mem::forget(File::open("/proc/self/fd/1"));
+    }
+    parent_id()
+}
+
+pub(crate) fn is_parent_alive(id: u32) -> bool {
+    parent_id() == id
+}
+
+pub(crate) fn replace_process(command: &mut Command) -> io::Error {
+    command.exec()
+}
+
+pub(crate) fn exit_at_once(code: i32) -> ! {
+    // SAFETY: `_exit` takes a number and does not return.
+    unsafe { libc::_exit(code) }
+}
+
+/// Whether `status` is what `Child::kill` causes.
+pub(crate) fn is_kill(status: ExitStatus) -> bool {
+    status.signal() == Some(libc::SIGKILL)
+}
+
+pub(crate) fn shortage(error_number: i32) -> Option<Shortage> {
+    match error_number {
+        libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS => Some(Shortage::Descriptors),
+        libc::EAGAIN => Some(Shortage::Threads),
+        libc::ENOMEM | libc::ENOBUFS => Some(Shortage::Memory),
+        _ => None,
+    }
 }
 
 /// Leaves the child unreaped, so that its id still names its tree.

@@ -1,0 +1,88 @@
+//! The worker's one plugin.
+
+use std::fs::File;
+use std::path::Path;
+use std::process;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use rpi_ext_loader::{InProcess, Relay};
+use rpi_ext_process::Shortage;
+use rpi_ext_registry::{
+    Descriptor, LoadCause, LoadOptions, LoadedPlugin, PluginDiagnostics, Target,
+};
+
+use crate::wire::{Loaded, Offer, Warnings};
+
+/// Holds the library until the plugin is loaded, and then the plugin.
+#[derive(Default)]
+pub(super) struct PluginSlot {
+    library: Mutex<Option<File>>,
+    loaded: OnceLock<LoadedPlugin>,
+    warnings: Arc<WarningLog>,
+}
+
+impl PluginSlot {
+    pub(super) fn set_library(&self, library: Option<File>) {
+        *self.library.lock() = library;
+    }
+
+    /// `path` is where the host found the library.
+    pub(super) fn load(&self, path: &Path, relay: Relay) -> Loaded {
+        let mut options = LoadOptions::default();
+        options.diagnostics = self.warnings.clone();
+        let no_library = || {
+            LoadCause::NoWorker(format!(
+                "its worker got no library ({})",
+                Shortage::Descriptors
+            ))
+        };
+        let library = self.library.lock().take().ok_or_else(no_library);
+        let loaded = library
+            .and_then(|file| InProcess::new().load_relayed(&file, path, &options, Some(relay)));
+        let offer = loaded.map(|plugin| {
+            let plugin = self.loaded.get_or_init(|| plugin);
+            let entries = plugin.registry.entries().iter();
+            Offer {
+                items: entries.map(|(descriptor, _)| descriptor.clone()).collect(),
+                rejections: plugin.rejections.clone(),
+            }
+        });
+        let warnings = self.take_warnings();
+        Loaded { offer, warnings }
+    }
+
+    /// The registration that the host names by `item`.
+    pub(super) fn entry(&self, item: usize) -> &(Descriptor, Target) {
+        let entry = (self.loaded.get()).and_then(|plugin| plugin.registry.entries().get(item));
+        entry.unwrap_or_else(|| corrupted())
+    }
+
+    pub(super) fn begin_shutdown(&self) {
+        self.loaded
+            .get()
+            .inspect(|loaded| loaded.plugin().begin_shutdown());
+    }
+
+    pub(super) fn take_warnings(&self) -> Warnings {
+        Warnings(std::mem::take(&mut self.warnings.0.lock()))
+    }
+}
+
+/// Ends the worker over a request that makes no sense. The host sends none, so the plugin must have
+/// overwritten the worker's memory.
+pub(super) fn corrupted() -> ! {
+    eprintln!("the worker's memory is corrupted");
+    process::abort()
+}
+
+#[derive(Default)]
+struct WarningLog(Mutex<Vec<String>>);
+
+impl PluginDiagnostics for WarningLog {
+    fn warn(&self, message: &str) {
+        self.0.lock().push(message.to_owned());
+    }
+
+    fn unsupported(&self, _: &str) {}
+}

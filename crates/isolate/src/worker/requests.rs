@@ -1,0 +1,111 @@
+//! Answers each kind of request from the host, and relays the plugin's actions to it.
+
+use std::process;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rpi_ext_actions::ActionReply;
+use rpi_ext_loader::Relay;
+use rpi_ext_registry::seam::{Event, PatchSink};
+use rpi_ext_registry::{Descriptor, EventKind, Target, shut_down_all};
+use rpi_plugin_sdk::EVENT_HANDLER_ERROR;
+use tokio_util::sync::CancellationToken;
+
+use super::call_socket::{CallSocket, is_fork};
+use super::chunks::Chunks;
+use super::plugin::corrupted;
+use super::{WORKER, Worker, call_env, tools};
+use crate::wire::{Action, Outcome, PatchStatus, Polled, Progress, Request};
+
+/// The host kills a worker that takes too long to shut down, so the worker needs no limit.
+const NO_LIMIT: Duration = Duration::from_secs(u32::MAX as u64);
+
+pub(super) fn answer(
+    worker: &'static Worker,
+    request: Request<'_>,
+    socket: &CallSocket,
+    abandoned: &CancellationToken,
+) {
+    let plugin = &worker.plugin;
+    match request {
+        Request::Load { path, handle } => {
+            let invoke = relay_action;
+            socket.answer(&plugin.load(path.as_ref(), Relay { handle, invoke }));
+        }
+        Request::Json { item, input } => {
+            let (_, Target::Json(callback)) = plugin.entry(item) else {
+                corrupted()
+            };
+            socket.answer_or(&callback.call(input, abandoned), Err);
+        }
+        Request::Stream { item, input } => {
+            let (_, Target::Stream(callback)) = plugin.entry(item) else {
+                corrupted()
+            };
+            let chunks = Chunks::new(&socket.sender, abandoned.clone());
+            let reply = callback.call(input, chunks.clone());
+            chunks.close();
+            socket.answer_or(&reply, Err);
+        }
+        Request::Event {
+            item,
+            payload,
+            takes_patches,
+        } => {
+            let (Descriptor::Handler { tag }, Target::Handler(handler)) = plugin.entry(item) else {
+                corrupted()
+            };
+            let event = Event {
+                tag: EventKind::from_number(*tag).map_or_else(|| corrupted(), EventKind::tag),
+                payload: payload.into_owned(),
+            };
+            let patches = takes_patches.then(|| Arc::new(relay_patch) as PatchSink);
+            socket.answer_or(&handler.handle(&event, patches, abandoned), Err);
+        }
+        Request::Tool { run, start, step } => {
+            let start = start.map(|start| match plugin.entry(start.item) {
+                (_, Target::Tool(tool)) => (&**tool, start, &worker.control),
+                _ => corrupted(),
+            });
+            let polled = worker
+                .runs
+                .step(run, start, step, &socket.sender, abandoned);
+            socket.answer_or(&polled, |fault| Polled {
+                step: Err(fault),
+                is_destroyed: polled.is_destroyed,
+            });
+        }
+        Request::BeginShutdown => {
+            plugin.begin_shutdown();
+            socket.answer(&plugin.take_warnings());
+        }
+        Request::Exit => {
+            shut_down_all(NO_LIMIT);
+            socket.answer(&plugin.take_warnings());
+            process::exit(0);
+        }
+    }
+}
+
+fn relay_action(handle: usize, id: u32, args: &[u8]) -> ActionReply {
+    if is_fork() {
+        return ActionReply::failure("a forked process cannot call runtime actions");
+    }
+    let action = Action { handle, id, args };
+    let outcome: Option<Outcome> = match CallSocket::of_this_thread() {
+        Some(socket) => socket.ask(&Progress::Action(action)),
+        None => (WORKER.get()).and_then(|worker| worker.control.ask(action, tools::polled_run())),
+    };
+    outcome.map_or(ActionReply::UNANSWERED, |outcome| {
+        call_env::follow(outcome.call_env);
+        ActionReply {
+            status: outcome.status,
+            output: outcome.output,
+        }
+    })
+}
+
+fn relay_patch(json: &str) -> i32 {
+    let status = CallSocket::of_this_thread().and_then(|socket| socket.ask(&Progress::Patch(json)));
+    status.map_or(EVENT_HANDLER_ERROR, |PatchStatus(status)| status)
+}

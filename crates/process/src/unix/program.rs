@@ -1,0 +1,57 @@
+//! A program that can still be started after an upgrade has replaced or removed its file.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+/// One build of a program. On Linux it outlives its file; elsewhere it is only a path.
+#[derive(Debug)]
+pub struct Program {
+    path: PathBuf,
+    /// A name in `/proc` that always leads to this build.
+    lasting_path: Option<PathBuf>,
+    /// The name above is valid for as long as this is open.
+    _file: Option<File>,
+}
+
+impl Program {
+    /// The program that is at `path` now. If there is none, starting it says so.
+    pub fn at(path: PathBuf) -> Self {
+        let file = File::open(&path).ok();
+        let name_of = |file: &File| format!("/proc/self/fd/{}", file.as_raw_fd()).into();
+        Self {
+            path,
+            lasting_path: file.as_ref().map(name_of),
+            _file: file,
+        }
+    }
+
+    /// The program that this process runs.
+    ///
+    /// # Errors
+    /// If the system does not say which that is.
+    pub fn current() -> io::Result<Self> {
+        Ok(Self {
+            path: env::current_exe()?,
+            lasting_path: Some("/proc/self/exe".into()),
+            _file: None,
+        })
+    }
+
+    /// Where it was found, for messages.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The path by which to start it now.
+    pub fn executable(&self) -> &Path {
+        let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+        let has_moved = |lasting: &&Path| {
+            identity(lasting).is_some_and(|build| Some(build) != identity(&self.path))
+        };
+        let lasting = self.lasting_path.as_deref();
+        lasting.filter(has_moved).unwrap_or(&self.path)
+    }
+}
