@@ -4,10 +4,12 @@
 mod agent_dir;
 mod background;
 pub mod backoff;
+pub mod file_lock;
 mod handles;
 pub mod plugin_name;
 mod sandbox;
 mod stopwatch;
+pub mod store_layout;
 mod text;
 pub mod wait;
 

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-/// The name of the plugin at `path` in messages: the file's stem, with its `lib` prefix.
+use crate::store_layout::without_version;
+
+/// The name of the plugin at `path` in messages: the file's stem, with its `lib` prefix and
+/// without the version suffix of an upgraded package.
 pub fn of(path: &Path) -> String {
     let stem = path.file_stem().unwrap_or_default();
-    stem.to_string_lossy().into_owned()
+    without_version(&stem.to_string_lossy()).to_owned()
 }
 
 /// `name` in the form in which names are compared: trimmed, in lower case, and with `_` for `-`.

@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use rpi_ext_packages::{Cargo, Install, Package, Source, Store};
 
+use crate::install::grants::Consent;
 use crate::install::installer::{Installer, Job, version_at, version_of};
 use crate::install::{CargoFlags, store};
 use crate::uninstall::not_installed;
@@ -31,6 +32,8 @@ pub(crate) struct Outdated {
 #[derive(Args)]
 #[command(after_help = UPDATE_EXAMPLES)]
 pub(crate) struct Update {
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     selection: Selection,
 }
@@ -77,7 +80,7 @@ impl Update {
             install: Install::update(&package, cargo.clone()).map_err(Into::into),
             label: package.name,
         });
-        Installer::new(store, "is up to date")
+        Installer::new(self.consent, "is up to date")?
             .run(jobs.collect())
             .await
     }

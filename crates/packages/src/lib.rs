@@ -13,7 +13,6 @@
 
 mod cargo;
 mod error;
-mod file_lock;
 mod git;
 mod install;
 mod mount;
@@ -22,12 +21,12 @@ mod source;
 mod spec;
 mod stamp;
 mod store;
-mod store_layout;
 mod watch;
 
 pub use cargo::{Cargo, PluginCrate};
 pub use error::{Error, Result};
 pub use install::{Fetched, Install, Outcome};
+pub use rpi_ext_base::{Grant, Sandbox};
 pub use scaffold::{Example, scaffold, scaffold_with};
 pub use source::Source;
 pub use spec::CrateSpec;

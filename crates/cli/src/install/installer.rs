@@ -1,14 +1,16 @@
 //! Carrying out several installs or updates, where one failure does not stop the others.
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use rpi_ext_packages::{Fetched, Install, Outcome, Package, Store};
-use rpi_extensions::{LoadCause, NullDiagnostics};
+use rpi_extensions::{Discovery, LoadCause, NullDiagnostics, Plugin, SavedSettings};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use super::grants::{self, Agreement, Consent};
 use crate::session::{self, Session};
 use crate::{signals, terminal};
 
@@ -20,8 +22,20 @@ pub(crate) struct Job {
     pub(crate) install: Result<Install>,
 }
 
+/// A plugin that has passed every check that needs no build.
+struct Build {
+    fetched: Fetched,
+    /// Its sandbox, if it gets one.
+    agreement: Option<Agreement>,
+    is_enabled: bool,
+}
+
 pub(crate) struct Installer {
     store: Store,
+    settings: SavedSettings,
+    /// Whether every plugin gets a sandbox, and not only those that the settings give one.
+    sandbox_all: bool,
+    consent: Consent,
     /// What to say after the name and version of a package that is left as it is.
     unchanged: &'static str,
     interrupted: CancellationToken,
@@ -29,13 +43,22 @@ pub(crate) struct Installer {
 }
 
 impl Installer {
-    pub(crate) fn new(store: Store, unchanged: &'static str) -> Self {
-        Self {
-            store,
+    pub(crate) fn new(consent: Consent, unchanged: &'static str) -> Result<Self> {
+        let discovery = Discovery::from_env()?;
+        Ok(Self {
+            store: Store::new(discovery.agent_dir()),
+            settings: SavedSettings::read(SavedSettings::path_in(discovery.agent_dir())),
+            sandbox_all: false,
+            consent,
             unchanged,
             interrupted: signals::stopping(),
             runtime: Handle::current(),
-        }
+        })
+    }
+
+    pub(crate) fn sandbox_all(mut self, sandbox_all: bool) -> Self {
+        self.sandbox_all = sandbox_all;
+        self
     }
 
     /// Runs all the jobs, and fails at the end if any of them did.
@@ -62,13 +85,14 @@ impl Installer {
             settle(label, prepared.map(|build| builds.extend(build)))?;
         }
         let count = builds.len();
-        for (index, fetched) in builds.into_iter().enumerate() {
-            let (name, version) = (fetched.plugin().name(), fetched.plugin().version());
+        for (index, build) in builds.into_iter().enumerate() {
+            let plugin = build.fetched.plugin();
+            let (name, version) = (plugin.name(), plugin.version());
             terminal::progress(&format!(
                 "building {name} {version} ({} of {count})",
                 index + 1
             ));
-            settle(name.into(), self.build(fetched))?;
+            settle(name.into(), self.build(build))?;
         }
         if failed.is_empty() {
             return Ok(());
@@ -76,25 +100,120 @@ impl Installer {
         bail!("{} of {total} failed: {}", failed.len(), failed.join(", "))
     }
 
-    /// Gives the fetched plugin if it has to be built.
-    fn prepare(&self, label: &str, install: Install) -> Result<Option<Fetched>> {
+    /// Fetches a plugin and settles its sandbox. Gives `None` if it needs no build.
+    fn prepare(&self, label: &str, install: Install) -> Result<Option<Build>> {
         terminal::progress(&format!("looking up {label}"));
-        let fetched = install.fetch()?;
-        let Some(package) = fetched.satisfied_by(&self.store)? else {
-            return Ok(Some(fetched));
+        let known = self
+            .installed_library(label)
+            .unwrap_or_else(|| label.into());
+        let is_confined = self.sandbox_all || self.settings.config_of(&known)?.sandbox.is_some();
+        let mut fetched = install.confined(is_confined).fetch()?;
+        let installed = fetched.satisfied_by(&self.store)?;
+        if let Some(package) = installed.clone().filter(|_| !self.sandbox_all) {
+            self.report(&Outcome::AlreadyInstalled(package));
+            return Ok(None);
+        }
+
+        // Settings go by the library's name. The old name counts too, so that a plugin cannot
+        // leave its sandbox by taking a new one.
+        let (name, library) = (
+            fetched.plugin().name(),
+            Path::new(fetched.plugin().library_name()),
+        );
+        let old_library = self
+            .installed_library(name)
+            .unwrap_or_else(|| library.into());
+        let (old, new) = (
+            self.settings.config_of(&old_library)?,
+            self.settings.config_of(library)?,
+        );
+        if Plugin::name_of(&old_library) != Plugin::name_of(library) {
+            terminal::warning(&format!(
+                "{name} renames its library to {}; of its settings, only a sandbox carries over",
+                library.display()
+            ));
+        }
+        let sandbox = match old.sandbox.or(new.sandbox) {
+            None if self.sandbox_all => {
+                Some(grants::sandbox_if_enabled(self.settings.path(), library)?)
+            }
+            saved => saved,
         };
-        self.report(&Outcome::AlreadyInstalled(package));
-        Ok(None)
+        let mut agreement = None;
+        if let Some(sandbox) = sandbox {
+            fetched.confine()?;
+            let ask = |question: &str| self.ask(question);
+            agreement = Some(Agreement::reach(
+                fetched.plugin(),
+                sandbox,
+                self.consent,
+                ask,
+            )?);
+        }
+        if let Some(package) = installed {
+            self.save(agreement.as_ref())?;
+            self.report(&Outcome::AlreadyInstalled(package));
+            return Ok(None);
+        }
+        Ok(Some(Build {
+            fetched,
+            agreement,
+            is_enabled: new.enabled,
+        }))
     }
 
-    fn build(&self, fetched: Fetched) -> Result<()> {
-        let outcome = fetched.install(&self.store, |library| {
-            let trial = self.interrupted.run_until_cancelled(try_loading(library));
-            let verdict = self.runtime.block_on(trial);
-            let verdict = verdict.unwrap_or_else(|| Err(anyhow!("cancelled")));
-            verdict.map_err(|error| error.to_string())
-        })?;
+    /// The file name of the library that the package `name` has now.
+    fn installed_library(&self, name: &str) -> Option<PathBuf> {
+        let package = self.store.find(name).ok()??;
+        package.artifacts.first().map(PathBuf::from)
+    }
+
+    /// Asks a question whose answer is no, unless the user types `y`.
+    fn ask(&self, question: &str) -> bool {
+        terminal::progress(&format!("{question} [y/N]"));
+        let answer = self.runtime.spawn_blocking(|| io::stdin().lines().next());
+        match self
+            .runtime
+            .block_on(self.interrupted.run_until_cancelled(answer))
+        {
+            Some(Ok(Some(Ok(line)))) => matches!(&*line.trim().to_lowercase(), "y" | "yes"),
+            _ => false,
+        }
+    }
+
+    fn build(&self, build: Build) -> Result<()> {
+        let agreement = build.agreement.as_ref();
+        let verify = |library: &Path| {
+            if build.is_enabled {
+                let trial = try_loading(library, agreement);
+                self.runtime.block_on(signals::unless_stopped(trial))??;
+            } else {
+                terminal::warning("it is disabled, so it is installed without a trial load");
+            }
+            // The sandbox is saved before the library is in place, so that it never runs without.
+            self.save(agreement)
+        };
+        let verify = |library: &Path| verify(library).map_err(|error| format!("{error:#}"));
+        let outcome = build.fetched.install(&self.store, verify)?;
+        if let Outcome::AlreadyInstalled(_) = outcome {
+            self.save(agreement)?;
+        }
         self.report(&outcome);
+        Ok(())
+    }
+
+    fn save(&self, agreement: Option<&Agreement>) -> Result<()> {
+        let Some(agreement) = agreement else {
+            return Ok(());
+        };
+        self.store.create()?;
+        let (path, sandbox) = (self.settings.path(), &agreement.sandbox);
+        if agreement.save(path)? {
+            terminal::progress(&format!(
+                "saved its sandbox in {}: {sandbox}",
+                path.display()
+            ));
+        }
         Ok(())
     }
 
@@ -136,9 +255,16 @@ pub(crate) fn version_at(version: &str, commit: Option<&str>) -> String {
 }
 
 /// Loads the library in a worker, and fails if `rpi` could not load it either.
-async fn try_loading(library: &Path) -> Result<()> {
+async fn try_loading(library: &Path, agreement: Option<&Agreement>) -> Result<()> {
     terminal::progress("checking that it loads");
-    let builder = session::builder(false).diagnostics(Arc::new(NullDiagnostics));
+    let mut builder = session::builder(false).diagnostics(Arc::new(NullDiagnostics));
+    if let Some(agreement) = agreement {
+        // The trial obeys a settings file of its own, in the temporary folder of the library.
+        let folder = library.with_file_name("agent");
+        agreement.save(&SavedSettings::path_in(&folder))?;
+        let discovery = Discovery::new(".", folder).local_only(true);
+        builder = builder.discover(discovery).log(None);
+    }
     let host = Session::load(builder.file(library)).await?.host;
     let report = host.report();
     host.shutdown().await;
@@ -146,8 +272,9 @@ async fn try_loading(library: &Path) -> Result<()> {
         terminal::warning(&format!("a registration was rejected: {rejection}"));
     }
     match report.failed.first().map(|failure| &failure.cause) {
+        None => Ok(()),
         // Owning stdio is no fault in `rpi`, which loads the plugin in its own process.
-        None | Some(LoadCause::OwnsStdio) => Ok(()),
+        Some(LoadCause::OwnsStdio) if agreement.is_none() => Ok(()),
         Some(cause) => bail!("{cause}; {}", cause.remedy()),
     }
 }

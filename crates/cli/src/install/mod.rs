@@ -1,5 +1,6 @@
 //! `rpi-ext install`.
 
+pub(crate) mod grants;
 pub(crate) mod installer;
 
 use std::path::PathBuf;
@@ -10,12 +11,14 @@ use clap::{Args, ValueHint};
 use rpi_ext_packages::{Cargo, CrateSpec, Source, Store};
 use rpi_extensions::Discovery;
 
+use grants::Consent;
 use installer::{Installer, Job};
 
 const EXAMPLES: &str = "\
 Examples:
   rpi-ext install rpi-todo rpi-lens
   rpi-ext install rpi-todo@0.3.1 --force
+  rpi-ext install --sandbox rpi-plan-mode
   rpi-ext install --git https://example.org/greeter.git --rev v1.2.0
   rpi-ext install --path .
   rpi-ext install greeter --path ~/my-workspace";
@@ -42,6 +45,11 @@ pub(crate) struct Install {
     /// Reinstall, downgrade, or replace a file that no package owns
     #[arg(short, long)]
     force: bool,
+    /// Build and run it in a sandbox, with the grants that it asks for and you allow
+    #[arg(long)]
+    sandbox: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     cargo: CargoFlags,
 }
@@ -85,7 +93,8 @@ impl Install {
             });
         let jobs = jobs.collect();
         let unchanged = "is already installed; use --force to build and install it again";
-        Installer::new(store()?, unchanged).run(jobs).await
+        let installer = Installer::new(self.consent, unchanged)?;
+        installer.sandbox_all(self.sandbox).run(jobs).await
     }
 
     /// Where the crate `name` comes from. Only `--path` and `--git` can do without a name.

@@ -3,6 +3,7 @@
 
 mod dev;
 mod install;
+mod install_sandbox;
 mod running;
 mod signals;
 mod update;

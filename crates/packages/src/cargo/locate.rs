@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use cargo_metadata::{DependencyKind, Package, PackageId};
+use rpi_ext_base::Grant;
 use rpi_ext_base::plugin_name::normalize;
 use semver::Version;
 use serde::Deserialize;
@@ -53,15 +55,16 @@ impl PluginCrate {
     /// The grants that the author says it needs in a sandbox: `allow` in `[package.metadata.rpi]`.
     ///
     /// # Errors
-    /// If that is not a list of strings.
-    pub fn requested_grants(&self) -> Result<Vec<String>> {
+    /// If that is not a list of grants.
+    pub fn requested_grants(&self) -> Result<Vec<Grant>> {
+        let mistake = |cause: &dyn Display| Error::BadMetadata {
+            name: self.name.clone(),
+            cause: cause.to_string(),
+        };
         let allow = Option::<Vec<String>>::deserialize(&self.metadata["allow"]);
-        allow
-            .map(Option::unwrap_or_default)
-            .map_err(|cause| Error::BadMetadata {
-                name: self.name.clone(),
-                cause: cause.to_string(),
-            })
+        let texts = allow.map_err(|cause| mistake(&cause))?.unwrap_or_default();
+        let parse = |text: &String| text.parse().map_err(|cause| mistake(&cause));
+        texts.iter().map(parse).collect()
     }
 }
 

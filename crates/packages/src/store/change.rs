@@ -8,8 +8,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::file_lock::{self, Access};
-use crate::store_layout::{LEASE, LOCK, RECORDS, is_library_name, is_same_file, is_versioned};
+use rpi_ext_base::file_lock::{self, Access};
+use rpi_ext_base::store_layout::{
+    LEASE, LOCK, RECORDS, is_library_name, is_same_file, is_versioned,
+};
 use serde::{Deserialize, Serialize};
 
 use super::state::State;

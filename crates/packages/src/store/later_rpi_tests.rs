@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::time::Duration;
 
-use crate::file_lock::{Access, acquire};
-use crate::store_layout::{JOURNAL, LEASE};
+use rpi_ext_base::file_lock::{Access, acquire};
+use rpi_ext_base::store_layout::{JOURNAL, LEASE};
 use tempfile::TempDir;
 
 use super::files::names_in;

@@ -19,8 +19,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::file_lock::Access;
-use crate::store_layout::{RECORDS, is_library_name};
+use rpi_ext_base::file_lock::Access;
+use rpi_ext_base::store_layout::{RECORDS, is_library_name};
 
 pub use audit::Finding;
 use change::{Change, Note};

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use crate::file_lock::{Access, acquire};
+use rpi_ext_base::file_lock::{Access, acquire};
 use tempfile::TempDir;
 
 use super::{Candidate, RECORDS, Replace, Store};

@@ -8,7 +8,7 @@ use fs4::{FileExt, TryLockError};
 
 /// Who else may hold a lock at the same time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
+pub enum Access {
     /// Others may hold shared locks.
     Shared,
     /// Nobody else may hold a lock.
@@ -19,7 +19,7 @@ pub(crate) enum Access {
 ///
 /// # Errors
 /// If the file system cannot lock the file.
-pub(crate) fn acquire(file: &File, access: Access, timeout: Duration) -> io::Result<bool> {
+pub fn acquire(file: &File, access: Access, timeout: Duration) -> io::Result<bool> {
     let started = Instant::now();
     loop {
         let attempt = match access {

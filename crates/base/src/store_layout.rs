@@ -6,19 +6,19 @@
 
 use std::path::Path;
 
-use rpi_ext_base::plugin_name::normalize;
+use crate::plugin_name::normalize;
 
 /// The records of the installed packages.
-pub(crate) const RECORDS: &str = "native-packages.json";
+pub const RECORDS: &str = "native-packages.json";
 /// The file that is locked while the records change.
-pub(crate) const LOCK: &str = "native-packages.lock";
+pub const LOCK: &str = "native-packages.lock";
 /// The file that is locked exclusively to remove libraries, and shared to use or add them.
-pub(crate) const LEASE: &str = ".resource-lease";
+pub const LEASE: &str = ".resource-lease";
 /// The file that exists while a change by `rpi` is unfinished.
-pub(crate) const JOURNAL: &str = "resource-transaction.json";
+pub const JOURNAL: &str = "resource-transaction.json";
 
 /// Whether `file` is one path component with the extension of a library.
-pub(crate) fn is_library_name(file: &str) -> bool {
+pub fn is_library_name(file: &str) -> bool {
     let extension = Path::new(file).extension().unwrap_or_default();
     !file.contains(['/', '\\', ':', '\0'])
         && ["so", "dylib", "dll", "pyd"]
@@ -27,27 +27,27 @@ pub(crate) fn is_library_name(file: &str) -> bool {
 }
 
 /// Whether two file names mean the same file. Only Windows ignores case.
-pub(crate) fn is_same_file(a: &str, b: &str) -> bool {
+pub fn is_same_file(a: &str, b: &str) -> bool {
     a == b || cfg!(windows) && a.eq_ignore_ascii_case(b)
 }
 
 /// Whether the library `file` has a version suffix.
-pub(crate) fn is_versioned(file: &str) -> bool {
+pub fn is_versioned(file: &str) -> bool {
     without_version(stem(file)) != stem(file)
 }
 
 /// Whether `file` is a library, versioned or not, that bears the name of `package`.
-pub(crate) fn is_named_after(file: &str, package: &str) -> bool {
+pub fn is_named_after(file: &str, package: &str) -> bool {
     is_library_name(file) && library_key(file) == name_key(package)
 }
 
 /// Whether two libraries have the same name apart from their version suffixes.
-pub(crate) fn is_same_library(a: &str, b: &str) -> bool {
+pub fn is_same_library(a: &str, b: &str) -> bool {
     library_key(a) == library_key(b)
 }
 
 /// Whether `file` is an earlier build of `package`, whose record lists `artifacts`.
-pub(crate) fn is_earlier_build(file: &str, package: &str, artifacts: &[String]) -> bool {
+pub fn is_earlier_build(file: &str, package: &str, artifacts: &[String]) -> bool {
     if !is_library_name(file) || artifacts.iter().any(|own| is_same_file(own, file)) {
         return false;
     }
