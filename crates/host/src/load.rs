@@ -78,6 +78,25 @@ pub fn load_session_mixed(
     load_for_user(sources, options(diagnostics, bridge)).0
 }
 
+/// Warns that result transforms miss some tools, and gives those warnings. `rpi` 0.16 has no hook
+/// for its own tools, and a redactor must not seem to cover them.
+fn warn_of_transforms(set: &PluginSet) -> Vec<String> {
+    const WHAT: &str = "cannot rewrite the results of built-in tools on this host; those reach the \
+                        model unchanged, and only the results of plugins' tools are rewritten";
+    let transforms = set
+        .snapshot()
+        .into_iter()
+        .flat_map(|s| s.result_transforms());
+    let mut plugins: Vec<_> = transforms.map(|t| t.site().plugin()).collect();
+    plugins.dedup_by_key(|plugin| Arc::as_ptr(plugin));
+    let mut warnings = Vec::new();
+    for plugin in plugins {
+        plugin.reporter().notice(WHAT);
+        warnings.push(format!("plugin `{}` {WHAT}", plugin.name()));
+    }
+    warnings
+}
+
 /// Loads `sources` as their saved settings and `isolation` say, and logs what goes wrong.
 pub(crate) fn load(
     mut sources: Sources,
@@ -108,8 +127,9 @@ fn load_for_user(sources: Sources, options: LoadOptions) -> (PluginSet, Vec<Load
     let sources = sources.with_settings(SavedSettings::from_env());
     let (log, is_unheard) = (PluginLog::from_env(), options.diagnostics.discards());
     let (set, plugins) = load(sources, &Isolation::from_env(), log.as_ref(), options, &[]);
+    let warnings = warn_of_transforms(&set);
     if is_unheard {
-        print_problems(&set);
+        print_problems(&set, warnings);
     }
     (set, plugins)
 }
@@ -118,13 +138,13 @@ fn load_for_user(sources: Sources, options: LoadOptions) -> (PluginSet, Vec<Load
 ///
 /// The first load comes before that interface draws anything. A later one prints only if standard
 /// error is no terminal, since the text would land in the middle of the screen.
-fn print_problems(set: &PluginSet) {
+fn print_problems(set: &PluginSet, warnings: Vec<String>) {
     static HAS_LOADED: AtomicBool = AtomicBool::new(false);
     if HAS_LOADED.swap(true, Ordering::Relaxed) && io::stderr().is_terminal() {
         return;
     }
     let failures = set.report().failed.iter().map(ToString::to_string);
-    let notes = set.report().notes.iter().cloned();
+    let notes = set.report().notes.iter().cloned().chain(warnings);
     for problem in notes.chain(failures).chain(set.tool_block_reason()) {
         let _ = writeln!(io::stderr(), "warning: {}", printable(&problem));
     }

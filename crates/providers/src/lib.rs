@@ -8,27 +8,28 @@
 //! use rpi_ext_registry::PluginSet;
 //!
 //! let runtime = tokio::runtime::Runtime::new()?;
-//! let session = PluginSet::none();
-//! for provider in PluggableProvider::from_session(&session, runtime.handle().clone()) {
+//! let plugins = PluginSet::none();
+//! for provider in PluggableProvider::from_session(&plugins, runtime.handle().clone()) {
 //!     println!("{} has {} models", provider.id(), provider.models().len());
 //! }
 //! # std::io::Result::Ok(())
 //! ```
 #![forbid(unsafe_code)]
 
+mod answer;
 mod hooks;
 mod oauth;
-mod outlet;
 mod patch;
 mod provider;
 mod reply;
 mod request;
+mod sender;
 mod stream;
 
 pub use hooks::ExtensionProviderHooks;
 pub use oauth::{
     OAuthActionResponse, OAuthCredential, OAuthExtensionError, OAuthProviderInfo,
-    OAuthResponseKind, list_oauth_providers, request_oauth,
+    OAuthResponseKind, list_oauth_providers, request_oauth, request_oauth_until,
 };
 pub use provider::PluggableProvider;
 #[doc(hidden)]

@@ -1,3 +1,5 @@
+//! Runs the OAuth flows that plugins offer, one step at a time.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -40,6 +42,9 @@ pub enum OAuthExtensionError {
     /// The reply's `kind` is missing or unknown.
     #[error("OAuth response has invalid kind")]
     InvalidResponseKind,
+    /// The caller cancelled the step.
+    #[error("OAuth request was cancelled")]
+    Cancelled,
     /// The plugin crashed, or has been shut down.
     #[error(transparent)]
     Call(#[from] CallError),
@@ -50,20 +55,20 @@ pub enum OAuthExtensionError {
 pub enum OAuthResponseKind {
     /// The user has to do something.
     Interaction,
-    /// Tokens.
+    /// The reply has the tokens.
     Credential,
-    /// It is done.
+    /// The step has succeeded.
     Success,
-    /// It failed.
+    /// The step has failed.
     Error,
 }
 
 /// A plugin's reply to [`request_oauth`].
 #[derive(Clone, PartialEq, Eq)]
 pub struct OAuthActionResponse {
-    /// What it is.
+    /// What the step led to.
     pub kind: OAuthResponseKind,
-    /// Its content.
+    /// The content of the reply, whose shape depends on the kind.
     pub payload: Value,
 }
 
@@ -74,7 +79,7 @@ pub struct OAuthCredential {
     pub access: String,
     /// The refresh token, or empty.
     pub refresh: String,
-    /// In Unix seconds, or 0.
+    /// When the access token expires, in Unix seconds, or 0 if that is unknown.
     pub expires_at: i64,
 }
 
@@ -92,8 +97,8 @@ pub fn list_oauth_providers(snapshot: &RegistrySnapshot) -> Vec<OAuthProviderInf
 
 /// Runs one step of a flow on this thread: `begin`, `exchange`, `refresh` or `revoke`.
 ///
-/// There is no time limit, since a step may wait for a browser. A multi-thread runtime's worker
-/// hands its tasks on meanwhile.
+/// There is no time limit, since a step may wait for a browser. On a worker of a multi-thread
+/// runtime, that worker's other tasks move to another thread meanwhile.
 ///
 /// # Errors
 /// If there is no such step or flow, or the plugin fails.
@@ -103,13 +108,34 @@ pub fn request_oauth(
     action: &str,
     input: Value,
 ) -> Result<Value, OAuthExtensionError> {
+    let never = CancellationToken::new();
+    request_oauth_until(snapshot, provider_id, action, input, &never)
+}
+
+/// Like [`request_oauth`], and asks the plugin to stop when `cancelled` fires.
+///
+/// Only a flow that was registered as cancellable, with a later SDK, hears of that. Any other step
+/// runs to its end, and its reply is discarded.
+///
+/// # Errors
+/// Also if the step is cancelled.
+pub fn request_oauth_until(
+    snapshot: &RegistrySnapshot,
+    provider_id: &str,
+    action: &str,
+    input: Value,
+    cancelled: &CancellationToken,
+) -> Result<Value, OAuthExtensionError> {
     if !["begin", "exchange", "refresh", "revoke"].contains(&action) {
         return Err(OAuthExtensionError::InvalidAction);
     }
     let flow = snapshot.oauth_provider(provider_id);
     let flow = flow.ok_or_else(|| OAuthExtensionError::NotFound(provider_id.to_owned()))?;
     let request = json!({"action": action, "providerId": provider_id, "input": input}).to_string();
-    match wait::off_worker(|| flow.callback.call(&request, &CancellationToken::new()))? {
+    let call = || wait::off_worker(|| flow.callback.call(&request, cancelled));
+    let reply = (!cancelled.is_cancelled()).then(call);
+    let reply = reply.filter(|_| !cancelled.is_cancelled());
+    match reply.ok_or(OAuthExtensionError::Cancelled)?? {
         Reply { status: 0, output } => serde_json::from_str(&output)
             .map_err(|error| OAuthExtensionError::InvalidResponse(error.to_string())),
         Reply { status, output } => Err(OAuthExtensionError::PluginStatus(status, output)),
@@ -164,7 +190,7 @@ impl OAuthActionResponse {
     }
 }
 
-/// Leaves out the payload, which may hold tokens.
+/// The output leaves out the payload, which may hold tokens.
 impl fmt::Debug for OAuthActionResponse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("OAuthActionResponse")
@@ -173,7 +199,7 @@ impl fmt::Debug for OAuthActionResponse {
     }
 }
 
-/// Leaves out the tokens.
+/// The output leaves out the tokens.
 impl fmt::Debug for OAuthCredential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("OAuthCredential")

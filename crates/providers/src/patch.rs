@@ -1,15 +1,17 @@
-//! Changes to a request's options, as a plugin writes them: absent leaves, `null` clears, maps
-//! merge.
+//! Reads and applies a plugin's changes to the options of a request.
+//!
+//! An option that a patch leaves out stays as it is, `null` clears it, and maps are merged.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 use rpi_ai::{CacheRetention, SimpleStreamOptions, SimpleStreamOptionsPatch};
+use rpi_ext_registry::mend::parse_json;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-/// What observers see in place of a credential.
+/// Event handlers see this in place of a credential.
 const MASK: &str = "<redacted>";
 const CREDENTIAL_HINTS: [&str; 7] = [
     "auth",
@@ -33,8 +35,8 @@ pub(crate) struct Patch {
 
 impl Patch {
     pub(crate) fn parse(json: &str) -> Result<Self, String> {
-        let fields: Map<String, Value> = serde_json::from_str(json)
-            .map_err(|error| format!("it is no JSON object ({error})"))?;
+        let fields: Map<String, Value> =
+            parse_json(json).map_err(|error| format!("it is not a JSON object ({error})"))?;
         let mut patch = Self::default();
         for (key, value) in fields {
             patch
@@ -105,7 +107,7 @@ fn checked_headers(mut edits: Edits) -> Result<Edits, String> {
     Ok(edits)
 }
 
-/// The headers as observers see them.
+/// The headers as event handlers see them, with credentials hidden.
 pub(crate) fn masked(headers: Option<&Strings>) -> Option<BTreeMap<&str, &str>> {
     let shown = headers?.iter().map(|(name, value)| {
         let lowercase = name.to_ascii_lowercase();

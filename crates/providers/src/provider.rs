@@ -1,3 +1,5 @@
+//! Offers a plugin's model provider to an agent.
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,13 +10,15 @@ use rpi_ext_base::in_background;
 use rpi_ext_registry::seam::Reply;
 use rpi_ext_registry::{
     CallError, PluginKeepalive, PluginSet, ProviderCallback, RegisteredProvider, RegistrySnapshot,
+    Reporter,
 };
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::outlet::Outlet;
-use crate::reply::{Labels, Running};
+use crate::answer::Mender;
+use crate::reply::{MessageFactory, Running};
 use crate::request::request;
+use crate::sender::StreamSender;
 use crate::stream::{self, ChunkQueue};
 
 /// A plugin's model provider, one-shot or streaming.
@@ -23,7 +27,7 @@ pub struct PluggableProvider {
     registered: RegisteredProvider,
     snapshot: Arc<RegistrySnapshot>,
     runtime: Handle,
-    _session: Arc<PluginKeepalive>,
+    _keepalive: Arc<PluginKeepalive>,
 }
 
 impl PluggableProvider {
@@ -36,7 +40,7 @@ impl PluggableProvider {
             registered: registered.clone(),
             snapshot: Arc::clone(&snapshot),
             runtime: runtime.clone(),
-            _session: session.keepalive(),
+            _keepalive: session.keepalive(),
         };
         snapshot
             .providers()
@@ -46,16 +50,22 @@ impl PluggableProvider {
     }
 }
 
-/// Must be called in the requesting task, for its task-locals.
+/// Runs `call` on another thread. This must be called in the requesting task, because it reads
+/// task-local values.
 ///
-/// Not on `spawn_blocking`: a runtime waits for those when it is dropped, and a one-shot request
-/// cannot be stopped. A program could then not quit until the request ended.
-fn call_plugin(call: impl FnOnce() -> Result<Reply, CallError> + Send + 'static) -> Running {
+/// It does not use `spawn_blocking`, because a runtime waits for those threads when it is dropped.
+/// A one-shot request cannot be stopped, so a program could then not quit until the request ended.
+fn call_plugin(
+    reporter: &Reporter,
+    call: impl FnOnce() -> Result<Reply, CallError> + Send + 'static,
+) -> Running {
     let (tracked, (returned, running)) = (track_background_tool(), oneshot::channel());
+    let caller = tracing::Span::current();
     in_background(move || {
         let _tracked = tracked;
-        let _ = returned.send(call());
+        let _ = returned.send(caller.in_scope(call));
     });
+    reporter.check_for_thread_shortage();
     running
 }
 
@@ -80,39 +90,43 @@ impl Provider for PluggableProvider {
         let (producer, events) =
             create_assistant_message_event_stream_with_cancellation(&options.signal);
         let cancelled = producer.cancellation_token();
-        let labels = Labels {
+        let messages = MessageFactory {
             api: model.api.clone(),
             provider: self.id().to_owned(),
             model: model.id.clone(),
         };
-        let mut outlet = Outlet { producer, labels };
+        let mut sender = StreamSender {
+            producer,
+            messages,
+            mender: Mender::new(context),
+        };
         if !self.snapshot.is_active() {
             let stale = "extensions provider registry is stale (session swapped/reloaded)";
-            outlet.end(outlet.labels.failure(stale));
+            sender.end(sender.messages.failure(stale));
             return events;
         }
 
         let request = request(model, context, options);
+        let reporter = self.registered.site().plugin().reporter();
         match self.registered.callback().clone() {
             ProviderCallback::OneShot(callback) => {
                 let abandoned = cancelled.clone();
-                let running = call_plugin(move || callback.call(&request, &abandoned));
+                let running = call_plugin(reporter, move || callback.call(&request, &abandoned));
                 self.runtime.spawn(async move {
                     let message = match cancelled.run_until_cancelled(running).await {
-                        Some(returned) => outlet.labels.message(returned, "returned"),
-                        None => outlet.labels.cancelled(),
+                        Some(returned) => sender.messages.message(returned, "returned"),
+                        None => sender.messages.cancelled(),
                     };
-                    outlet.end(message);
+                    sender.end(message);
                 });
             }
             ProviderCallback::Streaming(callback) => {
-                let reporter = self.registered.site().plugin().reporter().clone();
-                let (queue, sink) = ChunkQueue::new(cancelled.child_token(), reporter);
-                let running = call_plugin(move || callback.call(&request, sink));
+                let (queue, sink) = ChunkQueue::new(cancelled.child_token(), reporter.clone());
+                let running = call_plugin(reporter, move || callback.call(&request, sink));
                 let api = serde_json::from_value(self.registered.api_style.as_str().into());
                 let api = api.expect("any text names an API");
                 self.runtime
-                    .spawn(stream::forward(queue, running, outlet, api));
+                    .spawn(stream::forward(queue, running, sender, api));
             }
         }
         events

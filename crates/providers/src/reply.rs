@@ -1,7 +1,8 @@
-//! From what a plugin returned to the stream's terminal event.
+//! Turns what a plugin returned into the stream's terminal event.
 //!
 //! `rpi` retries errors whose text suggests a passing fault ("timeout", "503" and the like), so
-//! the texts here avoid those words, and ids and names that a model chose.
+//! the texts here avoid those words. They also leave out ids and names that a model chose, which
+//! could contain them.
 
 use std::collections::HashMap;
 
@@ -10,11 +11,16 @@ use rpi_ai::{
     ToolCall,
 };
 use rpi_ext_registry::CallError;
+use rpi_ext_registry::mend::parse_json;
 use rpi_ext_registry::seam::Reply;
 use tokio::sync::oneshot::{self, error::RecvError};
 
-/// What a request's messages are labelled with.
-pub(crate) struct Labels {
+/// A final message longer than this is refused. No model writes that much, and no model could be
+/// sent a history that has it.
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// Makes the messages of one request, each labelled with the request's API, provider and model.
+pub(crate) struct MessageFactory {
     pub(crate) api: Api,
     pub(crate) provider: String,
     pub(crate) model: String,
@@ -23,7 +29,7 @@ pub(crate) struct Labels {
 pub(crate) type Running = oneshot::Receiver<Result<Reply, CallError>>;
 type Returned = Result<Result<Reply, CallError>, RecvError>;
 
-impl Labels {
+impl MessageFactory {
     pub(crate) fn empty(&self) -> AssistantMessage {
         AssistantMessage::empty(self.api.clone(), &self.provider, &self.model, 0)
     }
@@ -36,7 +42,7 @@ impl Labels {
         }
     }
 
-    /// The stream's producer puts the content so far into it.
+    /// The message for a cancelled request. The stream adds the content that it has carried so far.
     pub(crate) fn cancelled(&self) -> AssistantMessage {
         AssistantMessage {
             stop_reason: StopReason::Aborted,
@@ -44,12 +50,19 @@ impl Labels {
         }
     }
 
-    /// `verb` words the error for a nonzero status.
+    /// The message that the plugin returned, or an error that says why there is none. `verb` is
+    /// part of the error for a nonzero status.
     pub(crate) fn message(&self, returned: Returned, verb: &str) -> AssistantMessage {
         let id = &self.provider;
         let parsed = match returned {
+            Ok(Ok(Reply { status: 0, output })) if output.len() > MAX_MESSAGE_BYTES => {
+                Err(format!(
+                    "plugin provider {id} returned a message past the limit of {} MiB",
+                    MAX_MESSAGE_BYTES >> 20
+                ))
+            }
             Ok(Ok(Reply { status: 0, output })) => {
-                serde_json::from_str::<AssistantMessage>(&output).map_err(|error| {
+                parse_json::<AssistantMessage>(&output).map_err(|error| {
                     format!("plugin provider {id} returned unparseable response: {error}")
                 })
             }
@@ -69,7 +82,7 @@ impl Labels {
         message
     }
 
-    /// Holds `message` to the calls that were streamed as already run. If one were lost or
+    /// Checks that `message` has the calls that were streamed as already run. If one were lost or
     /// changed, the agent would run a tool that the provider has run.
     pub(crate) fn with_recordings(
         &self,

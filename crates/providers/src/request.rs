@@ -1,4 +1,4 @@
-//! The JSON that a provider plugin is called with.
+//! Writes the JSON that a provider plugin is called with.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ struct Request<'a> {
     capabilities: Value,
 }
 
-/// A [`Context`], with [`Messages`].
+/// This is written like a [`Context`], except that it uses [`Messages`].
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Conversation<'a> {
@@ -25,7 +25,8 @@ struct Conversation<'a> {
     tools: &'a [Tool],
 }
 
-/// A [`Message`] writes its `role` twice, which a plugin's derived `Deserialize` would refuse.
+/// Writes messages with one `role` each. A [`Message`] writes that key twice, which a plugin's
+/// derived `Deserialize` would refuse.
 pub(crate) struct Messages<'a>(pub(crate) &'a [Message]);
 
 impl Serialize for Messages<'_> {
@@ -45,7 +46,7 @@ impl Serialize for Messages<'_> {
     }
 }
 
-/// The text of a request.
+/// The JSON text of a request.
 pub fn request(model: &Model, context: &Context, options: &SimpleStreamOptions) -> String {
     let Context {
         system_prompt,

@@ -81,12 +81,19 @@ impl Reporter {
         alert
     }
 
+    /// Like [`alert`](Self::alert), for a problem that is not the plugin's fault.
+    pub fn notice(&self, what: &str) -> Alert {
+        let alert = self.show(what);
+        self.warn(what);
+        alert
+    }
+
     /// Asks again for a thread if the system has refused one, and tells the user of the shortage.
     ///
     /// A caller that waits for a background job calls this from time to time, holding no lock.
     pub fn check_for_thread_shortage(&self) {
         if let Some(error) = retry_background_jobs() {
-            let alert = self.alert(&format!(
+            let alert = self.notice(&format!(
                 "has to wait, because the system cannot start a thread; {error}. If this lasts, \
                  raise the limit on processes (`ulimit -u`) or free some memory"
             ));

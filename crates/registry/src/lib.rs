@@ -28,6 +28,8 @@ mod exit_delay;
 mod health;
 mod limits;
 mod load_error;
+#[doc(hidden)]
+pub mod mend;
 mod named_list;
 mod options;
 mod plugin;
@@ -71,5 +73,5 @@ pub use report::{Clash, LoadReport, PluginSummary, Registration, RegistrationKin
 pub use requirements::Requirements;
 pub use rpi_ext_base::printable;
 pub use shim::host_free_string;
-pub use snapshot::RegistrySnapshot;
+pub use snapshot::{EntryView, RegistrySnapshot};
 pub use tool::{ExtensionTool, PluginToolHandle, ToolCall, ToolPromptMetadata};

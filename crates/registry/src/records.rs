@@ -88,7 +88,10 @@ pub struct RegisteredRenderer {
 
 impl RegisteredRenderer {
     pub(crate) fn new(kind: RegisteredRendererKind, name: &str, callback: Callback) -> Self {
-        let shim = Arc::new(Shim::new(UiCallback::renderer(callback)));
+        let shim = Arc::new(Shim::new(match kind {
+            RegisteredRendererKind::Entry => UiCallback::entry_renderer(callback),
+            _ => UiCallback::renderer(callback),
+        }));
         Self {
             name: name.to_owned(),
             kind,

@@ -64,7 +64,7 @@ pub(crate) extern "C" fn call_shim(
     };
     let call = || {
         let input = String::from_utf8_lossy(input).into_owned();
-        let reply = SHIMS.get(handle.addr())?.call(input);
+        let reply = SHIMS.get(handle.addr())?.call_for_rpi(input);
         Some(reply.map_or_else(|error| (1, error.to_string()), |r| (r.status, r.output)))
     };
     let Ok(Some((status, output))) = catch_unwind(AssertUnwindSafe(call)) else {

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rpi_plugin_sdk::EventTag;
+use serde_json::{Value, json};
 
 use crate::{
     Callback, Completion, EventKind, ExtensionRegistry, ExtensionTool, ProviderManifest,
@@ -16,6 +17,18 @@ pub struct RegistrySnapshot {
     registry: ExtensionRegistry,
     handlers: [Vec<RegisteredHandler>; EventKind::COUNT],
     active: Arc<AtomicBool>,
+}
+
+/// How plugins want a custom session entry to be shown.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EntryView {
+    /// A renderer gave this answer, which has `text` or `lines`.
+    Rendered(Value),
+    /// A renderer answered `{"display": false}`.
+    Hidden,
+    /// No renderer took the entry, so the host shows it in its own way.
+    Unclaimed,
 }
 
 impl RegistrySnapshot {
@@ -52,9 +65,9 @@ impl RegistrySnapshot {
         self.registry.tools.as_slice()
     }
 
-    /// The tool with this name.
+    /// The tool with this name, as it was registered or as it is offered.
     pub fn tool(&self, name: &str) -> Option<&ExtensionTool> {
-        self.registry.tools.get(name)
+        self.registry.tools.get(&crate::mend::tool_name(name))
     }
 
     /// The slash commands.
@@ -126,6 +139,18 @@ impl RegistrySnapshot {
     pub fn renderers_of(&self, kind: RegisteredRendererKind) -> Vec<RegisteredRenderer> {
         let renderers = self.renderers().iter();
         renderers.filter(|r| r.kind == kind).cloned().collect()
+    }
+
+    /// Asks the entry renderers how to show a custom session entry. The first to answer decides.
+    pub fn render_entry(&self, custom_type: &str, data: &Value) -> EntryView {
+        let input = json!({"customType": custom_type, "data": data});
+        let renderers = self.renderers().iter();
+        let mut renderers = renderers.filter(|r| r.kind == RegisteredRendererKind::Entry);
+        match renderers.find_map(|r| r.render(&input).ok().filter(|view| !view.is_null())) {
+            Some(view) if view["display"] == false => EntryView::Hidden,
+            Some(view) => EntryView::Rendered(view),
+            None => EntryView::Unclaimed,
+        }
     }
 
     /// The callbacks that find skills, prompts and themes.

@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use rpi_ai::Tool;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::call::Admission;
+use crate::mend::ArgumentMap;
 use crate::seam::{Step, ToolDriver, ToolRequest, ToolRun};
 use crate::{CallError, CallSite};
 
 /// A registered tool.
 #[derive(Debug, Clone)]
 pub struct ExtensionTool {
-    /// What the model is told.
+    /// What the model is told. Its name and schema are mended if model APIs would refuse them.
     pub tool: Tool,
     /// What it adds to the system prompt.
     pub prompt: ToolPromptMetadata,
+    pub(crate) registered: Arc<Tool>,
     pub(crate) handle: PluginToolHandle,
 }
 
@@ -23,6 +26,11 @@ impl ExtensionTool {
     /// The means to call it.
     pub fn handle(&self) -> PluginToolHandle {
         self.handle.clone()
+    }
+
+    /// The tool as its plugin registered it, before any mending.
+    pub fn as_registered(&self) -> &Tool {
+        &self.registered
     }
 }
 
@@ -58,6 +66,7 @@ impl ToolPromptMetadata {
 pub struct PluginToolHandle {
     pub(crate) site: Arc<CallSite>,
     pub(crate) driver: Arc<dyn ToolDriver>,
+    pub(crate) arguments: Arc<ArgumentMap>,
 }
 
 impl PluginToolHandle {
@@ -69,6 +78,11 @@ impl PluginToolHandle {
     /// Whether the tool wakes the host. If not, it has to be polled.
     pub fn wakes(&self) -> bool {
         self.driver.wakes()
+    }
+
+    /// Turns arguments for the mended schema into those that the plugin expects.
+    pub fn restore_arguments(&self, arguments: &mut Value) {
+        self.arguments.restore(arguments);
     }
 
     /// Starts a call on this thread.

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use rpi_ext_actions::ActionClock;
+use serde_json::{Value, json};
 
+use crate::mend::parse_json;
 use crate::seam::{Fault, Reply};
 use crate::{CallError, Callback};
 
@@ -16,6 +18,7 @@ pub(crate) struct UiCallback {
     limit: Duration,
     /// A renderer is called for every frame. A command is tried again only if the user wants it.
     is_skipped_while_stuck: bool,
+    renders_entries: bool,
 }
 
 impl UiCallback {
@@ -25,6 +28,7 @@ impl UiCallback {
             callback,
             limit,
             is_skipped_while_stuck: false,
+            renders_entries: false,
         }
     }
 
@@ -34,6 +38,14 @@ impl UiCallback {
             callback,
             limit,
             is_skipped_while_stuck: true,
+            renders_entries: false,
+        }
+    }
+
+    pub(crate) fn entry_renderer(callback: Callback) -> Self {
+        Self {
+            renders_entries: true,
+            ..Self::renderer(callback)
         }
     }
 
@@ -43,6 +55,19 @@ impl UiCallback {
             limit,
             ..Self::renderer(callback)
         }
+    }
+
+    /// Like [`call`](Self::call), with the answer in a form that `rpi` 0.16 understands.
+    ///
+    /// That version does not know `{"display": false}`, and would print the entry in its own way.
+    /// It shows nothing for an empty list of lines.
+    pub(crate) fn call_for_rpi(&self, input: String) -> Result<Reply, CallError> {
+        let mut reply = self.call(input)?;
+        let is_hidden = |output| parse_json::<Value>(output).is_ok_and(|v| v["display"] == false);
+        if self.renders_entries && is_hidden(&reply.output) {
+            reply.output = json!({"display": false, "lines": []}).to_string();
+        }
+        Ok(reply)
     }
 
     pub(crate) fn call(&self, input: String) -> Result<Reply, CallError> {

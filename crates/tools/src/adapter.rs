@@ -1,8 +1,10 @@
+//! Offers a plugin's tool to an agent.
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rpi_agent::{AgentError, AgentTool, AgentToolResult, ToolResultPartial};
-use rpi_ai::Tool;
+use rpi_agent::{AgentError, AgentTool, AgentToolResult, ToolExecutionMode, ToolResultPartial};
+use rpi_ai::{Schema, Tool};
 use rpi_ext_registry::{PluginKeepalive, PluginSet, PluginToolHandle};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -10,30 +12,57 @@ use tokio_util::sync::CancellationToken;
 use crate::ToolCallContext;
 use crate::driver::drive;
 use crate::job::Invocation;
-use crate::round::Round;
+use crate::output::{Format, LargeImages};
+use crate::threads::PollBatch;
+use crate::transform::{CalledTool, transform_outcome};
 
-/// A plugin's tool, for an agent.
+/// Later SDKs put these keys at the top of a tool's parameters. They are meant for the host.
+const MODE_KEY: &str = "x-rpi-execution-mode";
+const ENVELOPE_KEY: &str = "x-rpi-result-envelope";
+
+/// A plugin's tool, as an [`AgentTool`].
 ///
 /// Whether a call finishes, is cancelled or is dropped, the plugin's handle is destroyed exactly
 /// once. Partial results reach `on_update` in order and before the result.
 #[derive(Debug, Clone)]
 pub struct PluginToolAdapter {
     tool: Tool,
+    mode: ToolExecutionMode,
+    format: Format,
     handle: PluginToolHandle,
     context: ToolCallContext,
-    round: Arc<Round>,
-    _session: Arc<PluginKeepalive>,
+    batch: Arc<PollBatch>,
+    keepalive: Arc<PluginKeepalive>,
 }
 
 impl PluginToolAdapter {
     /// Offers `handle` to the model as `tool`.
-    pub fn new(tool: Tool, handle: PluginToolHandle, keepalive: Arc<PluginKeepalive>) -> Self {
+    ///
+    /// With the keepalive of a [`PluginSet`], the adapter does what `rpi` needs: it applies that
+    /// set's result transforms itself, and leaves large images for `rpi` to scale. A host that
+    /// calls [`transform_result`](crate::transform_result) passes [`PluginKeepalive::empty`].
+    pub fn new(mut tool: Tool, handle: PluginToolHandle, keepalive: Arc<PluginKeepalive>) -> Self {
+        let Schema(parameters) = &mut tool.parameters;
+        let mut take = |key| parameters.as_object_mut()?.shift_remove(key);
+        let mode = match take(MODE_KEY) == Some("sequential".into()) {
+            true => ToolExecutionMode::Sequential,
+            false => ToolExecutionMode::Parallel,
+        };
+        let format = Format {
+            is_envelope: take(ENVELOPE_KEY) == Some(1.into()),
+            large_images: match keepalive.snapshot() {
+                Some(_) => LargeImages::Kept,
+                None => LargeImages::Replaced,
+            },
+        };
         Self {
             tool,
+            mode,
+            format,
             handle,
             context: ToolCallContext::default(),
-            round: Arc::default(),
-            _session: keepalive,
+            batch: Arc::default(),
+            keepalive,
         }
     }
 
@@ -43,14 +72,15 @@ impl PluginToolAdapter {
         Self { context, ..self }
     }
 
-    /// All the tools of `session`.
+    /// All the tools of `session`. Each applies the plugins' result transforms to its own results.
     pub fn from_session(session: &PluginSet, context: &ToolCallContext) -> Vec<Arc<dyn AgentTool>> {
         let tools = session.snapshot().map(|s| s.tools()).unwrap_or_default();
-        tools
-            .iter()
-            .map(|tool| Self::new(tool.tool.clone(), tool.handle(), session.keepalive()))
-            .map(|adapter| Arc::new(adapter.with_context(context.clone())) as _)
-            .collect()
+        let adapters = tools.iter().map(|tool| {
+            let mut adapter = Self::new(tool.tool.clone(), tool.handle(), session.keepalive());
+            adapter.format.large_images = LargeImages::Replaced;
+            Arc::new(adapter.with_context(context.clone())) as _
+        });
+        adapters.collect()
     }
 }
 
@@ -64,27 +94,39 @@ impl AgentTool for PluginToolAdapter {
         &self.tool.name
     }
 
+    fn execution_mode(&self) -> ToolExecutionMode {
+        self.mode
+    }
+
     async fn execute(
         &self,
-        tool_call_id: &str,
-        params: Value,
+        id: &str,
+        mut params: Value,
         signal: CancellationToken,
         on_update: Arc<dyn Fn(ToolResultPartial) + Send + Sync>,
     ) -> Result<AgentToolResult, AgentError> {
+        let snapshot = self.keepalive.snapshot();
+        let transforms = snapshot.filter(|snapshot| !snapshot.result_transforms().is_empty());
+        let transforms = transforms.map(|snapshot| (snapshot, params.clone()));
+        self.handle.restore_arguments(&mut params);
         let invocation = Invocation {
-            id: tool_call_id.to_owned(),
+            id: id.to_owned(),
             params,
             context: self.context.clone(),
+            format: self.format,
         };
-        let cancelled = signal.child_token();
-        let outcome = drive(
-            &self.handle,
-            &self.round,
-            invocation,
-            cancelled,
-            &*on_update,
-        )
-        .await;
+        let (batch, cancelled) = (&self.batch, signal.child_token());
+        let mut outcome = drive(&self.handle, batch, invocation, cancelled, &*on_update).await;
+        if let Some((snapshot, arguments)) = &transforms {
+            let (name, images) = (self.label(), self.format.large_images);
+            let call = CalledTool {
+                id,
+                name,
+                arguments,
+            };
+            // This is boxed so that the many calls with no transform have a small future.
+            outcome = Box::pin(transform_outcome(snapshot, call, outcome, images, &signal)).await;
+        }
         outcome.map_err(AgentError::Tool)
     }
 }

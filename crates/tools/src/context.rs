@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 /// The project and session that tools are called for. Clones share state.
 ///
-/// The default names neither.
+/// The default context has no project and no session id.
 #[derive(Debug, Clone)]
 pub struct ToolCallContext(SessionContext);
 
@@ -38,8 +38,14 @@ impl ToolCallContext {
         self.0.session_id()
     }
 
-    /// The text that the plugin gets: `params`, with the host's `__rpi` for any of the model's.
-    pub(crate) fn arguments(&self, mut params: Value, scope: Option<&CallScope>) -> String {
+    /// The JSON text that the plugin gets: `params` with the host's `__rpi` object, which replaces
+    /// any that the model wrote.
+    pub(crate) fn arguments(
+        &self,
+        mut params: Value,
+        scope: Option<&CallScope>,
+        is_independent_run: bool,
+    ) -> String {
         if params.is_null() {
             params = Map::new().into();
         }
@@ -49,6 +55,7 @@ impl ToolCallContext {
                 ("sessionId", self.session_id().map(Value::from)),
                 ("runtimeHandle", scope.map(|scope| scope.handle().into())),
                 ("runtimeKey", scope.map(|scope| scope.key().into())),
+                ("independentRun", Some(is_independent_run.into())),
             ];
             let host = known
                 .into_iter()

@@ -8,17 +8,18 @@ use rpi_ext_registry::PluginToolHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::job::{CANCELLED, Invocation, Job, Outcome, Turn, Until};
-use crate::round::Round;
+use crate::job::{CANCELLED, Invocation, Job, Outcome, Run, Until};
+use crate::threads::{PollBatch, run_alone};
 use crate::updates::{OnUpdate, Updates};
 
 /// How long a cancelled caller waits for the plugin to be cleaned up.
 const CLEANUP_WAIT: Duration = Duration::from_millis(50);
 
-/// `cancelled` belongs to this call alone: it is fired when the call ends or is dropped.
+/// Runs one call to its end. `cancelled` must belong to this call alone, because it is fired when
+/// the call ends or is dropped.
 pub(crate) async fn drive(
     tool: &PluginToolHandle,
-    round: &Arc<Round>,
+    batch: &Arc<PollBatch>,
     invocation: Invocation,
     cancelled: CancellationToken,
     on_update: OnUpdate<'_>,
@@ -27,31 +28,32 @@ pub(crate) async fn drive(
     let mut updates = Updates::new(tool.site(), &cancelled, on_update);
     let inbox = updates.inbox();
     let mut job = Job::new(tool, invocation, Arc::clone(&inbox), cancelled.clone());
+    let reporter = tool.site().plugin().reporter();
     let mut is_idle = false;
     loop {
         let mut running = pin!(async move {
             match is_idle {
-                true => round.take_turn(job).await,
-                false => tokio::task::spawn_blocking(|| job.take_turn()).await.ok(),
+                true => batch.run(job, reporter).await,
+                false => run_alone(job, reporter).await,
             }
         });
-        let turn = tokio::select! {
+        let run = tokio::select! {
             biased;
             () = cancelled.cancelled() => match timeout(CLEANUP_WAIT, &mut running).await {
-                Ok(Some(Turn::Paused(paused, _))) => {
+                Ok(Some(Run::Paused(paused, _))) => {
                     (job, is_idle) = (paused, false);
                     continue;
                 }
                 _ => return Err(CANCELLED.into()),
             },
-            turn = updates.during(&mut running) => turn,
+            run = updates.during(&mut running) => run,
         };
         let is_complete = updates.deliver_waiting().await;
         let until;
-        (job, until) = match turn {
-            Some(Turn::Paused(job, until)) => (job, until),
-            Some(Turn::Ended(outcome)) if is_complete => return outcome,
-            Some(Turn::Ended(_)) => return Err(CANCELLED.into()),
+        (job, until) = match run {
+            Some(Run::Paused(job, until)) => (job, until),
+            Some(Run::Ended(outcome)) if is_complete => return outcome,
+            Some(Run::Ended(_)) => return Err(CANCELLED.into()),
             None => return Err(format!("{} lost its thread", tool.site().what())),
         };
         is_idle = matches!(until, Until::Elapsed(_));

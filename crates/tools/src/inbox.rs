@@ -1,4 +1,4 @@
-//! What a running tool sends to the task that awaits it.
+//! Carries the partial results and wakes of a running tool to the task that awaits it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -9,18 +9,21 @@ use rpi_agent::AgentToolResult;
 use rpi_ext_registry::seam::ToolSink;
 use tokio::sync::Notify;
 
-use crate::pace::Repeats;
-use crate::result;
+use crate::backoff::Repeats;
+use crate::output;
 
 /// Polling pauses while this much waits for `on_update`.
 const FAR_BEHIND_BYTES: usize = 4 << 20;
-/// What a partial counts for beside its text, so that a flood of empty ones pauses polling too.
+/// A tool in this process can go on sending within one poll. Past this much, partials are dropped.
+const MAX_WAITING_BYTES: usize = 64 << 20;
+/// Each partial counts for this much more than its text, so that empty ones pause polling too.
 const BYTES_PER_PARTIAL: usize = 1024;
 
 pub(crate) struct Inbox {
-    /// Not Tokio's channel, which takes over a kilobyte in every call.
+    /// This is the channel of `futures`, because Tokio's allocates over a kilobyte for each call.
     partials: mpsc::UnboundedSender<Partial>,
     waiting_bytes: AtomicUsize,
+    has_overflowed: AtomicBool,
     progressed: AtomicBool,
     repeats: Mutex<Repeats>,
     woken: AtomicBool,
@@ -38,6 +41,7 @@ impl Inbox {
         let inbox = Self {
             partials,
             waiting_bytes: AtomicUsize::new(0),
+            has_overflowed: AtomicBool::new(false),
             progressed: AtomicBool::new(false),
             repeats: Mutex::default(),
             woken: AtomicBool::new(false),
@@ -46,6 +50,11 @@ impl Inbox {
         (Arc::new(inbox), received)
     }
 
+    pub(crate) fn has_overflowed(&self) -> bool {
+        self.has_overflowed.load(Ordering::Relaxed)
+    }
+
+    /// Records that `partial` no longer waits, and gives its content.
     pub(crate) fn open(&self, partial: Partial) -> AgentToolResult {
         self.waiting_bytes
             .fetch_sub(partial.bytes, Ordering::Relaxed);
@@ -57,7 +66,8 @@ impl Inbox {
         self.progressed.swap(false, Ordering::Relaxed)
     }
 
-    /// Call before each poll: that poll answers all earlier wakes, and none that come during it.
+    /// This is called before each poll. The poll answers all earlier wakes, but a wake that comes
+    /// during it needs another poll.
     pub(crate) fn forget_wakes(&self) {
         self.woken.swap(false, Ordering::AcqRel);
     }
@@ -75,13 +85,17 @@ impl Inbox {
 }
 
 impl ToolSink for Inbox {
-    fn partial(&self, output: &str) {
-        let bytes = output.len() + BYTES_PER_PARTIAL;
+    fn partial(&self, text: &str) {
+        if self.waiting_bytes.load(Ordering::Relaxed) > MAX_WAITING_BYTES {
+            self.has_overflowed.store(true, Ordering::Relaxed);
+            return;
+        }
+        let bytes = text.len() + BYTES_PER_PARTIAL;
         self.waiting_bytes.fetch_add(bytes, Ordering::Relaxed);
-        if self.repeats.lock().is_progress(output) {
+        if self.repeats.lock().is_progress(text) {
             self.progressed.store(true, Ordering::Relaxed);
         }
-        let result = result::partial(output);
+        let result = output::partial(text);
         let _ = self.partials.unbounded_send(Partial { result, bytes });
     }
 

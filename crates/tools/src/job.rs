@@ -1,24 +1,28 @@
 //! The blocking half of a tool call.
 //!
 //! One value owns the plugin's handle, and moves between the awaiting task and a blocking thread.
-//! So calls on the handle cannot overlap, and it is destroyed once.
+//! That is why calls on the handle cannot overlap, and why it is destroyed exactly once.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rpi_agent::AgentToolResult;
-use rpi_agent::tool_execution_scope::{BackgroundToolGuard, track_background_tool};
+use rpi_agent::tool_execution_scope::{
+    BackgroundToolGuard, is_child_execution, track_background_tool,
+};
 use rpi_ext_actions::CallScope;
 use rpi_ext_base::in_background;
 use rpi_ext_registry::seam::{Step, ToolRequest, ToolSink};
 use rpi_ext_registry::{PluginToolHandle, ToolCall};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
+use tracing::Span;
 
+use crate::ToolCallContext;
+use crate::backoff::Backoff;
 use crate::inbox::Inbox;
-use crate::pace::Pace;
-use crate::{ToolCallContext, result};
+use crate::output::{self, Format};
 
 pub(crate) const CANCELLED: &str = "plugin tool cancelled";
 
@@ -27,20 +31,23 @@ const TIME_SLICE: Duration = Duration::from_millis(5);
 
 pub(crate) type Outcome = Result<AgentToolResult, String>;
 
+/// What a call needs before it has started.
 pub(crate) struct Invocation {
     pub(crate) id: String,
     pub(crate) params: Value,
     pub(crate) context: ToolCallContext,
+    pub(crate) format: Format,
 }
 
-/// Why a job has left its thread.
+/// How a job's time on a thread ended.
 #[expect(clippy::large_enum_variant, reason = "moved once, never stored")]
-pub(crate) enum Turn {
-    /// The handle is destroyed.
+pub(crate) enum Run {
+    /// The call is over, and its handle has been destroyed.
     Ended(Outcome),
     Paused(Job, Until),
 }
 
+/// What a paused job waits for before its next poll.
 pub(crate) enum Until {
     UpdatesDelivered,
     Woken,
@@ -53,16 +60,20 @@ pub(crate) struct Job(Option<Box<State>>);
 struct State {
     tool: PluginToolHandle,
     invocation: Option<Invocation>,
+    format: Format,
+    is_independent_run: bool,
+    /// The span of the task that awaits the tool.
+    caller: Span,
     call: Option<ToolCall>,
     scope: Option<Arc<CallScope>>,
     inbox: Arc<Inbox>,
     cancelled: CancellationToken,
-    pace: Pace,
+    backoff: Backoff,
     _tracked: Option<BackgroundToolGuard>,
 }
 
 impl Job {
-    /// Must be called in the task that awaits the tool, for its task-locals.
+    /// This must be called in the task that awaits the tool, because it reads task-local values.
     pub(crate) fn new(
         tool: &PluginToolHandle,
         invocation: Invocation,
@@ -73,21 +84,24 @@ impl Job {
         Self(Some(Box::new(State {
             scope: actions.map(|actions| Arc::new(CallScope::open(actions, cancelled.clone()))),
             tool: tool.clone(),
+            format: invocation.format,
+            is_independent_run: is_child_execution(),
+            caller: Span::current(),
             invocation: Some(invocation),
             call: None,
             inbox,
             cancelled,
-            pace: Pace::from_now(),
+            backoff: Backoff::from_now(),
             _tracked: track_background_tool(),
         })))
     }
 
     /// Calls the plugin, on a blocking thread, for as long as there is something to do.
-    pub(crate) fn take_turn(mut self) -> Turn {
+    pub(crate) fn run_until_paused(mut self) -> Run {
         let state = self.0.as_mut().expect("present until dropped");
         match state.in_scope(State::advance) {
-            Continue(until) => Turn::Paused(self, until),
-            Break(outcome) => Turn::Ended(outcome),
+            Continue(until) => Run::Paused(self, until),
+            Break(outcome) => Run::Ended(outcome),
         }
     }
 }
@@ -110,8 +124,8 @@ impl State {
                     return Continue(Until::Woken);
                 }
             } else if self.inbox.take_progress() {
-                self.pace = Pace::from_now();
-            } else if let Some(pause) = self.pace.nap_or_pause() {
+                self.backoff = Backoff::from_now();
+            } else if let Some(pause) = self.backoff.sleep_or_defer() {
                 return Continue(Until::Elapsed(pause));
             }
             if self.inbox.is_far_behind() || Instant::now() > slice_ends {
@@ -125,15 +139,20 @@ impl State {
             id,
             params,
             context,
+            ..
         }) = self.invocation.take()
         {
             let request = ToolRequest {
                 id,
-                arguments: context.arguments(params, self.scope.as_deref()),
+                arguments: context.arguments(
+                    params,
+                    self.scope.as_deref(),
+                    self.is_independent_run,
+                ),
                 sink: self.inbox.clone(),
                 abandoned: self.cancelled.clone(),
             };
-            match self.tool.execute(request) {
+            match self.caller.in_scope(|| self.tool.execute(request)) {
                 Ok(call) => self.call = Some(call),
                 Err(error) => return Break(Err(error.to_string())),
             }
@@ -141,12 +160,12 @@ impl State {
         Continue(())
     }
 
-    /// On `Break`, the handle has been destroyed.
+    /// Polls once. If it returns `Break`, the handle has been destroyed.
     fn poll(&mut self) -> ControlFlow<Outcome> {
         let mut call = self.call.take().expect("started, and not ended");
         self.inbox.forget_wakes();
         let step = (!self.cancelled.is_cancelled()).then(|| call.poll());
-        // Cancellation beats whatever the poll brought.
+        // A call that was cancelled during the poll ends as cancelled, even if it has a result.
         let failure = match step.filter(|_| !self.cancelled.is_cancelled()) {
             Some(Ok(Step::Pending(progress))) => {
                 self.call = Some(call);
@@ -155,8 +174,8 @@ impl State {
                 }
                 return Continue(());
             }
-            Some(Ok(Step::Done(output))) => return Break(result::finished(&output)),
-            Some(Ok(Step::Failed(message))) => return Break(Err(message)),
+            Some(Ok(Step::Done(text))) => return Break(output::finished(&text, self.format)),
+            Some(Ok(Step::Failed(message))) => return Break(Err(output::error(message))),
             Some(Err(error)) => error.to_string(),
             None => CANCELLED.into(),
         };
@@ -166,8 +185,8 @@ impl State {
 }
 
 impl Drop for Job {
-    /// Not on `spawn_blocking`: a runtime that is shutting down drops jobs, some of them while it
-    /// holds its pool's lock, and runs no new ones.
+    /// The clean-up does not use `spawn_blocking`. A runtime that is shutting down runs no new
+    /// jobs, and it drops some jobs while it holds the lock that `spawn_blocking` needs.
     fn drop(&mut self) {
         if let Some(mut state) = self.0.take().filter(|state| state.call.is_some()) {
             let clean_up =

@@ -1,7 +1,7 @@
 //! Runs the tools of rpi plugins as [`rpi_agent::AgentTool`]s.
 //!
-//! Plugin code runs only on the blocking threads of the ambient Tokio runtime, which needs its
-//! timers enabled. A call that has nothing to do holds no thread.
+//! Plugin code runs on the blocking threads of the current Tokio runtime, which needs its timers
+//! enabled. It never runs on an async worker. A call that has nothing to do holds no thread.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -9,21 +9,21 @@
 //! use rpi_ext_registry::PluginSet;
 //! use rpi_ext_tools::{PluginToolAdapter, ToolCallContext};
 //!
-//! let session = PluginSet::none();
+//! let plugins = PluginSet::none();
 //! let context = ToolCallContext::new("/path/to/project");
-//! let tools: Vec<Arc<dyn AgentTool>> = PluginToolAdapter::from_session(&session, &context);
+//! let tools: Vec<Arc<dyn AgentTool>> = PluginToolAdapter::from_session(&plugins, &context);
 //! assert!(tools.is_empty());
 //! ```
 #![forbid(unsafe_code)]
 
 mod adapter;
+mod backoff;
 mod context;
 mod driver;
 mod inbox;
 mod job;
-mod pace;
-mod result;
-mod round;
+mod output;
+mod threads;
 mod transform;
 mod updates;
 

@@ -7,7 +7,8 @@ use rpi_ext_registry::{Callback, RegistrySnapshot};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::result;
+use crate::job::Outcome;
+use crate::output::{self, LargeImages};
 
 /// A tool call as the model made it.
 #[derive(Debug, Clone, Copy)]
@@ -32,6 +33,40 @@ pub async fn transform_result(
     is_error: bool,
     cancelled: &CancellationToken,
 ) -> Option<AfterToolCallResult> {
+    let images = LargeImages::Replaced;
+    run_transforms(snapshot, call, result, is_error, images, cancelled).await
+}
+
+/// Applies the transforms to what a plugin's own tool gave, for a host that has no hook for it.
+pub(crate) async fn transform_outcome(
+    snapshot: &RegistrySnapshot,
+    call: CalledTool<'_>,
+    outcome: Outcome,
+    images: LargeImages,
+    cancelled: &CancellationToken,
+) -> Outcome {
+    let mut is_error = outcome.is_err();
+    let mut result = outcome.unwrap_or_else(AgentToolResult::text);
+    let changes = run_transforms(snapshot, call, &result, is_error, images, cancelled).await;
+    if let Some(changes) = changes {
+        result.content = changes.content.unwrap_or(result.content);
+        result.details = changes.details.unwrap_or(result.details);
+        is_error = changes.is_error.unwrap_or(is_error);
+    }
+    match is_error {
+        true => Err(output::joined_text(&result.content)),
+        false => Ok(result),
+    }
+}
+
+async fn run_transforms(
+    snapshot: &RegistrySnapshot,
+    call: CalledTool<'_>,
+    result: &AgentToolResult,
+    is_error: bool,
+    images: LargeImages,
+    cancelled: &CancellationToken,
+) -> Option<AfterToolCallResult> {
     let mut changes = AfterToolCallResult::default();
     for transform in snapshot.result_transforms() {
         let content = changes.content.as_ref().unwrap_or(&result.content);
@@ -43,15 +78,23 @@ pub async fn transform_result(
             "details": changes.details.as_ref().unwrap_or(&result.details),
             "isError": is_error,
         });
-        let mut output = match ask(snapshot, transform, input.to_string(), cancelled).await {
-            Ok(Value::Object(output)) => output,
+        let mut answer = match ask(snapshot, transform, input.to_string(), cancelled).await {
+            Ok(Value::Object(answer)) => answer,
             Ok(_) => continue,
             Err(why) => return Some(withheld(call.name, &why)),
         };
-        if let Some(Value::Array(blocks)) = output.swap_remove("content") {
-            changes.content = Some(result::content(blocks));
+        if let Some(Value::Array(blocks)) = answer.swap_remove("content") {
+            let mut content = output::content(blocks, images);
+            // APIs refuse an error that has no content.
+            if is_error && content.is_empty() {
+                content.push(TextContentOrImage::text(output::error(String::new())));
+            }
+            changes.content = Some(content);
         }
-        changes.details = output.swap_remove("details").or(changes.details);
+        changes.details = answer
+            .swap_remove("details")
+            .map(output::storable)
+            .or(changes.details);
     }
     (changes.content.is_some() || changes.details.is_some()).then_some(changes)
 }
@@ -72,7 +115,7 @@ pub async fn transform_blocked(
     let Some(content) = changes.and_then(|changes| changes.content) else {
         return reason;
     };
-    let first_text = result::texts(&content).find(|text| !text.is_empty());
+    let first_text = output::texts(&content).find(|text| !text.is_empty());
     first_text.map_or_else(|| format!("tool `{}` is blocked", call.name), str::to_owned)
 }
 

@@ -1,4 +1,4 @@
-//! The receiving end of a call's [`Inbox`].
+//! Passes the partial results in a call's [`Inbox`] to the agent's `on_update`.
 
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,7 +21,7 @@ pub(crate) type OnUpdate<'a> = &'a (dyn Fn(AgentToolResult) + Send + Sync);
 pub(crate) struct Updates<'a> {
     inbox: Arc<Inbox>,
     partials: UnboundedReceiver<Partial>,
-    /// `None` once it has panicked.
+    /// This is `None` once the callback has panicked.
     on_update: Option<OnUpdate<'a>>,
     site: &'a Arc<CallSite>,
     cancelled: &'a CancellationToken,
@@ -47,6 +47,7 @@ impl<'a> Updates<'a> {
         Arc::clone(&self.inbox)
     }
 
+    /// Awaits `work`, and delivers the partials that come meanwhile.
     pub(crate) async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         loop {
@@ -58,7 +59,7 @@ impl<'a> Updates<'a> {
         }
     }
 
-    /// Tells whether it got through them before the call was cancelled.
+    /// Delivers the partials that wait now. It returns `false` if the call is cancelled first.
     pub(crate) async fn deliver_waiting(&mut self) -> bool {
         for _ in 0..self.partials.size_hint().0 {
             match cooperative(self.partials.next()).await {
@@ -76,7 +77,7 @@ impl<'a> Updates<'a> {
         {
             self.on_update = None;
             self.site.plugin().reporter().warn(&format!(
-                "goes on with its {} unheard, because the host's `on_update` panicked",
+                "goes on with its {} but its progress is not shown, because the host's `on_update` panicked",
                 self.site.what()
             ));
         }
@@ -85,16 +86,24 @@ impl<'a> Updates<'a> {
 
 impl Drop for Updates<'_> {
     fn drop(&mut self) {
+        if self.inbox.has_overflowed() {
+            self.site.plugin().reporter().warn(&format!(
+                "sent partial results from its {} far faster than they were used, so some were \
+                 dropped",
+                self.site.what()
+            ));
+        }
         let is_call_open = Arc::strong_count(&self.inbox) > 1;
         if is_call_open && let Ok(runtime) = Handle::try_current() {
             let partials = mem::replace(&mut self.partials, unbounded().1);
-            runtime.spawn(see_off(Arc::clone(self.site), partials));
+            runtime.spawn(report_if_stuck(Arc::clone(self.site), partials));
         }
     }
 }
 
-/// Reports a call that outlasts its caller for long. Its partials end when it is destroyed.
-async fn see_off(site: Arc<CallSite>, partials: UnboundedReceiver<Partial>) {
+/// Reports a call that is still running long after its caller has left. The stream of partials
+/// ends when the call is destroyed, which is how this learns of it.
+async fn report_if_stuck(site: Arc<CallSite>, partials: UnboundedReceiver<Partial>) {
     let (mut destroyed, limit) = (
         pin!(partials.count()),
         site.plugin().limits().cancelled_tool,

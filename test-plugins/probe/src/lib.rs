@@ -10,6 +10,7 @@
 mod attempt;
 mod fault;
 mod journal;
+mod later;
 mod memory;
 mod register;
 mod steps;

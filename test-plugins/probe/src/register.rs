@@ -86,11 +86,11 @@ pub(crate) fn step(scene: &Scene, kind: &str, step: &Value) -> i32 {
             let both = Box::into_raw(Box::new(step.clone())).cast();
             api.register_plugin_lifecycle.unwrap()(begin, finish, both)
         }
-        _ => panic!("unknown step {step}"),
+        _ => crate::later::step(scene, kind, step),
     }
 }
 
-fn script_at(data: *mut c_void) -> &'static Value {
+pub(crate) fn script_at(data: *mut c_void) -> &'static Value {
     // SAFETY: `step` leaked it.
     unsafe { &*data.cast() }
 }
@@ -100,21 +100,25 @@ pub(crate) fn read(text: StbStringRef) -> String {
     unsafe { text.as_str() }.to_owned()
 }
 
-fn answer(scene: Scene, script: &Value, out: *mut StbString) -> i32 {
+pub(crate) fn answer(scene: Scene, script: &Value, out: *mut StbString) -> i32 {
     let mut scene = scene.play(script);
     // SAFETY: the host lends it for the call.
     unsafe { out.write(scene.take_output()) };
     scene.status
 }
 
-fn with_input(input: String) -> Scene {
+pub(crate) fn with_input(input: String) -> Scene {
     Scene {
         input,
         ..Scene::default()
     }
 }
 
-extern "C" fn json_callback(input: StbStringRef, out: *mut StbString, script: *mut c_void) -> i32 {
+pub(crate) extern "C" fn json_callback(
+    input: StbStringRef,
+    out: *mut StbString,
+    script: *mut c_void,
+) -> i32 {
     answer(with_input(read(input)), script_at(script), out)
 }
 

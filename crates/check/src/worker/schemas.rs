@@ -42,7 +42,7 @@ fn passed(tools: &[ExtensionTool], noun: &str) -> Outcome {
 
 pub(super) fn tool_names(tools: &[ExtensionTool]) -> Checked {
     let mut outcome = passed(tools, "name");
-    for name in tools.iter().map(|tool| tool.tool.name.as_str()) {
+    for name in tools.iter().map(|tool| tool.as_registered().name.as_str()) {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         let quoted = excerpt(name);
         if name.len() > MAX_NAME_BYTES || !name.chars().all(is_allowed) {
@@ -67,7 +67,7 @@ pub(super) fn tool_names(tools: &[ExtensionTool]) -> Checked {
 
 pub(super) fn schemas(tools: &[ExtensionTool]) -> Checked {
     let mut outcome = passed(tools, "schema");
-    for ExtensionTool { tool, .. } in tools {
+    for tool in tools.iter().map(ExtensionTool::as_registered) {
         let name = format!("tool {}", excerpt(&tool.name));
         if tool.description.trim().is_empty() {
             outcome.warn(

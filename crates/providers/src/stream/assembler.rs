@@ -1,4 +1,4 @@
-//! Folds chunks into the running message, and gives the event for each.
+//! Applies each chunk to the running message, and gives the event for it.
 
 use std::collections::HashMap;
 
@@ -6,11 +6,11 @@ use rpi_ai::json_parse::parse_streaming_json;
 use rpi_ai::{AssistantMessage, AssistantMessageEvent as Event, Content, ToolCall};
 use serde_json::{Value, json};
 
-use super::chunk::{Call, CallFields, Chunk, Delta, Kind};
+use super::chunk::{Call, CallFields, Chunk, Delta, Kind, MAX_MERGED_BYTES, MAX_STREAM_BYTES};
 use super::message::{RunningMessage, text, text_mut};
 
-/// One more than the highest `contentIndex`.
-pub(super) const MAX_BLOCKS: usize = 4096;
+/// Every `contentIndex` must be below this.
+const MAX_BLOCKS: usize = 4096;
 
 /// Arguments up to this length are parsed again after every delta. Longer ones wait until they
 /// have grown by half, which keeps the total work linear.
@@ -19,6 +19,8 @@ const ALWAYS_PARSED_BYTES: usize = 512;
 pub(super) struct Assembler {
     running: RunningMessage,
     has_started: bool,
+    /// How much text all deltas have had.
+    delta_bytes: usize,
     arguments: HashMap<usize, ArgumentText>,
     recorded: Vec<ToolCall>,
 }
@@ -29,13 +31,16 @@ struct ArgumentText {
     parsed_len: usize,
 }
 
+/// What came of applying a chunk.
 #[expect(clippy::large_enum_variant, reason = "moved once, never stored")]
 pub(super) enum Applied {
     Event(Event),
     Usage,
     Nothing,
+    /// The chunk has text of one kind for the block at this index, which is of another kind.
     WrongKind(usize),
-    PastLimit,
+    /// The stream has to end, because the plugin streamed what this describes.
+    PastLimit(String),
 }
 
 impl Assembler {
@@ -43,6 +48,7 @@ impl Assembler {
         Self {
             running: RunningMessage::new(empty),
             has_started: false,
+            delta_bytes: 0,
             arguments: HashMap::new(),
             recorded: Vec::new(),
         }
@@ -57,7 +63,18 @@ impl Assembler {
         &self.recorded
     }
 
-    /// The `Start` event, the first time.
+    /// The length up to which waiting deltas should be joined.
+    ///
+    /// Each event that the consumer has yet to read holds a copy of the message. Joining more as
+    /// the message grows keeps all those copies within a few times its final size.
+    pub(super) fn merge_limit(&self) -> usize {
+        match self.delta_bytes {
+            bytes if bytes > 16 * MAX_MERGED_BYTES => bytes / 2,
+            _ => 0,
+        }
+    }
+
+    /// Gives the `Start` event the first time that it is called, and `None` after that.
     pub(super) fn start(&mut self) -> Option<Event> {
         let is_first = !std::mem::replace(&mut self.has_started, true);
         is_first.then(|| Event::Start {
@@ -68,6 +85,10 @@ impl Assembler {
     pub(super) fn apply(&mut self, chunk: Chunk) -> Applied {
         match chunk {
             Chunk::Other => Applied::Nothing,
+            Chunk::PastLimit => Applied::PastLimit(format!(
+                "more than the limit of {} MiB",
+                MAX_STREAM_BYTES >> 20
+            )),
             Chunk::Usage(usage) => {
                 self.running.set_usage(*usage);
                 Applied::Usage
@@ -77,7 +98,9 @@ impl Assembler {
             | Chunk::End { index, .. }
                 if index >= MAX_BLOCKS =>
             {
-                Applied::PastLimit
+                Applied::PastLimit(format!(
+                    "a contentIndex past the limit of {MAX_BLOCKS} blocks"
+                ))
             }
             Chunk::Start { kind, index, call } => self.start_block(kind, index, call),
             Chunk::Delta(delta) => self.extend_block(delta),
@@ -127,6 +150,7 @@ impl Assembler {
             call,
         }: Delta,
     ) -> Applied {
+        self.delta_bytes += delta.len();
         if kind == Kind::ToolCall {
             self.arguments
                 .entry(index)
@@ -234,7 +258,8 @@ impl Assembler {
         })
     }
 
-    /// Whether the block at `index` is of this kind. One past the end is created as that.
+    /// Whether the block at `index` is of this kind. If the message has no such block yet, it is
+    /// created with this kind.
     fn has_block(&mut self, kind: Kind, index: usize, call: Option<&Call>) -> bool {
         match (self.running.get().content.get(index), kind) {
             (None, _) => {

@@ -1,14 +1,23 @@
-//! One chunk of JSON from `emit`. A field that is missing or of the wrong type has its default.
+//! Parses one chunk of JSON from `emit`. A field that is missing or of the wrong type gets its
+//! default.
 
 use std::borrow::Cow;
+use std::iter;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use rpi_ai::{AssistantMessage, Usage};
+use rpi_ext_registry::mend::parse_json;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 /// Waiting deltas are joined up to this length.
-const MAX_MERGED_BYTES: usize = 4096;
+pub(super) const MAX_MERGED_BYTES: usize = 4096;
+/// The most that the [sizes](Fields::size) of one stream's chunks may add up to.
+pub(super) const MAX_STREAM_BYTES: usize = 32 << 20;
+/// Each chunk counts for this much more than its content, so that empty ones cannot go on for ever.
+const BYTES_PER_CHUNK: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -19,8 +28,10 @@ pub(super) enum Kind {
 
 #[derive(Debug)]
 pub(super) enum Chunk {
-    /// `start`, or a type that we do not know.
+    /// The type is `start`, or one that the host does not know.
     Other,
+    /// This stands in for the chunk that took the stream past its limit.
+    PastLimit,
     Usage(Box<Usage>),
     Start {
         kind: Kind,
@@ -47,7 +58,7 @@ pub(super) struct Delta {
     pub(super) call: CallFields,
 }
 
-/// What a chunk says of a tool call. Boxed, since most chunks say nothing.
+/// What a chunk says of a tool call. It is boxed, because most chunks say nothing.
 pub(super) type CallFields = Option<Box<Call>>;
 
 #[derive(Debug, Default)]
@@ -58,7 +69,7 @@ pub(super) struct Call {
     pub(super) recorded: Option<Value>,
 }
 
-/// `Some` for each key that is there, even with `null`.
+/// The keys of a chunk, not yet parsed. `content` and `recorded` are `Some` even if they are `null`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Fields<'a> {
@@ -82,13 +93,13 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de Raw
     Deserialize::deserialize(deserializer).map(Some)
 }
 
-fn read<'a, T: Deserialize<'a>>(field: Option<&'a RawValue>) -> Option<T> {
-    serde_json::from_str(field?.get()).ok()
+fn read<T: DeserializeOwned>(field: Option<&RawValue>) -> Option<T> {
+    parse_json(field?.get()).ok()
 }
 
 fn text(field: Option<&RawValue>) -> Option<Cow<'_, str>> {
     let quoted = field?.get().strip_prefix('"')?.strip_suffix('"')?;
-    // It is valid JSON already, so without escapes it is its own text.
+    // The string has been checked as JSON, so if it has no escapes it needs no parsing.
     if quoted.contains('\\') {
         read::<String>(field).map(Cow::Owned)
     } else {
@@ -113,7 +124,25 @@ impl<'a> Fields<'a> {
         text(self.r#type)
     }
 
-    pub(super) fn chunk(&self, type_name: &str) -> Result<Chunk, String> {
+    /// How much the chunk adds to its stream. `partial` repeats earlier chunks, so it counts only
+    /// if it is past the limit by itself.
+    pub(super) fn size(&self) -> usize {
+        let length = |field: Option<&RawValue>| field.map_or(0, |raw| raw.get().len());
+        let added = [
+            self.delta,
+            self.content,
+            self.id,
+            self.name,
+            self.arguments,
+            self.recorded,
+        ];
+        match length(self.partial) {
+            whole if whole > MAX_STREAM_BYTES => whole,
+            _ => BYTES_PER_CHUNK + added.map(length).iter().sum::<usize>(),
+        }
+    }
+
+    pub(super) fn chunk(&self, type_name: &str, split: &SplitPair) -> Result<Chunk, String> {
         let (kind, stage) = match type_name.split_once('_') {
             Some(("text", stage)) => (Kind::Text, stage),
             Some(("thinking", stage)) => (Kind::Thinking, stage),
@@ -130,7 +159,9 @@ impl<'a> Fields<'a> {
             "delta" => Chunk::Delta(Delta {
                 kind,
                 index,
-                text: owned(self.delta),
+                text: split
+                    .rejoin(self.delta)
+                    .unwrap_or_else(|| owned(self.delta)),
                 partial: read(self.partial),
                 call,
             }),
@@ -148,7 +179,7 @@ impl<'a> Fields<'a> {
     fn call(&self) -> Result<Box<Call>, String> {
         // This fails for values that are nested too deeply, which must not pass as absent.
         let value = |field: Option<&RawValue>| {
-            let parsed = field.map(|raw| serde_json::from_str::<Value>(raw.get()));
+            let parsed = field.map(|raw| parse_json::<Value>(raw.get()));
             parsed.transpose().map_err(|error| error.to_string())
         };
         Ok(Box::new(Call {
@@ -159,7 +190,7 @@ impl<'a> Fields<'a> {
         }))
     }
 
-    /// Missing counts are zero.
+    /// Reads `usage`, in which a missing count is zero.
     fn usage(&self) -> Option<Box<Usage>> {
         let mut usage = serde_json::to_value(Usage::zero()).ok()?;
         overlay(&mut usage, Value::Object(read(self.usage)?));
@@ -179,15 +210,58 @@ fn overlay(base: &mut Value, given: Value) {
     }
 }
 
+/// The first half of a surrogate pair with which the last delta ended.
+///
+/// A plugin whose strings are UTF-16 may cut one inside an emoji. The half is held back until the
+/// next delta brings the other.
+#[derive(Default)]
+pub(super) struct SplitPair(AtomicU16);
+
+impl SplitPair {
+    /// Gives the text of `delta` if it ends or begins inside a pair, and otherwise `None`.
+    fn rejoin(&self, delta: Option<&RawValue>) -> Option<String> {
+        let quoted = delta?.get().strip_prefix('"')?.strip_suffix('"')?;
+        let (body, half) = Self::split_off(quoted).unwrap_or((quoted, 0));
+        let earlier = self.0.load(Ordering::Relaxed);
+        if (earlier, half) == (0, 0) {
+            return None;
+        }
+        self.0.store(half, Ordering::Relaxed);
+        let json = match earlier {
+            0 => format!(r#""{body}""#),
+            _ => format!(r#""\u{earlier:04x}{body}""#),
+        };
+        parse_json(&json).ok()
+    }
+
+    fn split_off(quoted: &str) -> Option<(&str, u16)> {
+        let (body, escape) = quoted.split_at_checked(quoted.len().checked_sub(6)?)?;
+        let unit = u16::from_str_radix(escape.strip_prefix(r"\u")?, 16).ok()?;
+        let backslashes = body.len() - body.trim_end_matches('\\').len();
+        ((0xd800..=0xdbff).contains(&unit) && backslashes % 2 == 0).then_some((body, unit))
+    }
+}
+
+/// Joins the neighbouring deltas among `chunks`, up to `limit` bytes.
+pub(super) fn merged(chunks: Vec<Chunk>, limit: usize) -> impl Iterator<Item = Chunk> {
+    let (mut chunks, mut unmerged) = (chunks.into_iter(), None);
+    iter::from_fn(move || {
+        let mut chunk = unmerged.take().or_else(|| chunks.next())?;
+        unmerged = chunks.find_map(|next| chunk.merge(next, limit));
+        Some(chunk)
+    })
+}
+
 impl Chunk {
-    /// Appends `next` to this chunk if both are plain deltas of one block, or gives it back.
-    pub(super) fn merge(&mut self, next: Self) -> Option<Self> {
+    /// Appends `next` to this chunk if both are plain deltas of one block and together have at most
+    /// `limit` bytes. Otherwise it gives `next` back.
+    pub(super) fn merge(&mut self, next: Self, limit: usize) -> Option<Self> {
         match (self, next) {
             (Self::Delta(last), Self::Delta(next))
                 if (last.kind, last.index) == (next.kind, next.index)
                     && last.partial.is_none()
                     && next.partial.is_none()
-                    && last.text.len() + next.text.len() <= MAX_MERGED_BYTES =>
+                    && last.text.len() + next.text.len() <= limit =>
             {
                 last.text.push_str(&next.text);
                 None

@@ -1,25 +1,25 @@
 //! The running message, and snapshots of it that cost only what has changed.
 //!
 //! Every event carries the whole message so far, and a clone for each would make streaming
-//! quadratic. So snapshots that the consumer has dropped are brought up to date and sent again.
+//! quadratic. Instead, snapshots that the consumer has dropped are brought up to date and sent again.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rpi_ai::{AssistantMessage, Content, Usage};
 
-/// Above what the event stream (64) and `rpi-agent`'s broadcast channel (256) hold at once.
+/// This is more than the event stream (64) and `rpi-agent`'s broadcast channel (256) hold at once.
 const MAX_SNAPSHOTS: usize = 384;
 
 pub(super) struct RunningMessage {
     message: AssistantMessage,
-    /// Counts the changes other than appended text.
-    clock: u64,
-    /// When the message was last replaced as a whole.
+    /// This goes up with each change other than appended text.
+    version: u64,
+    /// The version at which the message was last replaced as a whole.
     replaced_at: u64,
-    /// When each block last changed other than by appended text.
+    /// The version at which each block last changed other than by appended text.
     rewritten_at: Vec<u64>,
-    /// Oldest first, each with the time at which it was taken.
+    /// The snapshots that have been sent, oldest first, each with the version that it shows.
     snapshots: VecDeque<(Arc<AssistantMessage>, u64)>,
 }
 
@@ -28,7 +28,7 @@ impl RunningMessage {
         Self {
             rewritten_at: vec![0; message.content.len()],
             message,
-            clock: 0,
+            version: 0,
             replaced_at: 0,
             snapshots: VecDeque::new(),
         }
@@ -39,9 +39,9 @@ impl RunningMessage {
     }
 
     pub(super) fn replace(&mut self, message: AssistantMessage) {
-        self.clock += 1;
-        self.replaced_at = self.clock;
-        self.rewritten_at = vec![self.clock; message.content.len()];
+        self.version += 1;
+        self.replaced_at = self.version;
+        self.rewritten_at = vec![self.version; message.content.len()];
         self.message = message;
     }
 
@@ -49,14 +49,14 @@ impl RunningMessage {
         self.message.usage = usage;
     }
 
-    /// The block at `index`, to change at will. A gap before it is filled with empty text.
+    /// The block at `index`, which the caller may change in any way. A gap before it is filled with empty text.
     pub(super) fn rewrite(&mut self, index: usize) -> &mut Content {
-        self.clock += 1;
+        self.version += 1;
         if index >= self.message.content.len() {
             self.message.content.resize(index + 1, Content::text(""));
-            self.rewritten_at.resize(index + 1, self.clock);
+            self.rewritten_at.resize(index + 1, self.version);
         }
-        self.rewritten_at[index] = self.clock;
+        self.rewritten_at[index] = self.version;
         &mut self.message.content[index]
     }
 
@@ -68,7 +68,7 @@ impl RunningMessage {
     }
 
     pub(super) fn snapshot(&mut self) -> Arc<AssistantMessage> {
-        // The newest has the least to catch up on, and leaves the others small.
+        // The newest unused snapshot needs the least new text, and reusing it keeps the others small.
         let unused = self
             .snapshots
             .iter()
@@ -81,7 +81,7 @@ impl RunningMessage {
             self.snapshots.pop_front();
         }
         self.snapshots
-            .push_back((Arc::clone(&snapshot), self.clock));
+            .push_back((Arc::clone(&snapshot), self.version));
         snapshot
     }
 

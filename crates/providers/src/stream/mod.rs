@@ -12,31 +12,31 @@ use rpi_ai::{Api, AssistantMessage};
 
 pub(crate) use queue::ChunkQueue;
 
-use crate::outlet::Outlet;
 use crate::reply::Running;
-use assembler::{Applied, Assembler, MAX_BLOCKS};
+use crate::sender::StreamSender;
+use assembler::{Applied, Assembler};
 
-/// `registered_api` labels the errors that the host makes.
+/// Sends the events of one request. Errors that the host makes are labelled with `registered_api`.
 pub(crate) async fn forward(
     queue: ChunkQueue,
     running: Running,
-    mut outlet: Outlet,
+    mut sender: StreamSender,
     registered_api: Api,
 ) {
-    let assembler = Assembler::new(outlet.labels.empty());
-    outlet.labels.api = registered_api;
-    let cancelled = outlet.producer.cancellation_token();
-    let relayed = cancelled.run_until_cancelled(relay(&queue, running, assembler, &mut outlet));
-    let message = relayed.await.unwrap_or_else(|| outlet.labels.cancelled());
-    outlet.end(message);
+    let assembler = Assembler::new(sender.messages.empty());
+    sender.messages.api = registered_api;
+    let cancelled = sender.producer.cancellation_token();
+    let relayed = cancelled.run_until_cancelled(relay(&queue, running, assembler, &mut sender));
+    let message = relayed.await.unwrap_or_else(|| sender.messages.cancelled());
+    sender.end(message);
 }
 
-/// Gives the final message.
+/// Sends an event for each chunk until the plugin returns, and gives the final message.
 async fn relay(
     queue: &ChunkQueue,
     running: Running,
     mut assembler: Assembler,
-    outlet: &mut Outlet,
+    sender: &mut StreamSender,
 ) -> AssistantMessage {
     let mut running = pin!(running);
     loop {
@@ -49,12 +49,12 @@ async fn relay(
         if (returned.is_some() || !chunks.is_empty())
             && let Some(start) = assembler.start()
         {
-            outlet.producer.push(start).await;
+            sender.producer.push(start).await;
         }
-        for chunk in chunks {
+        for chunk in chunk::merged(chunks, assembler.merge_limit()) {
             match assembler.apply(chunk) {
-                Applied::Event(event) => _ = outlet.producer.push(event).await,
-                Applied::Usage => outlet.producer.commit_metadata(assembler.message()),
+                Applied::Event(event) => _ = sender.producer.push(event).await,
+                Applied::Usage => sender.producer.commit_metadata(assembler.message()),
                 Applied::Nothing => {}
                 // The final message does not depend on the chunks, so the request can go on.
                 Applied::WrongKind(index) => {
@@ -62,19 +62,20 @@ async fn relay(
                         "streamed text of one kind into block {index} of another"
                     ));
                 }
-                Applied::PastLimit => {
-                    return outlet.labels.failure(format!(
-                        "plugin provider {} streamed a contentIndex past the limit of {MAX_BLOCKS} blocks",
-                        outlet.labels.provider
-                    ));
+                Applied::PastLimit(limit) => {
+                    let provider = &sender.messages.provider;
+                    let text = format!("plugin provider {provider} streamed {limit}");
+                    return sender.messages.failure(text);
                 }
             }
         }
         if let Some(returned) = returned {
-            let message = outlet
-                .labels
+            let message = sender
+                .messages
                 .message(returned, "streaming request returned");
-            return outlet.labels.with_recordings(message, assembler.recorded());
+            return sender
+                .messages
+                .with_recordings(message, assembler.recorded());
         }
     }
 }

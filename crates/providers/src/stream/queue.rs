@@ -1,4 +1,4 @@
-//! The chunks between the plugin's thread and the task that sends them on.
+//! Carries chunks from the plugin's thread to the task that sends them on.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,7 +9,7 @@ use rpi_ext_registry::seam::{ChunkSink, emit_status_when_cancelled};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::chunk::{Chunk, Fields};
+use super::chunk::{Chunk, Fields, MAX_MERGED_BYTES, MAX_STREAM_BYTES, SplitPair};
 
 /// `emit` blocks while this many chunks, or bytes of them, wait. Merged deltas count as one chunk,
 /// and a bigger chunk passes alone.
@@ -26,12 +26,15 @@ struct Shared {
     abandoned: CancellationToken,
     reporter: Reporter,
     has_warned: AtomicBool,
+    split_pair: SplitPair,
 }
 
 #[derive(Default)]
 struct Waiting {
     chunks: Vec<Chunk>,
     bytes: usize,
+    /// The size of all chunks of the stream so far, whether or not they still wait.
+    stream_bytes: usize,
 }
 
 impl ChunkQueue {
@@ -46,19 +49,23 @@ impl ChunkQueue {
             abandoned,
             reporter,
             has_warned: AtomicBool::new(false),
+            split_pair: SplitPair::default(),
         });
         (Self(Arc::clone(&shared)), shared)
     }
 
-    /// Resolves if a chunk has come since [`take_all`](Self::take_all), and sometimes if not.
+    /// Resolves once a chunk has come since [`take_all`](Self::take_all). It may also resolve early.
     pub(super) async fn arrival(&self) {
         self.0.arrival.notified().await;
     }
 
     pub(super) fn take_all(&self) -> Vec<Chunk> {
-        let taken = std::mem::take(&mut *self.0.waiting.lock());
+        let mut waiting = self.0.waiting.lock();
+        waiting.bytes = 0;
+        let chunks = std::mem::take(&mut waiting.chunks);
+        drop(waiting);
         self.0.room.notify_all();
-        taken.chunks
+        chunks
     }
 
     pub(super) fn warn(&self, what: &str) {
@@ -74,7 +81,8 @@ impl Drop for ChunkQueue {
 }
 
 impl Shared {
-    /// Once for each request: a plugin that gets one chunk wrong gets thousands wrong.
+    /// Warns only once for each request, because a plugin that gets one chunk wrong usually gets
+    /// thousands wrong.
     fn warn(&self, what: &str) {
         if !self.has_warned.swap(true, Ordering::Relaxed) {
             self.reporter
@@ -87,7 +95,7 @@ impl Shared {
         let Some(type_name) = fields.type_name() else {
             return Ok(0);
         };
-        let chunk = fields.chunk(&type_name)?;
+        let mut chunk = fields.chunk(&type_name, &self.split_pair)?;
 
         let mut waiting = self.waiting.lock();
         loop {
@@ -102,9 +110,13 @@ impl Shared {
             self.room.wait(&mut waiting);
         }
         waiting.bytes += json.len();
+        waiting.stream_bytes = waiting.stream_bytes.saturating_add(fields.size());
+        if waiting.stream_bytes > MAX_STREAM_BYTES {
+            chunk = Chunk::PastLimit;
+        }
         match waiting.chunks.last_mut() {
             Some(last) => {
-                let unmerged = last.merge(chunk);
+                let unmerged = last.merge(chunk, MAX_MERGED_BYTES);
                 waiting.chunks.extend(unmerged);
             }
             None => {

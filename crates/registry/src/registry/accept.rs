@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use rpi_ai::Tool;
+use rpi_ai::{Schema, Tool};
 use serde_json::{Map, Value};
 
 use super::{ExtensionRegistry, MAX_REGISTRATIONS, Rejection};
 use crate::declaration::Declaration;
+use crate::mend;
 use crate::seam::{EventHandler, JsonCallback, ToolDriver};
 use crate::{
     CallSite, Callback, Descriptor, EventKind, ExtensionTool, Plugin, PluginToolHandle,
@@ -16,6 +17,8 @@ use crate::{
 };
 
 const DEFAULT_PRIORITY: i32 = 100;
+/// A tool's description and schema are sent with every request, and must leave room for the rest.
+const MAX_TOOL_BYTES: usize = 256 << 10;
 
 impl ExtensionRegistry {
     /// Adds one registration of `plugin`, whose calls go to `target`.
@@ -175,15 +178,38 @@ impl ExtensionRegistry {
             let why = format!("the parameters of the tool `{name}` are not a JSON object");
             return Err(Rejection::Invalid(why));
         }
-        self.add(Kind::Tool, name, |this, what| {
-            let site = CallSite::new(plugin, what);
+        if tool.description.len() + tool.parameters.as_value().to_string().len() > MAX_TOOL_BYTES {
+            return Err(Rejection::Invalid(format!(
+                "the description and schema of the tool `{name}` exceed {MAX_TOOL_BYTES} bytes"
+            )));
+        }
+        let offered = mend::tool_name(name);
+        self.add(Kind::Tool, &offered, |this, what| {
+            let (parameters, arguments) = mend::parameters(tool.parameters.as_value());
             let record = ExtensionTool {
-                tool: tool.clone(),
+                tool: Tool {
+                    name: offered.to_string(),
+                    description: tool.description.clone(),
+                    parameters: Schema(parameters),
+                    constrained_sampling: tool.constrained_sampling.clone(),
+                },
                 prompt: ToolPromptMetadata::default(),
-                handle: PluginToolHandle { site, driver },
+                registered: Arc::new(tool.clone()),
+                handle: PluginToolHandle {
+                    site: CallSite::new(plugin, what),
+                    driver,
+                    arguments: Arc::new(arguments),
+                },
             };
-            Ok(this.tools.insert(name, record))
-        })
+            Ok(this.tools.insert(&offered, record))
+        })?;
+        if offered != *name {
+            plugin.reporter().warn(&format!(
+                "has a tool `{name}`, which is called `{offered}` here, because model APIs refuse \
+                 that name"
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn accept_tool_prompt(
@@ -191,7 +217,7 @@ impl ExtensionRegistry {
         name: &str,
         prompt: &ToolPromptMetadata,
     ) -> Result<(), Rejection> {
-        let tool = self.tools.get_mut(name);
+        let tool = self.tools.get_mut(&mend::tool_name(name));
         let tool = tool.ok_or_else(|| Rejection::UnknownTool(name.to_owned()))?;
         tool.prompt = prompt.clone().normalized();
         Ok(())

@@ -9,7 +9,9 @@ use rpi_extensions::ExtensionHost;
 use rpi_plugin_sdk::EventTag::*;
 use serde_json::{Value, json};
 use testing::{Journal, plugin};
-use tracing::span;
+use tracing::{Instrument, span};
+use tracing_subscriber::Registry;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use xtask::SAMPLES;
 
 use crate::fixture::{Fixture, assert_says, model, on, outcome, play, snapshot};
@@ -24,6 +26,7 @@ tests!(
     a_failed_build_keeps_its_working_version,
     a_plugin_can_ask_for_a_reload,
     every_call_has_a_span_that_names_its_plugin,
+    a_plugin_span_is_a_child_of_the_callers,
 );
 
 async fn run(
@@ -244,28 +247,44 @@ async fn a_plugin_can_ask_for_a_reload(fixture: &Fixture) {
 /// Notes the fields of each span.
 struct Spans(Arc<Journal>);
 
-impl tracing::Subscriber for Spans {
-    fn new_span(&self, span: &span::Attributes<'_>) -> span::Id {
+impl Layer<Registry> for Spans {
+    fn on_new_span(&self, new: &span::Attributes<'_>, id: &span::Id, all: Context<'_, Registry>) {
+        let parent = all.span(id).and_then(|span| span.parent());
+        let (name, parent) = (new.metadata().name(), parent.map(|span| span.name()));
         self.0
-            .note(format!("{} {}", span.metadata().name(), span.values()));
-        span::Id::from_u64(1)
+            .note(format!("{name} {} in {parent:?}", new.values()));
     }
-    fn enabled(&self, _: &tracing::Metadata<'_>) -> bool {
-        true
-    }
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn event(&self, _: &tracing::Event<'_>) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
 }
 
+async fn a_plugin_span_is_a_child_of_the_callers(fixture: &Fixture) {
+    let (spans, name) = (SPANS.clone(), format!("nested_{}", fixture.is_isolated));
+    let steps = json!([["tool", "t"], ["stream", "s"], on(TurnStart, json!([]))]);
+    let host = fixture.builder().file(fixture.probe(&name, steps));
+    let host = host.load().await;
+    let calls = async {
+        let (tool, done) = (&host.tools()[0], json!({"polls": [[["done", "x"]]]}));
+        let call = tool.execute("1", done, Default::default(), Arc::new(drop));
+        call.await.unwrap();
+        host.emitter().emit(rpi_agent::AgentEvent::TurnStart).await;
+        let stream = crate::fixture::request(&host, json!([]), &Default::default()).await;
+        stream.result().await.unwrap();
+    };
+    calls.instrument(tracing::info_span!("caller")).await;
+    for call in ["tool `t`", "handler `TurnStart`", "provider `s`"] {
+        let mut lines = spans.lines().into_iter();
+        let span = lines.find(|span| span.contains(&name) && span.contains(call));
+        assert_says(span.unwrap(), &[r#"in Some("caller")"#]);
+    }
+}
+
+static SPANS: std::sync::LazyLock<Arc<Journal>> = std::sync::LazyLock::new(|| {
+    let spans = Arc::<Journal>::default();
+    let subscriber = Registry::default().with(Spans(spans.clone()));
+    tracing::subscriber::set_global_default(subscriber).unwrap();
+    spans
+});
+
 async fn every_call_has_a_span_that_names_its_plugin(fixture: &Fixture) {
-    static SPANS: std::sync::LazyLock<Arc<Journal>> = std::sync::LazyLock::new(|| {
-        let spans = Arc::<Journal>::default();
-        tracing::subscriber::set_global_default(Spans(spans.clone())).unwrap();
-        spans
-    });
     let (spans, name) = (SPANS.clone(), format!("traced_{}", fixture.is_isolated));
     let host = fixture
         .builder()

@@ -172,8 +172,15 @@ async fn the_system_prompt_is_asked_for_once_for_each_prompt(fixture: &Fixture) 
             expected
         );
     }
+    let (mut reworded, mut repeated) = (prompt(2), prompt(2));
+    reworded.messages = vec![Message::User(UserMessage::new("bye", 2))];
+    repeated.messages = [reworded.messages.clone(), reworded.messages.clone()].concat();
+    for (context, expected) in [(reworded, "version 3"), (repeated, "version 4")] {
+        let request = send(fixture, &host, context, &Default::default()).await;
+        assert_eq!(request["context"]["systemPrompt"], expected);
+    }
     let envelopes = fixture.journal.starting_with("envelope ");
-    assert_eq!(envelopes.len(), 2);
+    assert_eq!(envelopes.len(), 4);
     assert_says(
         &envelopes[0],
         &[

@@ -17,7 +17,7 @@ use crate::fixture::{Fixture, assert_says, collect, model, on, outcome, play, re
 const MIB: usize = 1 << 20;
 
 tests!(
-    big_images_and_contexts_are_ordinary,
+    a_big_context_is_ordinary,
     deep_json_is_kept_as_text_or_refused,
     registrations_are_limited,
     mailboxes_are_limited,
@@ -31,7 +31,7 @@ mod queues_and_files {
     tests!(in_process: polling_pauses_for_a_slow_consumer, the_event_queue_is_bounded, a_settings_file_is_limited);
 }
 
-async fn big_images_and_contexts_are_ordinary(fixture: &Fixture) {
+async fn a_big_context_is_ordinary(fixture: &Fixture) {
     let reply = json!([
         ["note", "$length"],
         ["out", final_message(json!([]), "stop")]
@@ -39,13 +39,6 @@ async fn big_images_and_contexts_are_ordinary(fixture: &Fixture) {
     let host = fixture
         .load(json!([["tool", "t"], ["provider", "once", reply]]))
         .await;
-    let image = json!({"content": [{"type": "image", "data": "A".repeat(20 * MIB)}]});
-    let shown = fixture
-        .poll(&host, "t", json!([["done", image]]))
-        .await
-        .unwrap();
-    assert_eq!(shown.len(), "<image/png >".len() + 20 * MIB);
-
     let context = Context {
         system_prompt: Some("x".repeat(50 * MIB)),
         ..Context::default()

@@ -63,10 +63,6 @@ async fn no_shape_of_output_is_dropped(fixture: &Fixture) {
         (json!([1, 2]), Ok("[1,2]")),
         (json!({"$bytes": [b'a', 255]}), Ok("a\u{FFFD}")),
         (
-            json!({"content": [{"type": "image", "data": "AA"}]}),
-            Ok("<image/png AA>"),
-        ),
-        (
             json!({"content": [{"text": "no luck"}], "isError": true}),
             Err("no luck"),
         ),
@@ -119,7 +115,13 @@ async fn the_host_replaces_a_models_context(fixture: &Fixture) {
     assert_eq!(keys(&seen), ["polls", "__rpi"]);
     assert_eq!(
         keys(&seen["__rpi"]),
-        ["cwd", "sessionId", "runtimeHandle", "runtimeKey"]
+        [
+            "cwd",
+            "sessionId",
+            "runtimeHandle",
+            "runtimeKey",
+            "independentRun"
+        ]
     );
     assert_eq!(
         [&seen["__rpi"]["cwd"], &seen["__rpi"]["sessionId"]],

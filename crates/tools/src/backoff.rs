@@ -1,45 +1,46 @@
-//! When to poll a tool that cannot wake the host.
+//! Decides when to poll a tool that cannot wake the host.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-/// The pause is this fraction of the time without progress, which bounds the delay that it adds.
+/// A pause is the time without progress divided by this, so it delays a result by at most 5%.
 const PAUSE_DIVISOR: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_millis(48);
 /// Tokio's timers cannot measure less, so shorter pauses are taken on the blocking thread.
 const SHORTEST_TIMER: Duration = Duration::from_millis(1);
-/// So that many calls starting together cannot fill the blocking pool with sleepers.
-const MAX_NAPPING_THREADS: usize = 4;
+/// Only this many threads sleep at once, so that calls starting together cannot fill the pool.
+const MAX_SLEEPING_THREADS: usize = 4;
 
-static NAPPING: AtomicUsize = AtomicUsize::new(0);
+static SLEEPING: AtomicUsize = AtomicUsize::new(0);
 
-pub(crate) struct Pace {
+pub(crate) struct Backoff {
     last_progress: Instant,
 }
 
-impl Pace {
+impl Backoff {
     pub(crate) fn from_now() -> Self {
         let last_progress = Instant::now();
         Self { last_progress }
     }
 
-    /// Takes a short pause on this thread, or gives the pause to take on a timer.
-    pub(crate) fn nap_or_pause(&self) -> Option<Duration> {
+    /// Sleeps on this thread if the pause is short. Otherwise it returns the pause, which the
+    /// caller takes on a timer.
+    pub(crate) fn sleep_or_defer(&self) -> Option<Duration> {
         let pause = (self.last_progress.elapsed() / PAUSE_DIVISOR).min(LONGEST_PAUSE);
         if pause >= SHORTEST_TIMER {
             return Some(pause);
         }
-        let may_nap = NAPPING.fetch_add(1, Ordering::Relaxed) < MAX_NAPPING_THREADS;
-        if may_nap {
+        let may_sleep = SLEEPING.fetch_add(1, Ordering::Relaxed) < MAX_SLEEPING_THREADS;
+        if may_sleep {
             std::thread::sleep(pause);
         }
-        NAPPING.fetch_sub(1, Ordering::Relaxed);
-        (!may_nap).then_some(SHORTEST_TIMER)
+        SLEEPING.fetch_sub(1, Ordering::Relaxed);
+        (!may_sleep).then_some(SHORTEST_TIMER)
     }
 }
 
-/// Tells progress from a tool that answers every poll with the same "working".
+/// Detects a tool that answers every poll with the same partial result, such as "working".
 #[derive(Default)]
 pub(crate) struct Repeats {
     last_hash: u64,
@@ -47,8 +48,8 @@ pub(crate) struct Repeats {
 }
 
 impl Repeats {
-    /// Steps that really are ready may look alike too, so a long run is believed first.
-    const BELIEVED: u32 = 1024;
+    /// This many identical partial results still count as progress. After that, polling slows down.
+    const MAX_IDENTICAL: u32 = 1024;
 
     pub(crate) fn is_progress(&mut self, partial: &str) -> bool {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(partial);
@@ -58,7 +59,7 @@ impl Repeats {
         } else {
             0
         };
-        self.count < Self::BELIEVED
+        self.count < Self::MAX_IDENTICAL
     }
 }
 

@@ -1,0 +1,105 @@
+//! Reads the result envelope of later SDKs. Unlike other output, it is read strictly.
+
+use rpi_agent::{AgentToolResult, TextContentOrImage};
+use rpi_ai::{ImageContent, Usage};
+use rpi_ext_registry::mend::parse_json;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::{Parsed, image, offered_names};
+
+const MAX_BYTES: usize = 1 << 20;
+const MAX_BLOCKS: usize = 256;
+const MAX_NAMES: usize = 256;
+const MAX_NAME_BYTES: usize = 256;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Envelope {
+    #[serde(rename = "$rpiToolResult")]
+    version: u64,
+    is_error: bool,
+    result: Option<Body>,
+    result_reference: Option<IgnoredAny>,
+    content_parts: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Body {
+    content: Option<Vec<Block>>,
+    #[serde(default)]
+    details: Value,
+    terminate: bool,
+    usage: Option<Usage>,
+    #[serde(default)]
+    added_tool_names: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    tag = "type",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
+enum Block {
+    Text { text: String },
+    Image { data: String, mime_type: String },
+}
+
+/// The error says what is wrong with the envelope.
+pub(super) fn parse(output: &str) -> Result<Parsed, String> {
+    if output.len() > MAX_BYTES {
+        return Err(format!("it is longer than {MAX_BYTES} bytes"));
+    }
+    let envelope: Envelope = parse_json(output).map_err(|error| error.to_string())?;
+    if envelope.version != 1 {
+        return Err(format!("this host knows no version {}", envelope.version));
+    }
+    if envelope.result_reference.is_some() || envelope.content_parts.is_some() {
+        return Err("it refers to results of `ToolProgram`, which this host does not serve".into());
+    }
+    let body = envelope.result.ok_or("it has no `result`")?;
+    let blocks = body.content.ok_or("its result has no `content`")?;
+    if blocks.len() > MAX_BLOCKS {
+        return Err(format!("it has more than {MAX_BLOCKS} blocks"));
+    }
+    let names = body.added_tool_names;
+    if names.len() > MAX_NAMES || names.iter().any(|name| name.len() > MAX_NAME_BYTES) {
+        return Err(format!(
+            "it may add at most {MAX_NAMES} tool names of {MAX_NAME_BYTES} bytes"
+        ));
+    }
+    let content = blocks.into_iter().map(Block::checked);
+    let result = AgentToolResult {
+        content: content.collect::<Result<_, _>>()?,
+        details: body.details,
+        usage: body.usage,
+        added_tool_names: offered_names(names.iter().map(String::as_str)),
+        terminate: body.terminate,
+    };
+    Ok(Parsed {
+        result,
+        is_error: envelope.is_error,
+        ..Parsed::default()
+    })
+}
+
+impl Block {
+    fn checked(self) -> Result<TextContentOrImage, String> {
+        match self {
+            Self::Text { text } => Ok(TextContentOrImage::text(text)),
+            Self::Image { data, mime_type } if image::is_well_formed(&data, &mime_type) => {
+                Ok(TextContentOrImage::Image(ImageContent {
+                    kind: Default::default(),
+                    data,
+                    mime_type,
+                }))
+            }
+            Self::Image { .. } => {
+                Err("an image must be PNG, JPEG, GIF or WebP, in padded base64".into())
+            }
+        }
+    }
+}

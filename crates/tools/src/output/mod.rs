@@ -1,0 +1,253 @@
+//! Turns what a tool wrote into an [`AgentToolResult`] that model APIs accept.
+//!
+//! Output of any shape reaches the model. What an API would refuse is mended, or replaced by text
+//! that says what was wrong.
+
+mod envelope;
+mod image;
+mod overflow;
+
+use rpi_agent::{AgentToolResult, TextContentOrImage};
+use rpi_ai::ImageContent;
+use rpi_ext_registry::mend::{is_too_deep, parse_json, tool_name};
+use serde_json::{Map, Value};
+
+pub(crate) use image::LargeImages;
+use overflow::Whole;
+
+const RESULT_KEYS: [&str; 6] = [
+    "content",
+    "details",
+    "terminate",
+    "usage",
+    "addedToolNames",
+    "added_tool_names",
+];
+const ERROR_KEYS: [&str; 2] = ["isError", "is_error"];
+/// APIs refuse a blank block, so this stands in if a result has only such blocks.
+const NO_OUTPUT: &str = "(no output)";
+
+/// How one tool's final output is read.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Format {
+    /// Whether the tool's schema announces the result envelope of later SDKs.
+    pub(crate) is_envelope: bool,
+    pub(crate) large_images: LargeImages,
+}
+
+#[derive(Default)]
+struct Parsed {
+    result: AgentToolResult,
+    is_error: bool,
+    /// The fields of the output that a result has no place for.
+    others: Map<String, Value>,
+}
+
+/// Reads a tool's final output. With `isError`, its text becomes the error.
+pub(crate) fn finished(output: &str, format: Format) -> Result<AgentToolResult, String> {
+    let Parsed {
+        mut result,
+        is_error,
+        mut others,
+    } = match format.is_envelope {
+        true => envelope::parse(output)
+            .map_err(|why| error(format!("invalid tool result envelope: {why}")))?,
+        false => parse(output),
+    };
+    if result.content.iter().all(is_blank) {
+        // The model would get nothing, so it gets the data that stands beside `content`.
+        others.insert("details".into(), result.details.clone());
+        others.retain(|_, value| !is_empty(value));
+        if !others.is_empty() {
+            result.content = vec![TextContentOrImage::text(Value::from(others).to_string())];
+        } else if !result.added_tool_names.is_empty() {
+            result.content = vec![TextContentOrImage::text(NO_OUTPUT)];
+        }
+    }
+    if is_error {
+        return Err(error(joined_text(&result.content)));
+    }
+    result.content = mended(result.content, format.large_images, Whole::Saved);
+    result.details = storable(result.details);
+    Ok(result)
+}
+
+/// Reads a partial result. It is only shown, so what is cut from it is not saved.
+pub(crate) fn partial(output: &str) -> AgentToolResult {
+    let mut result = parse(output).result;
+    result.content = mended(result.content, LargeImages::Kept, Whole::Dropped);
+    result
+}
+
+/// Mends a tool's error message.
+pub(crate) fn error(message: String) -> String {
+    if message.trim().is_empty() {
+        return "the tool failed without saying why".into();
+    }
+    match message.len() > overflow::MAX_TEXT_BYTES {
+        true => overflow::cut(&message, Whole::Saved),
+        false => message,
+    }
+}
+
+/// Reads and mends the blocks that a result transform gave.
+pub(crate) fn content(blocks: Vec<Value>, large_images: LargeImages) -> Vec<TextContentOrImage> {
+    let blocks = blocks.into_iter().map(block).collect();
+    mended(blocks, large_images, Whole::Saved)
+}
+
+/// Turns `details` into its JSON text if a session file could not hold it as it is.
+pub(crate) fn storable(details: Value) -> Value {
+    match is_too_deep(&details) {
+        true => details.to_string().into(),
+        false => details,
+    }
+}
+
+pub(crate) fn texts(content: &[TextContentOrImage]) -> impl Iterator<Item = &str> {
+    content.iter().filter_map(|block| match block {
+        TextContentOrImage::Text(text) => Some(text.text.as_str()),
+        TextContentOrImage::Image(_) => None,
+    })
+}
+
+pub(crate) fn joined_text(content: &[TextContentOrImage]) -> String {
+    texts(content).collect::<Vec<_>>().join("\n")
+}
+
+fn is_blank(block: &TextContentOrImage) -> bool {
+    matches!(block, TextContentOrImage::Text(block) if block.text.trim_start().is_empty())
+}
+
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || value.as_object().is_some_and(Map::is_empty)
+}
+
+fn mended(
+    mut content: Vec<TextContentOrImage>,
+    large_images: LargeImages,
+    whole: Whole,
+) -> Vec<TextContentOrImage> {
+    let had_blocks = !content.is_empty();
+    content.retain(|block| !is_blank(block));
+    if had_blocks && content.is_empty() && whole == Whole::Saved {
+        content.push(TextContentOrImage::text(NO_OUTPUT));
+    }
+    image::mend_all(&mut content, large_images);
+    // The texts are sent with a line break between each two.
+    let bytes = texts(&content).map(|text| text.len() + 1).sum::<usize>();
+    if bytes.saturating_sub(1) > overflow::MAX_TEXT_BYTES {
+        let text = overflow::cut(&joined_text(&content), whole);
+        content.retain(|block| matches!(block, TextContentOrImage::Image(_)));
+        content.insert(0, TextContentOrImage::text(text));
+    }
+    content
+}
+
+fn parse(output: &str) -> Parsed {
+    let text = |text: &str| Parsed {
+        result: AgentToolResult::text(text),
+        ..Parsed::default()
+    };
+    match parse_json(output) {
+        Ok(Value::Object(mut fields)) => {
+            let mut take_flag = |key| fields.shift_remove(key) == Some(true.into());
+            let is_error = ERROR_KEYS.map(&mut take_flag).contains(&true);
+            let is_result = RESULT_KEYS.iter().any(|key| fields.contains_key(*key));
+            let parsed = match is_result || fields.is_empty() {
+                true => from_fields(fields),
+                false => text(output),
+            };
+            Parsed { is_error, ..parsed }
+        }
+        Ok(Value::String(string)) => text(&string),
+        Ok(Value::Null) => Parsed::default(),
+        _ if output.is_empty() => Parsed::default(),
+        _ => text(output),
+    }
+}
+
+fn from_fields(mut fields: Map<String, Value>) -> Parsed {
+    let mut take = |key| fields.swap_remove(key);
+    let added = take("addedToolNames").or(take("added_tool_names"));
+    let added = added.iter().filter_map(Value::as_array).flatten();
+    let result = AgentToolResult {
+        content: match take("content") {
+            None | Some(Value::Null) => Vec::new(),
+            Some(Value::Array(blocks)) => blocks.into_iter().map(block).collect(),
+            Some(only) => vec![block(only)],
+        },
+        details: take("details").unwrap_or_default(),
+        usage: take("usage").and_then(|usage| serde_json::from_value(usage).ok()),
+        added_tool_names: offered_names(added.filter_map(Value::as_str)),
+        terminate: take("terminate") == Some(true.into()),
+    };
+    Parsed {
+        result,
+        is_error: false,
+        others: fields,
+    }
+}
+
+/// A plugin names its tools as it registered them, and the agent knows them by their mended names.
+fn offered_names<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    names.map(|name| tool_name(name).into_owned()).collect()
+}
+
+fn block(mut block: Value) -> TextContentOrImage {
+    let is_image = block["type"] == "image" && block["data"].is_string();
+    let mut take = |key| match block.get_mut(key) {
+        Some(Value::String(text)) => Some(std::mem::take(text)),
+        _ => None,
+    };
+    if is_image {
+        return TextContentOrImage::Image(ImageContent {
+            kind: Default::default(),
+            data: take("data").unwrap_or_default(),
+            // `image::mend_all` takes the type from the bytes, whatever the plugin claims.
+            mime_type: String::new(),
+        });
+    }
+    TextContentOrImage::text(take("text").unwrap_or_else(|| match block {
+        Value::String(text) => text,
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+
+    const PLAIN: Format = Format {
+        is_envelope: false,
+        large_images: LargeImages::Replaced,
+    };
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn text_reaches_the_model_in_every_wrapping(text in "x\\PC{0,40}", shape in 0..6usize) {
+            let wrappings = [
+                json!(text),
+                json!({"content": text}),
+                json!({"content": [text]}),
+                json!({"content": {"text": text}}),
+                json!({"content": [{"type": "text", "text": text}]}),
+            ];
+            let output = wrappings.get(shape).map_or(text.clone(), Value::to_string);
+            prop_assert_eq!(finished(&output, PLAIN).unwrap().content, [TextContentOrImage::text(text)]);
+        }
+
+        #[test]
+        fn a_cut_result_is_kept_as_text(cut in 1..60usize) {
+            let output = &r#"{"content":[{"type":"text","text":"hello"}],"details":{"a":[1,2]}}"#[..cut];
+            prop_assert_eq!(finished(output, PLAIN).unwrap().content, [TextContentOrImage::text(output)]);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Gets a blocking thread for a job, from Tokio if it has one and otherwise from the host's pool.
+
+use std::collections::VecDeque;
+use std::iter;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rpi_ext_base::in_background;
+use rpi_ext_registry::Reporter;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::job::{Job, Run};
+
+/// How long a call waits behind others of its batch, whose polls may block, before it asks for a
+/// thread of its own.
+const BATCH_WAIT: Duration = Duration::from_millis(2);
+/// How long a job waits for a thread from Tokio. If the system refuses Tokio a thread, Tokio never
+/// asks again. The host's pool does.
+const TOKIO_WAIT: Duration = Duration::from_millis(100);
+
+/// A job that waits for a thread. The first thread to come takes it.
+struct Ticket(Mutex<Option<(Job, oneshot::Sender<Run>)>>);
+
+impl Ticket {
+    fn new(job: Job) -> (Arc<Self>, oneshot::Receiver<Run>) {
+        let (send, run) = oneshot::channel();
+        (Arc::new(Self(Mutex::new(Some((job, send))))), run)
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.0.lock().is_some()
+    }
+
+    fn serve(self: Arc<Self>) {
+        let taken = self.0.lock().take();
+        if let Some((job, send)) = taken {
+            let _ = send.send(job.run_until_paused());
+        }
+    }
+
+    /// Waits for the job's run, and hands the job to the host's pool if Tokio does not start it.
+    async fn finish(
+        self: Arc<Self>,
+        mut run: oneshot::Receiver<Run>,
+        reporter: &Reporter,
+    ) -> Option<Run> {
+        if let Ok(run) = timeout(TOKIO_WAIT, &mut run).await {
+            return run.ok();
+        }
+        if self.is_waiting() {
+            in_background(|| self.serve());
+            reporter.check_for_thread_shortage();
+        }
+        run.await.ok()
+    }
+}
+
+/// Runs `job` on a thread of its own until it pauses. It gives `None` if that thread panics.
+pub(crate) async fn run_alone(job: Job, reporter: &Reporter) -> Option<Run> {
+    let (ticket, run) = Ticket::new(job);
+    let for_thread = Arc::clone(&ticket);
+    spawn_blocking(|| for_thread.serve());
+    ticket.finish(run, reporter).await
+}
+
+/// The idle calls of one tool that are due for a poll. They share a thread, because waking one
+/// costs far more than a poll that finds nothing.
+///
+/// The references are weak, so that a call that is dropped while it waits is cleaned up at once.
+#[derive(Debug, Default)]
+pub(crate) struct PollBatch(Mutex<VecDeque<Weak<Ticket>>>);
+
+impl PollBatch {
+    /// Like [`run_alone`], on a thread that may serve other calls first.
+    pub(crate) async fn run(self: &Arc<Self>, job: Job, reporter: &Reporter) -> Option<Run> {
+        let (ticket, mut run) = Ticket::new(job);
+        let is_first = {
+            let mut due = self.0.lock();
+            due.push_back(Arc::downgrade(&ticket));
+            due.len() == 1
+        };
+        if is_first {
+            self.start_thread(&ticket);
+        }
+        if let Ok(run) = timeout(BATCH_WAIT, &mut run).await {
+            return run.ok();
+        }
+        if ticket.is_waiting() {
+            self.start_thread(&ticket);
+        }
+        ticket.finish(run, reporter).await
+    }
+
+    /// The thread serves `first` before the others, because any of those could block it for good.
+    fn start_thread(self: &Arc<Self>, first: &Arc<Ticket>) {
+        let (batch, first) = (Arc::clone(self), Arc::downgrade(first));
+        spawn_blocking(move || {
+            let tickets = iter::once(first).chain(iter::from_fn(|| batch.0.lock().pop_front()));
+            tickets.filter_map(|t| t.upgrade()).for_each(Ticket::serve);
+        });
+    }
+}
+
+/// Tokio panics if the system refuses it a first thread. [`Ticket::finish`] covers that case too.
+fn spawn_blocking(work: impl FnOnce() + Send + 'static) {
+    let _ = catch_unwind(AssertUnwindSafe(|| tokio::task::spawn_blocking(work)));
+}
