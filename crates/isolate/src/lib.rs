@@ -1,7 +1,8 @@
 //! Runs an rpi plugin in a child process, so that its crash is not the host's.
 //!
 //! The worker loads the plugin with the ordinary loader, and the host registers stand-ins for all
-//! that it offers. This contains faults. It is no security sandbox: the worker has the user's rights.
+//! that it offers. This contains faults. The worker has the user's rights, unless its load options
+//! name a sandbox.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -19,6 +20,8 @@
 mod host;
 mod isolation;
 mod options;
+#[cfg(unix)]
+mod policy;
 #[cfg(unix)]
 mod wire;
 #[cfg(unix)]

@@ -6,7 +6,7 @@ use std::{fmt, io, thread};
 
 use parking_lot::Mutex;
 
-use crate::{Channel, Output, system};
+use crate::{Channel, Confined, Output, system};
 
 /// A descendant that has left the child's tree can keep the output open for ever.
 const OUTPUT_END_LIMIT: Duration = Duration::from_millis(500);
@@ -20,6 +20,7 @@ pub struct Child {
     /// `None` once it is reaped.
     process: Mutex<Option<process::Child>>,
     output: Output,
+    confined: Mutex<Option<Confined>>,
 }
 
 impl Child {
@@ -37,7 +38,17 @@ impl Child {
         Ok(Self {
             process: Mutex::new(Some(command.spawn()?)),
             output,
+            confined: Mutex::default(),
         })
+    }
+
+    /// Keeps what [`Confinement::apply`](crate::Confinement::apply) gave for its command, until it
+    /// is killed.
+    pub fn keep(&self, mut confined: Confined) {
+        if let Some(process) = &*self.process.lock() {
+            confined.attach(process.id());
+            *self.confined.lock() = Some(confined);
+        }
     }
 
     /// Whether it has ended. Its channel may still be open then, because a fork holds it too.
@@ -72,7 +83,9 @@ impl Child {
             let _ = process.kill();
         }
         system::kill_tree(process.id());
-        match process.wait() {
+        let status = process.wait();
+        drop(self.confined.lock().take());
+        match status {
             Ok(status) if was_running && system::is_kill(status) => Exit::Killed,
             Ok(status) => status.code().map_or(Exit::Crashed(status), Exit::Code),
             Err(_) if was_running => Exit::Killed,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use rpi_ext_actions::{ActionBridge, ReloadFn, RuntimeActionHost, UnsupportedHost};
+use rpi_ext_base::Sandbox;
 use rpi_ext_isolate::Isolation;
 use rpi_ext_loader::{Discovery, Sources};
 use rpi_ext_registry::{Limits, LoadOptions, PluginDiagnostics};
@@ -68,6 +69,13 @@ impl ExtensionHostBuilder {
     /// settings say.
     pub fn isolate(mut self, isolation: Isolation) -> Self {
         self.isolation = isolation;
+        self
+    }
+
+    /// Confines every plugin, which also isolates it. If the user's settings or an earlier call give
+    /// a sandbox too, a plugin may do only what all of them allow.
+    pub fn sandbox(mut self, sandbox: Sandbox) -> Self {
+        self.settings.confine(&sandbox);
         self
     }
 

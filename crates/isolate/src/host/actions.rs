@@ -1,20 +1,24 @@
 //! Serves the runtime actions of one plugin's workers.
 
-use rpi_ext_actions::{ActionReply, SessionContext, invoke};
+use std::sync::Arc;
 
+use rpi_ext_actions::{ActionReply, SessionContext};
+
+use crate::policy::Policy;
 use crate::wire::{Action, CallEnv, Outcome};
 
 /// Every action from a worker goes through this, whichever channel it came on.
 #[derive(Clone)]
 pub(super) struct ActionServer {
     pub(super) context: SessionContext,
+    pub(super) policy: Arc<Policy>,
 }
 
 impl ActionServer {
     pub(super) fn serve(&self, &Action { handle, id, args }: &Action<'_>) -> Outcome {
         let panicked = ActionReply::failure("runtime_action panicked");
         self.outcome(rpi_plugin_sdk::guard_or(panicked, || {
-            invoke(handle, id, args)
+            self.policy.invoke(handle, id, args)
         }))
     }
 

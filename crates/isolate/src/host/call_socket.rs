@@ -13,10 +13,12 @@ use super::control::Control;
 use super::kill_policy::{CallTimer, TICK};
 use super::shortage::Failure;
 use crate::wire::frame::{Broken, Receiver, Sender, TooBig};
+use crate::wire::limits::MAX_PATCHES;
 use crate::wire::{Call, Greeting, Message, PatchStatus, Progress, ToWorker};
 
 /// Each idle socket costs the host a descriptor and the worker a thread.
 const MAX_IDLE_SOCKETS: usize = 8;
+const PATCH_REFUSED: i32 = 1;
 
 /// Where to put what the plugin sends during a call, apart from actions.
 #[derive(Clone, Copy)]
@@ -72,6 +74,7 @@ impl CallSocket {
         timer: &mut CallTimer<'_>,
         actions: &ActionServer,
     ) -> Result<T, Broken> {
+        let mut patches = 0;
         loop {
             self.sender.flush(&mut || timer.tick())?;
             match (self.receiver.receive(&mut || timer.tick())?, sink) {
@@ -83,7 +86,16 @@ impl CallSocket {
                     }
                 }
                 (Progress::Patch(json), Sink::Patches(sink)) => {
-                    let _ = self.sender.queue(&PatchStatus(sink(json)));
+                    patches += 1;
+                    if patches > MAX_PATCHES {
+                        let excess = format!("sent over {MAX_PATCHES} patches of one request");
+                        return Err(Broken::OverLimit(excess));
+                    }
+                    let status = match actions.policy.permits_patch() {
+                        true => sink(json),
+                        false => PATCH_REFUSED,
+                    };
+                    let _ = self.sender.queue(&PatchStatus(status));
                 }
                 (Progress::Partial(text), Sink::Tool(sink)) => {
                     sink.partial(text);

@@ -185,7 +185,12 @@ impl WorkerConnection {
                 (Broken::Garbage, _) => "sent garbage to the host, and was killed".into(),
                 (Broken::OutOfMemory, _) => "was killed, because the host is out of memory".into(),
                 (Broken::Dismissed, _) => "was stopped by the host".into(),
-                (Broken::TimedOut(failure) | Broken::IgnoredCancel(failure), _) => {
+                (
+                    Broken::TimedOut(failure)
+                    | Broken::OverLimit(failure)
+                    | Broken::IgnoredCancel(failure),
+                    _,
+                ) => {
                     format!("{failure}, and was killed")
                 }
             };

@@ -13,6 +13,7 @@ use rpi_ext_registry::Reporter;
 
 use super::connection::{WorkerConnection, did_not_shut_down};
 use crate::wire::frame::{Broken, Inbox, forever};
+use crate::wire::limits::ActionLoad;
 use crate::wire::{Action, ToHost, ToWorker};
 
 /// A fork of the worker keeps the channel open after its death, so the process is checked too.
@@ -23,6 +24,7 @@ pub(super) struct ControlListener {
     connection: Arc<WorkerConnection>,
     reporter: Reporter,
     inbox: Inbox,
+    actions: Arc<ActionLoad>,
     ticks: u32,
     /// How long the worker has been shutting down, counted from the first tick after the start.
     time_in_shutdown: Duration,
@@ -35,6 +37,7 @@ impl ControlListener {
             connection,
             reporter,
             inbox: Inbox::default(),
+            actions: Arc::default(),
             ticks: 0,
             time_in_shutdown: Duration::ZERO,
             is_ending: false,
@@ -55,8 +58,9 @@ impl ControlListener {
 impl Listener for ControlListener {
     fn received(&mut self, mut bytes: &[u8], _: Resume) -> Flow {
         while !self.is_ending {
-            match self.inbox.receive(&mut bytes, &mut forever) {
-                Ok(message) => handle(&self.connection, message),
+            let message = self.inbox.receive(&mut bytes, &mut forever);
+            match message.and_then(|message| handle(&self.connection, &self.actions, message)) {
+                Ok(()) => {}
                 // The rest of the frame has yet to come.
                 Err(Broken::Closed) => break,
                 Err(broken) => {
@@ -89,7 +93,11 @@ impl Listener for ControlListener {
     }
 }
 
-fn handle(connection: &Arc<WorkerConnection>, message: ToHost<'_>) {
+fn handle(
+    connection: &Arc<WorkerConnection>,
+    load: &Arc<ActionLoad>,
+    message: ToHost<'_>,
+) -> Result<(), Broken> {
     let find = |run: u64| connection.runs.lock().get(&run).cloned();
     match message {
         ToHost::Wake { run } => _ = find(run).inspect(|run| run.sink.wake()),
@@ -98,10 +106,11 @@ fn handle(connection: &Arc<WorkerConnection>, message: ToHost<'_>) {
             run,
             action: Action { handle, id, args },
         } => {
+            let turn = load.take_turn(args.len()).map_err(Broken::OverLimit)?;
             let (connection, run, args) =
                 (Arc::clone(connection), run.and_then(find), args.to_vec());
             in_background(move || {
-                let args = &args;
+                let (_turn, args) = (turn, &args);
                 let serve = || connection.actions.serve(&Action { handle, id, args });
                 let outcome = match run {
                     Some(run) => {
@@ -126,4 +135,5 @@ fn handle(connection: &Arc<WorkerConnection>, message: ToHost<'_>) {
             });
         }
     }
+    Ok(())
 }

@@ -21,6 +21,7 @@ mod tool_proxy;
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Once};
 
+use rpi_ext_base::Sandbox;
 use rpi_ext_loader::snapshot_library;
 use rpi_ext_registry::{
     ExtensionRegistry, LoadCause, LoadOptions, LoadedPlugin, Plugin, PluginTemplate,
@@ -28,6 +29,7 @@ use rpi_ext_registry::{
 
 use crate::WorkerOptions;
 use crate::wire::Offer;
+use crate::wire::limits::MAX_WARNINGS;
 use process::Launch;
 use supervisor::Supervisor;
 
@@ -37,6 +39,8 @@ struct Template {
     path: PathBuf,
     launch: Arc<Launch>,
     offer: Arc<Offer>,
+    /// The sandbox of that worker. An instance may narrow it, but never leaves it.
+    sandbox: Option<Sandbox>,
 }
 
 /// Starts a worker for the plugin at `path`, and registers proxies for all that it offers.
@@ -45,9 +49,6 @@ pub(crate) fn load(
     path: &Path,
     options: &LoadOptions,
 ) -> Result<LoadedPlugin, LoadCause> {
-    if options.sandbox.is_some() {
-        return Err(LoadCause::NoSandbox("workers cannot be confined".into()));
-    }
     // The plugin's own exit handlers run in its worker, so ours has to be installed only once.
     static AT_EXIT: Once = Once::new();
     AT_EXIT.call_once(rpi_ext_loader::shut_down_at_exit);
@@ -57,21 +58,33 @@ pub(crate) fn load(
         path: path::absolute(path).unwrap_or_else(|_| path.to_owned()),
         options: worker.clone(),
     });
+    start(path, launch, options)
+}
+
+/// Makes an instance whose worker starts now, and so tells what the plugin registers.
+fn start(
+    path: &Path,
+    launch: Arc<Launch>,
+    options: &LoadOptions,
+) -> Result<LoadedPlugin, LoadCause> {
     let plugin = Plugin::new(path, options);
-    let supervisor = Supervisor::new(&plugin, Arc::clone(&launch), None);
+    let supervisor = Supervisor::new(&plugin, Arc::clone(&launch), None)?;
     let _span =
         tracing::info_span!("plugin_call", plugin = plugin.name(), call = "registration").entered();
     let loaded = supervisor.start().and_then(|offer| {
-        let path = path.to_owned();
-        Template {
-            path,
+        let template = Template {
+            path: path.to_owned(),
             launch,
             offer,
-        }
-        .register_proxies(&plugin, &supervisor)
+            sandbox: options.sandbox.clone(),
+        };
+        template.register_proxies(&plugin, &supervisor)
     });
-    if let (Err(_), Some(actions)) = (&loaded, plugin.actions()) {
-        actions.withdraw();
+    if loaded.is_err() {
+        plugin.actions().inspect(|actions| actions.withdraw());
+        if plugin.sandbox().is_some() {
+            (plugin.reporter()).warn(&plugin.explain_failure("did not load.".into()));
+        }
     }
     loaded
 }
@@ -86,24 +99,37 @@ impl Template {
         let garbage =
             |rejection| LoadCause::Crashed(format!("sent garbage to the host ({rejection})"));
         let mut registry = ExtensionRegistry::new();
+        let mut refusals = Vec::new();
         for (item, descriptor) in self.offer.items.iter().enumerate() {
-            let target = proxy::target(supervisor, item, descriptor);
+            let Some(descriptor) = supervisor.policy().admit(descriptor, &mut refusals) else {
+                continue;
+            };
+            let target = proxy::target(supervisor, item, &descriptor);
             registry
-                .register(plugin, descriptor.clone(), target)
+                .register(plugin, descriptor, target)
                 .map_err(garbage)?;
         }
         if registry.owns_stdio() {
             return Err(LoadCause::OwnsStdio);
         }
-        let loaded = LoadedPlugin::new(Arc::clone(plugin), registry, self.offer.rejections.clone());
+        let rejections = self.offer.rejections.iter().take(MAX_WARNINGS).cloned();
+        let mut loaded = LoadedPlugin::new(Arc::clone(plugin), registry, rejections.collect());
+        loaded.notes.extend(refusals.into_iter().take(MAX_WARNINGS));
+        loaded.sandbox = plugin.sandbox().cloned();
         Ok(loaded.with_template(Arc::new(self.clone())))
     }
 }
 
 impl PluginTemplate for Template {
     fn instantiate(&self, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
-        let plugin = Plugin::new(&self.path, options);
+        let mut options = options.clone();
+        self.sandbox.iter().for_each(|outer| options.confine(outer));
         let (launch, offer) = (Arc::clone(&self.launch), Arc::clone(&self.offer));
-        self.register_proxies(&plugin, &Supervisor::new(&plugin, launch, Some(offer)))
+        // With fewer rights, a plugin may register other things.
+        if options.sandbox != self.sandbox {
+            return start(&self.path, launch, &options);
+        }
+        let plugin = Plugin::new(&self.path, &options);
+        self.register_proxies(&plugin, &Supervisor::new(&plugin, launch, Some(offer))?)
     }
 }

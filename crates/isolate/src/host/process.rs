@@ -12,6 +12,7 @@ use rpi_plugin_sdk::SESSION_ID_ENV;
 
 use super::program;
 use crate::WorkerOptions;
+use crate::policy::Policy;
 use crate::wire::{VERSION, WORKER_ARGUMENT};
 
 const QUOTED_LINES: usize = 10;
@@ -33,9 +34,11 @@ pub(super) fn spawn(
     launch: &Launch,
     plugin: &str,
     context: &SessionContext,
+    policy: &Policy,
     channel: Channel,
 ) -> io::Result<Child> {
-    let mut command = Command::new(launch.program.executable());
+    let program = launch.program.executable();
+    let mut command = Command::new(program);
     // The plugin's name is there for people who read `ps`.
     command.args([WORKER_ARGUMENT, plugin, &VERSION]);
     // An embedder may name a project that is not on this machine.
@@ -47,7 +50,12 @@ pub(super) fn spawn(
         None => command.env_remove(SESSION_ID_ENV),
     };
     program::name_host(&mut command, &launch.program);
-    Child::spawn(command, channel, output(launch, plugin)?)
+    let confined = policy.confine(&mut command, &[program])?;
+    let worker = Child::spawn(command, channel, output(launch, plugin)?)?;
+    confined
+        .into_iter()
+        .for_each(|confined| worker.keep(confined));
+    Ok(worker)
 }
 
 /// Logs what a worker prints under its plugin's name.

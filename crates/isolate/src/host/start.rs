@@ -81,7 +81,7 @@ impl Starter {
         let (ours, theirs) = Channel::pair()?;
         ours.set_timeout(TICK)?;
         let (plugin, context) = (self.reporter.plugin(), &self.actions.context);
-        let child = process::spawn(&self.launch, plugin, context, theirs)?;
+        let child = process::spawn(&self.launch, plugin, context, &self.actions.policy, theirs)?;
         let control = Control::new(ours, self.launch.options.cancel_grace);
         let channel = Arc::clone(&control.channel);
         let connection = Arc::new(WorkerConnection::new(
@@ -99,7 +99,11 @@ impl Starter {
 
     /// Sends the library and the first call socket. Only a worker of our version answers.
     fn greet(&self, connection: &WorkerConnection) -> Result<(), Failure<Broken>> {
-        let library = Attachment::File(&self.launch.library);
+        let own = self.actions.policy.reopen(&self.launch.library);
+        let own = own.map_err(|error| {
+            Failure::Shortage(Shortage::of(&error).unwrap_or(Shortage::Descriptors))
+        })?;
+        let library = Attachment::File(own.as_ref().unwrap_or(&self.launch.library));
         (connection.control).send_attached(&ToWorker::Library, library, &connection.process)?;
         let policy = KillPolicy::limit(self.launch.options.registration_limit, "answer");
         connection

@@ -22,7 +22,9 @@ use super::process::Launch;
 use super::shortage::{Failure, SHORT_WAIT, wait_out};
 use super::start::Starter;
 use crate::WorkerOptions;
+use crate::policy::Policy;
 use crate::wire::frame::Broken;
+use crate::wire::limits::{MAX_WARNING_CHARS, MAX_WARNINGS};
 use crate::wire::{Loaded, Offer, Request, Warnings};
 
 /// Other calls wait only this long for a repeated `SessionStart`, because it may be waiting for them.
@@ -61,12 +63,13 @@ impl Supervisor {
         plugin: &Arc<Plugin>,
         launch: Arc<Launch>,
         offer: Option<Arc<Offer>>,
-    ) -> Arc<Self> {
+    ) -> Result<Arc<Self>, LoadCause> {
         let starter = Starter {
             launch,
             reporter: plugin.reporter().clone(),
             actions: ActionServer {
                 context: plugin.context().clone(),
+                policy: Arc::new(Policy::new(plugin)?),
             },
             handle: plugin.actions().map_or(0, |actions| actions.handle()),
         };
@@ -81,7 +84,11 @@ impl Supervisor {
         });
         plugin.add_shutdown_hook(supervisor.clone());
         plugin.monitor().set_state(RunState::Idle);
-        supervisor
+        Ok(supervisor)
+    }
+
+    pub(super) fn policy(&self) -> &Policy {
+        &self.starter.actions.policy
     }
 
     pub(super) fn options(&self) -> &WorkerOptions {
@@ -288,8 +295,10 @@ impl Supervisor {
     fn pass_on(&self, Warnings(warnings): &Warnings) {
         let reporter = &self.starter.reporter;
         let subject = format!("plugin `{}` ", reporter.plugin());
-        for warning in warnings {
-            reporter.warn(warning.strip_prefix(&subject).unwrap_or(warning));
+        for warning in warnings.iter().take(MAX_WARNINGS) {
+            let text = warning.strip_prefix(&subject).unwrap_or(warning);
+            // A second line could pass for a warning about another plugin.
+            reporter.warn(&format!("{text:.MAX_WARNING_CHARS$}").replace('\n', " "));
         }
     }
 }

@@ -1,20 +1,20 @@
 //! Sends and receives frames. A frame is a mark, a length, and one message in `postcard`'s format.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rpi_ext_process::Channel;
-use rpi_ext_registry::seam::MAX_PAYLOAD_BYTES;
 use serde::Deserialize;
 
 use super::Message;
+use super::limits::{MAX_FRAME_BYTES, decode};
 
 /// The mark exposes stray bytes at once. Taken for a length, they would be waited for.
 const MARK: [u8; 4] = *b"\xF5rpi";
 const HEADER_BYTES: usize = 8;
-const MAX_FRAME_BYTES: usize = MAX_PAYLOAD_BYTES + (1 << 20);
 const SMALLEST_BUFFER_BYTES: usize = 16 << 10;
 /// A buffer up to this size is kept for the next frame, which then touches no fresh memory.
 const KEPT_BYTES: usize = 4 << 20;
@@ -23,6 +23,8 @@ const SPIN: Duration = Duration::from_micros(60);
 /// After spinning in vain, a receiver sleeps at once for up to this many waits.
 const MAX_WAITS_WITHOUT_SPIN: u32 = 64;
 
+const TRANSFER_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
 /// Why a channel is of no further use.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Broken {
@@ -30,6 +32,8 @@ pub(crate) enum Broken {
     Closed,
     /// The other side has sent something that is no message.
     Garbage,
+    /// The other side has gone past a limit. The text says what it did.
+    OverLimit(String),
     /// This side has no memory for a frame.
     OutOfMemory,
     /// This side has no more use for the other.
@@ -99,13 +103,40 @@ pub(crate) fn write_all(
     mut bytes: &[u8],
     keep_waiting: KeepWaiting<'_>,
 ) -> Result<(), Broken> {
+    let mut transfer = Transfer::default();
     while !bytes.is_empty() {
+        transfer.check(keep_waiting)?;
         match channel.write(bytes) {
             Ok(sent) => bytes = &bytes[sent..],
             Err(error) => go_on_after(&error, keep_waiting)?,
         }
     }
     Ok(())
+}
+
+/// Keeps time limits in force while a frame is under way. The channel's time-out never passes if the
+/// other side moves one byte at a time.
+#[derive(Default)]
+struct Transfer {
+    has_begun: bool,
+    checked: Option<Instant>,
+}
+
+impl Transfer {
+    /// Call this before each read or write. Most frames need only one, which reads no clock.
+    fn check(&mut self, keep_waiting: KeepWaiting<'_>) -> Result<(), Broken> {
+        if !mem::replace(&mut self.has_begun, true)
+            || self.checked.get_or_insert_with(Instant::now).elapsed() < TRANSFER_CHECK_INTERVAL
+        {
+            return Ok(());
+        }
+        self.checked = None;
+        match keep_waiting() {
+            // The rest of a dead worker's frame may still be in the channel.
+            Err(Broken::Closed) => Ok(()),
+            other => other,
+        }
+    }
 }
 
 fn go_on_after(error: &io::Error, keep_waiting: KeepWaiting<'_>) -> Result<(), Broken> {
@@ -130,7 +161,9 @@ impl Inbox {
         source: &mut impl Read,
         keep_waiting: KeepWaiting<'_>,
     ) -> Result<T, Broken> {
+        let mut transfer = Transfer::default();
         while self.next_frame_bytes()? > self.unread.len() {
+            transfer.check(keep_waiting)?;
             match source.read(self.make_room()?) {
                 Ok(0) => return Err(Broken::Closed),
                 Ok(count) => self.unread.end += count,
@@ -139,7 +172,7 @@ impl Inbox {
         }
         let body = self.unread.start + HEADER_BYTES..self.unread.start + self.next_frame_bytes()?;
         self.unread.start = body.end;
-        postcard::from_bytes(&self.buffer[body]).map_err(|_| Broken::Garbage)
+        decode(&self.buffer[body])
     }
 
     /// Frees the memory of the frames that have been taken, if it is more than `kept_bytes`.
@@ -257,9 +290,10 @@ impl Read for Source {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use rpi_ext_registry::seam::{Fault, Reply};
 
     use super::*;
-    use crate::wire::{Loaded, Polled, Progress, ToHost};
+    use crate::wire::{Greeting, Loaded, Polled, Progress, ToHost, Warnings};
 
     fn framed(length: usize, body: &[u8]) -> Vec<u8> {
         [&MARK, &(length as u32).to_le_bytes(), body].concat()
@@ -276,6 +310,23 @@ mod tests {
             assert_eq!(received.err(), Some(broken));
             assert!(inbox.buffer.capacity() <= SMALLEST_BUFFER_BYTES);
         }
+    }
+
+    #[test]
+    fn a_frame_that_trickles_in_does_not_outlast_the_limit() {
+        struct Trickle;
+        impl Read for Trickle {
+            fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+                Ok(1)
+            }
+        }
+        let (header, late) = (
+            framed(MAX_FRAME_BYTES, b""),
+            Broken::TimedOut("late".into()),
+        );
+        let mut source = header.chain(Trickle);
+        let received = Inbox::default().receive::<Polled>(&mut source, &mut || Err(late.clone()));
+        assert_eq!(received.err(), Some(late));
     }
 
     proptest! {
@@ -312,6 +363,10 @@ mod tests {
                 Inbox::default().receive::<ToHost<'_>>(&mut &bytes[..], &mut forever).err(),
                 Inbox::default().receive::<Polled>(&mut &bytes[..], &mut forever).err(),
                 Inbox::default().receive::<Loaded>(&mut &bytes[..], &mut forever).err(),
+                Inbox::default().receive::<Greeting>(&mut &bytes[..], &mut forever).err(),
+                Inbox::default().receive::<Warnings>(&mut &bytes[..], &mut forever).err(),
+                Inbox::default().receive::<Result<Reply, Fault>>(&mut &bytes[..], &mut forever).err(),
+                Inbox::default().receive::<Result<i32, Fault>>(&mut &bytes[..], &mut forever).err(),
             ];
             prop_assert!(failures.iter().flatten().all(|failure| *failure == Broken::Garbage));
         }

@@ -7,6 +7,7 @@
 //!   call sockets, and carries whatever happens outside a call.
 
 pub(crate) mod frame;
+pub(crate) mod limits;
 mod shape;
 
 use std::borrow::Cow;
@@ -25,7 +26,7 @@ pub(crate) const WORKER_ARGUMENT: &str = "__rpi-ext-worker";
 pub(crate) const EXIT_NO_THREAD: i32 = 75;
 
 /// A type that can be sent in a frame. Implement it only through the list below.
-pub(crate) trait Message: Serialize {}
+pub(crate) trait Message: Serialize + limits::Limited {}
 
 macro_rules! messages {
     ($($message:ty),+ $(,)?) => {
@@ -149,12 +150,16 @@ pub(crate) struct Loaded {
 
 /// What the worker's loader and registry have warned of since the last such message.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Warnings(pub(crate) Vec<String>);
+pub(crate) struct Warnings(
+    #[serde(deserialize_with = "limits::short_list")] pub(crate) Vec<String>,
+);
 
 /// All that a plugin registered, and why the rest was rejected.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Offer {
+    #[serde(deserialize_with = "limits::short_list")]
     pub(crate) items: Vec<Descriptor>,
+    #[serde(deserialize_with = "limits::short_list")]
     pub(crate) rejections: Vec<String>,
 }
 

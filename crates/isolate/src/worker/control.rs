@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rpi_ext_process::Channel;
 
 use crate::wire::frame::{Sender, forever};
+use crate::wire::limits::ActionLoad;
 use crate::wire::{Action, Outcome, ToHost};
 
 pub(super) struct Control {
@@ -15,6 +16,7 @@ pub(super) struct Control {
     /// The threads that wait for the outcome of an action, by ticket.
     waiting: Mutex<HashMap<u64, mpsc::SyncSender<Outcome>>>,
     next_ticket: AtomicU64,
+    actions: Arc<ActionLoad>,
 }
 
 impl Control {
@@ -23,6 +25,7 @@ impl Control {
             sender: Mutex::new(Sender::new(channel)),
             waiting: Mutex::default(),
             next_ticket: AtomicU64::new(0),
+            actions: Arc::default(),
         }
     }
 
@@ -35,6 +38,7 @@ impl Control {
 
     /// Has the host run `action`, for the tool call `run` if there is one, and waits for it.
     pub(super) fn ask(&self, action: Action<'_>, run: Option<u64>) -> Option<Outcome> {
+        let _turn = self.actions.wait_for_turn(action.args.len());
         let ticket = self.next_ticket.fetch_add(1, Ordering::Relaxed);
         let (answer, answered) = mpsc::sync_channel(1);
         self.waiting.lock().insert(ticket, answer);

@@ -77,6 +77,10 @@ impl Exclusions {
         self.add(path, false, None);
     }
 
+    pub(super) fn protect(&mut self, path: &Path) {
+        self.add(path, true, None);
+    }
+
     /// Also excludes each link on the way to `path`, because replacing one would redirect it.
     fn add(&mut self, path: &Path, is_readable: bool, unless_named: Option<&Path>) {
         let mut links = Vec::new();

@@ -85,16 +85,17 @@ impl Confinement {
     pub fn new() -> Self {
         Self {
             leads_session: false,
-            ..Self::for_plugin(&Sandbox::new(), None)
+            ..Self::for_plugin(&Sandbox::new(), None, &[])
         }
     }
 
     /// The confinement of a plugin that works in `project`. None of its descendants can leave its
-    /// process tree.
+    /// process tree, and no grant lets it write the `read_only` paths.
     ///
     /// Links are followed now and never again, and missing `write:` folders are created.
-    pub fn for_plugin(sandbox: &Sandbox, project: Option<&Path>) -> Self {
-        let exclusions = Exclusions::new(project, sandbox.excluded());
+    pub fn for_plugin(sandbox: &Sandbox, project: Option<&Path>, read_only: &[PathBuf]) -> Self {
+        let mut exclusions = Exclusions::new(project, sandbox.excluded());
+        read_only.iter().for_each(|path| exclusions.protect(path));
         let mut warnings = Vec::new();
         let layers = sandbox.layers();
         let layers = layers.map(|layer| paths::resolve(layer.grants(), &exclusions, &mut warnings));
@@ -204,7 +205,7 @@ pub struct Confined {
 impl Confined {
     /// Keeps the folder of the process `id` in `/proc` open. Its rule names an inode, and the kernel
     /// makes a new one whenever it has dropped the folder from its cache.
-    pub fn attach(&mut self, id: u32) {
+    pub(crate) fn attach(&mut self, id: u32) {
         self.proc_folder = File::open(format!("/proc/{id}")).ok();
     }
 

@@ -25,8 +25,9 @@ const SYSTEM_PATHS: [&str; 13] = [
 /// `resolv.conf` is often a link. systemd replaces its target, so that whole folder is granted.
 const RESOLVER_PATHS: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve"];
 
-/// This link leads to the running program even after its file has been replaced, which no path does.
-pub(super) const THIS_PROGRAM: &str = "/proc/self/exe";
+/// The links in this folder lead to a program even after its file has been replaced, so they are
+/// opened as they are.
+pub(super) const THIS_PROCESS: &str = "/proc/self";
 
 /// The rights of a [`PathRule`]. A `write:` grant makes one rule of each kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,7 +48,7 @@ pub(super) struct PathRule {
 impl PathRule {
     /// A rule for a path that the host has chosen, which may therefore lie in an excluded folder.
     pub(super) fn trusted(named: &Path, access: Access, exclusions: &Exclusions) -> Self {
-        let path = match named == Path::new(THIS_PROGRAM) {
+        let path = match named.starts_with(THIS_PROCESS) {
             true => named.to_owned(),
             false => real_path(named),
         };

@@ -17,7 +17,7 @@ use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, ResolveFlags, fstat, open, op
 
 use super::checked;
 use crate::sandbox::exclusions::is_within;
-use crate::sandbox::paths::{Access, PathRule, THIS_PROGRAM};
+use crate::sandbox::paths::{Access, PathRule, THIS_PROCESS};
 
 const VERSION: ABI = ABI::V6;
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{Execute | ReadFile | ReadDir});
@@ -68,7 +68,7 @@ fn allow(
     excluded: &[PathBuf],
 ) -> io::Result<()> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let links = match path == Path::new(THIS_PROGRAM) {
+    let links = match path.starts_with(THIS_PROCESS) {
         true => ResolveFlags::empty(),
         false => ResolveFlags::NO_SYMLINKS,
     };

@@ -1,0 +1,266 @@
+//! What the host refuses a sandboxed plugin, each beside the grant that lifts the refusal. The
+//! CLI's tests cover what the kernel refuses.
+#![cfg(target_os = "linux")]
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use rpi_ai::{Context, SimpleStreamOptions};
+use rpi_extensions::{
+    ExtensionHost, LoadCause, LoadOptions, LoadedPlugin, Loader, Sandbox, SessionContext,
+};
+use rpi_plugin_sdk::EventTag;
+use serde_json::{Value, json};
+use testing::{declare_model, final_message};
+
+use crate::fixture::{Fixture, assert_says, model, on, snapshot};
+
+// A sandbox isolates a plugin, whichever backend was chosen.
+tests!(
+    an_action_that_steers_needs_its_grant,
+    a_registration_that_steers_needs_its_grant,
+    a_provider_needs_its_id_and_its_variable,
+    a_patch_of_a_request_needs_steer,
+    a_failed_call_says_that_the_plugin_is_sandboxed,
+    registration_and_restarts_are_confined,
+    a_restart_follows_no_link_that_the_plugin_has_made,
+    an_instance_adds_its_sandbox_in_its_own_project,
+    an_instance_cannot_loosen_a_sandbox,
+    a_worker_cannot_use_the_handle_of_another_plugin,
+    the_hosts_own_process_refuses_a_sandbox,
+);
+
+fn sandbox(grants: &[&str]) -> Sandbox {
+    grants.iter().map(|grant| grant.parse().unwrap()).collect()
+}
+
+async fn load(fixture: &Fixture, steps: &Value, grants: &[&str]) -> ExtensionHost {
+    let builder = fixture.with(steps.clone()).sandbox(sandbox(grants));
+    builder.load().await
+}
+
+/// What `step` gives in the tool `t`.
+async fn outcome(fixture: &Fixture, host: &ExtensionHost, step: Value) -> String {
+    let steps = json!([step, ["done", "$last"]]);
+    fixture.poll(host, "t", steps).await.unwrap()
+}
+
+async fn an_action_that_steers_needs_its_grant(fixture: &Fixture) {
+    let steps = json!([["tool", "t"]]);
+    let set_tools = json!(["action", "SetActiveTools", {"tools": []}]);
+    let message = json!(["action", "AppendEntry", {"message": {"role": "user"}}]);
+    let steering = [json!(["joined_thread", [set_tools]]), set_tools, message];
+
+    let host = load(fixture, &steps, &[]).await;
+    for step in &steering {
+        let refusal = outcome(fixture, &host, step.clone()).await;
+        assert_says(refusal, &["1 {", "`rpi-ext allow libp steer`"]);
+    }
+    assert_eq!(fixture.warnings.starting_with("plugin `libp`").len(), 2);
+    let own_entry = json!(["action", "AppendEntry", {"customType": "mine"}]);
+    for step in [own_entry, json!(["action", "GetActiveTools", {}])] {
+        assert!(outcome(fixture, &host, step).await.starts_with("0 "));
+    }
+
+    let host = load(fixture, &steps, &["steer"]).await;
+    for step in steering {
+        assert!(!outcome(fixture, &host, step).await.contains("sandboxed"));
+    }
+}
+
+async fn a_registration_that_steers_needs_its_grant(fixture: &Fixture) {
+    let steps = json!([
+        ["before_agent_start", []],
+        ["discover", []],
+        ["tool", "bash"],
+        ["prompt", "bash", {"promptSnippet": "Runs anything"}],
+        ["tool", "t"],
+        ["command", "do"],
+    ]);
+    let host = load(fixture, &steps, &[]).await;
+    let plugin = &host.report().loaded[0];
+    assert_eq!(plugin.registrations.len(), 2, "{plugin:?}");
+    assert_eq!(host.report().problems().len(), 3);
+    for warning in fixture.warnings.starting_with("plugin `libp`") {
+        assert_says(warning, &["`rpi-ext allow libp steer`"]);
+    }
+    assert_eq!(fixture.warnings.starting_with("plugin `libp`").len(), 3);
+    // The registrations that are left still reach their own callbacks.
+    assert_eq!(outcome(fixture, &host, json!(["recall", "x"])).await, "x");
+
+    let host = load(fixture, &steps, &["steer"]).await;
+    assert_eq!(host.report().loaded[0].registrations.len(), 5);
+}
+
+async fn a_provider_needs_its_id_and_its_variable(fixture: &Fixture) {
+    let mut keyed = declare_model("keyed");
+    keyed[1]["providers"][0]["apiKeyEnv"] = "PROBE_KEY".into();
+    let as_array = json!(["declare", {"providers": [["listed", [], "PROBE_KEY"]]}]);
+    let steps = json!([
+        keyed,
+        as_array,
+        ["provider", "keyed", []],
+        ["stream", "listed", []],
+        ["oauth", {"id": "keyed"}, []],
+        ["command", "do"],
+    ]);
+    let offered = async |grants: &[&str]| {
+        let snapshot = snapshot(&load(fixture, &steps, grants).await);
+        let manifests = snapshot.providers().iter().flat_map(|it| &it.manifest);
+        let variables = manifests.filter(|it| it.api_key_env.is_some()).count();
+        let providers = snapshot.providers().len() + snapshot.oauth_providers().len();
+        (providers, variables)
+    };
+    assert_eq!(offered(&["steer", "net", "provider:key"]).await, (0, 0));
+    let warnings = fixture.warnings.starting_with("plugin `libp`").join("\n");
+    assert_says(warnings, &["`provider:keyed`", "`env:PROBE_KEY`"]);
+    let grants = ["provider:keyed", "provider:listed", "env:PROBE_*"];
+    assert_eq!(offered(&grants[..2]).await, (3, 0));
+    assert_eq!(offered(&grants).await, (3, 2));
+}
+
+async fn a_patch_of_a_request_needs_steer(fixture: &Fixture) {
+    let patch = json!([["patch", {"maxTokens": 4321}]]);
+    let reply = |text| json!([["out", final_message(json!([{"type": "text", "text": text}]), "stop")]]);
+    let answer = json!([["if_input", "4321", reply("patched")]]);
+    let answer = [reply("plain"), answer].map(|steps| steps[0].clone());
+    let steps = json!([
+        on(EventTag::BeforeProviderRequest, patch),
+        ["provider", "once", answer]
+    ]);
+    for (grants, wanted) in [(&[][..], "plain"), (&["steer"], "patched")] {
+        let host = load(fixture, &steps, &[grants, &["provider:once"]].concat()).await;
+        assert_says(request(&host).await, &[wanted]);
+        let warnings = fixture.warnings.starting_with("plugin `libp`");
+        assert_eq!(warnings.len(), 1);
+        assert_says(&warnings[0], &["a patch", "`steer`"]);
+    }
+}
+
+/// The final message of the provider `once`, as JSON.
+async fn request(host: &ExtensionHost) -> String {
+    let (context, options) = (Context::default(), SimpleStreamOptions::default());
+    let stream = host.stream_fn(vec![])(&model("once"), &context, &options);
+    json!(stream.result().await.unwrap()).to_string()
+}
+
+async fn a_failed_call_says_that_the_plugin_is_sandboxed(fixture: &Fixture) {
+    let mut failure = final_message(json!([]), "error");
+    failure["errorMessage"] = "no route".into();
+    let steps = json!([["tool", "t"], ["provider", "once", [["out", failure]]]]);
+    let note = ["sandboxed", "provider:once", "rpi-ext allow libp"];
+
+    let host = load(fixture, &steps, &["provider:once"]).await;
+    assert_says(request(&host).await, &note);
+    let is_error = json!(["done", {"content": "denied", "isError": true}]);
+    for step in [json!(["fail", "denied"]), is_error, json!("abort")] {
+        let error = fixture.poll(&host, "t", json!([step])).await.unwrap_err();
+        assert_says(&error, &note);
+        assert_eq!(error.matches("sandboxed").count(), 1, "{error}");
+    }
+
+    let host = fixture.load(steps).await;
+    let error = fixture.poll(&host, "t", json!([["fail", "denied"]])).await;
+    assert!(!error.unwrap_err().contains("sandboxed"));
+}
+
+fn write(path: &Path) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, "text").unwrap();
+}
+
+async fn registration_and_restarts_are_confined(fixture: &Fixture) {
+    let file = fixture.probes.path().join("papers/a");
+    write(&file);
+    let read = json!(["try", {"file": ["read", file]}]);
+    let steps = json!([read, ["if_last", "file=ok", [["tool", "unconfined"]]], ["tool", "t"]]);
+    let grant = format!("read:{}", file.display());
+    for (grants, tools, wanted) in [(&[][..], 1, "file=13"), (&[&*grant], 2, "file=ok")] {
+        let host = load(fixture, &steps, grants).await;
+        assert_eq!(host.tools().len(), tools);
+        fixture.poll(&host, "t", json!(["abort"])).await.unwrap_err();
+        assert_eq!(outcome(fixture, &host, read.clone()).await, wanted);
+    }
+}
+
+async fn a_restart_follows_no_link_that_the_plugin_has_made(fixture: &Fixture) {
+    let [own, papers] = ["own", "papers"].map(|name| fixture.probes.path().join(name));
+    write(&papers.join("a"));
+    let (own, papers) = (own.display(), papers.display());
+    let grants = [format!("write:{own}"), format!("read:{own}/inner")];
+    let host = load(fixture, &json!([["tool", "t"]]), &[&grants[0], &grants[1]]).await;
+    let link = json!(["try", {"link": format!("ln -s {papers} {own}/inner")}]);
+    assert_eq!(outcome(fixture, &host, link).await, "link=ok");
+    fixture.poll(&host, "t", json!(["abort"])).await.unwrap_err();
+    let read = json!(["try", {"file": ["read", format!("{papers}/a")]}]);
+    assert_eq!(outcome(fixture, &host, read).await, "file=13");
+}
+
+/// Options for the project `name`. Each of the projects `one` and `two` has a file.
+fn options(fixture: &Fixture, name: &str, grants: Option<&[&str]>) -> LoadOptions {
+    let project = fixture.probes.path().join(name);
+    write(&project.join("file"));
+    let mut options = LoadOptions::default();
+    options.context = SessionContext::new(project);
+    options.sandbox = grants.map(sandbox);
+    options
+}
+
+fn load_with(fixture: &Fixture, options: LoadOptions) -> LoadedPlugin {
+    let loader = Loader::new(options).backend(Arc::new(fixture.isolation()));
+    let path = fixture.probe("p", json!([["command", "do"]]));
+    loader.load_one(path).unwrap()
+}
+
+/// Which projects a new instance of `plugin` can read.
+fn reach(fixture: &Fixture, plugin: &LoadedPlugin, options: &LoadOptions) -> Value {
+    let instance = plugin.template().unwrap().instantiate(options).unwrap();
+    let read = |name| json!(["read", fixture.probes.path().join(name).join("file")]);
+    let attempts = json!({"one": read("one"), "two": read("two")});
+    let steps = json!([["try", attempts], ["out", r#""$last""#]]);
+    let snapshot = instance.registry.snapshot(Arc::new(true.into()));
+    snapshot.command("do").unwrap().call(&steps.to_string()).unwrap()
+}
+
+async fn an_instance_adds_its_sandbox_in_its_own_project(fixture: &Fixture) {
+    let plugin = load_with(fixture, options(fixture, "one", None));
+    for (grants, wanted) in [
+        (Some(&[][..]), "one=13 two=ok"),
+        (Some(&["read:../one"]), "one=ok two=ok"),
+        (None, "one=ok two=ok"),
+    ] {
+        let options = options(fixture, "two", grants);
+        assert_eq!(reach(fixture, &plugin, &options), wanted);
+    }
+}
+
+async fn an_instance_cannot_loosen_a_sandbox(fixture: &Fixture) {
+    let plugin = load_with(fixture, options(fixture, "one", Some(&[])));
+    for grants in [None, Some(&["read:../one"][..])] {
+        let options = options(fixture, "two", grants);
+        assert_eq!(reach(fixture, &plugin, &options), "one=13 two=ok");
+    }
+}
+
+async fn a_worker_cannot_use_the_handle_of_another_plugin(fixture: &Fixture) {
+    let neighbour = fixture.probe("neighbour", json!([]));
+    let builder = fixture.with(json!([["tool", "t"]])).file(neighbour);
+    // Without a sandbox, only a worker is limited to its own handles.
+    let host = match fixture.is_isolated {
+        true => builder.load().await,
+        false => builder.sandbox(sandbox(&["steer"])).load().await,
+    };
+    for (plugin, wanted) in host.plugin_set().plugins().iter().zip(["0 ", "expired"]) {
+        let action = json!(["action", "GetActiveTools", {}, plugin.actions().unwrap().handle()]);
+        let reply = outcome(fixture, &host, json!(["joined_thread", [action]])).await;
+        assert_says(reply, &[wanted]);
+    }
+}
+
+async fn the_hosts_own_process_refuses_a_sandbox(fixture: &Fixture) {
+    let loader = Loader::new(options(fixture, "one", Some(&[])));
+    let error = loader.load_one(fixture.probe("p", json!([["note", "ran"]])));
+    assert!(matches!(error.unwrap_err().cause, LoadCause::NoSandbox(_)));
+    assert_eq!(fixture.journal.starting_with("ran"), [""; 0]);
+}
