@@ -62,6 +62,10 @@ struct LoggedBackend {
 }
 
 impl Backend for LoggedBackend {
+    fn loads_elsewhere(&self, path: &Path, options: &LoadOptions) -> bool {
+        self.isolation.loads_elsewhere(path, options)
+    }
+
     fn load(&self, path: &Path, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
         let (log, plugin) = (self.log.clone(), plugin_name::of(path));
         let add_log = move |options: &mut LoadOptions| {

@@ -212,9 +212,22 @@ impl Isolation {
 }
 
 impl Backend for Isolation {
+    fn loads_elsewhere(&self, path: &Path, options: &LoadOptions) -> bool {
+        self.isolates(path, options)
+    }
+
     fn load(&self, path: &Path, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
         if !self.isolates(path, options) {
-            return InProcess::new().load(path, options);
+            let (mut plugin, saved) = (InProcess::new().load(path, options)?, options.worker);
+            let limit = saved
+                .registration_limit
+                .or(saved.cancel_grace)
+                .or(saved.shutdown_grace);
+            if limit.is_some() && saved.isolate.is_none() && self.others != Others::InProcess {
+                let note = "has limits in plugins.toml that apply only with `isolate = true`";
+                plugin.notes.push(note.into());
+            }
+            return Ok(plugin);
         }
         let may_stay_in_process =
             options.worker.except_stdio_owner && options.sandbox.is_none() && !self.names(path);

@@ -1,12 +1,14 @@
+//! Finds the folders that `rpi` loads plugins from.
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{env, io};
 
 use rpi_ext_base::AgentDir;
 use serde::de::DeserializeOwned;
 
-use crate::config::{self, Packages, Settings, Trust};
-use crate::{Origin, SavedSettings, Sources};
+use crate::rpi_files::{self, Packages, Settings};
+use crate::{Origin, SavedSettings, Sources, trust};
 
 /// Finds plugins where `rpi` does: in the project, then the user's, then `RPI_EXTENSIONS_DIR`.
 ///
@@ -36,7 +38,7 @@ pub enum DiscoveryError {
 }
 
 impl Discovery {
-    /// For the folder `project`, and the user's files in `agent_dir`. Reads no variable.
+    /// Looks in the folder `project` and in the user's `agent_dir`, and reads no variable.
     pub fn new(project: impl Into<PathBuf>, agent_dir: impl Into<PathBuf>) -> Self {
         Self {
             project: project.into(),
@@ -47,11 +49,11 @@ impl Discovery {
         }
     }
 
-    /// For the working directory, `RPI_CODING_AGENT_DIR` or else `~/.rpi/agent`, and
+    /// Looks in the working directory, in `RPI_CODING_AGENT_DIR` or else `~/.rpi/agent`, and in
     /// `RPI_EXTENSIONS_DIR`.
     ///
     /// # Errors
-    /// If one of the first two cannot be had.
+    /// If the working directory or the agent folder is unknown.
     pub fn from_env() -> Result<Self, DiscoveryError> {
         let project = env::current_dir().map_err(DiscoveryError::NoWorkingDirectory)?;
         let agent_dir = AgentDir::from_env().ok_or(DiscoveryError::NoHome)?;
@@ -88,7 +90,7 @@ impl Discovery {
     pub fn sources(&self) -> Sources {
         let mut sources = Sources::new();
         if !self.local_only {
-            sources = self.if_trusted(self.project_sources());
+            sources = self.project_sources_if_trusted();
             let global = self.agent_dir.join("extensions");
             let settings: Settings = read(&self.agent_dir.join("settings.json"), &mut sources);
             for folder in settings.folders(&global) {
@@ -104,7 +106,8 @@ impl Discovery {
                 sources.add_folder(folder.to_owned(), Origin::Environment);
             }
         }
-        sources.with_settings(SavedSettings::read(SavedSettings::path_in(&self.agent_dir)))
+        let settings = SavedSettings::read(SavedSettings::path_in(&self.agent_dir));
+        sources.with_settings(settings.for_project(&self.project))
     }
 
     fn project_sources(&self) -> Sources {
@@ -122,35 +125,22 @@ impl Discovery {
         sources
     }
 
-    fn if_trusted(&self, project: Sources) -> Sources {
-        let mut skipped = Sources::new();
-        let trust_file = self.agent_dir.join("trust.json");
-        let is_trusted = self.approved.unwrap_or_else(|| {
-            let trust: Trust = read(&trust_file, &mut skipped);
-            fs::canonicalize(&self.project).is_ok_and(|key| trust.get(&key) == Some(&Some(true)))
-        });
-        if is_trusted {
-            return project;
-        }
-        let (libraries, _) = project.scan();
-        if !libraries.is_empty() {
-            let names: Vec<_> = libraries
-                .iter()
-                .map(|path| path.to_string_lossy())
-                .collect();
-            skipped.add_note(format!(
-                "skipped {} because the project is not trusted; approve it (--approve), or set it \
-                 to true in {}",
-                names.join(", "),
-                trust_file.display()
-            ));
-        }
-        skipped
+    fn project_sources_if_trusted(&self) -> Sources {
+        let (trust_file, mut notes) = (self.agent_dir.join("trust.json"), Vec::new());
+        let ask_file = || trust::is_trusted(&self.project, &trust_file, &mut notes);
+        let mut sources = if self.approved.unwrap_or_else(ask_file) {
+            self.project_sources()
+        } else {
+            notes.extend(trust::describe_skipped(&self.project, &trust_file));
+            Sources::new()
+        };
+        notes.into_iter().for_each(|note| sources.add_note(note));
+        sources
     }
 }
 
 fn read<T: DeserializeOwned + Default>(path: &Path, sources: &mut Sources) -> T {
-    config::read(path).unwrap_or_else(|error| {
+    rpi_files::read(path).unwrap_or_else(|error| {
         sources.add_note(format!(
             "ignored {}: {error}; correct or remove it",
             path.display()

@@ -1,4 +1,5 @@
-//! Finds, inspects, opens and registers rpi plugin libraries. The C ABI ends here.
+//! Finds, inspects, opens and registers rpi plugin libraries. No other crate calls a plugin's C
+//! functions.
 //!
 //! Each load is an instance of its own, opened from a private copy, so a reload gets fresh code
 //! and fresh statics. Code is never unmapped: a plugin's threads and signal handlers may outlive it.
@@ -12,16 +13,20 @@
 //! ```
 
 mod abi;
-mod config;
 mod discovery;
 mod exit;
 mod in_process;
 mod library;
 mod loader;
-mod room;
+mod rpi_files;
+mod selection;
 mod settings;
+mod side_by_side;
 mod sources;
 mod text_file;
+mod thread_keys;
+mod trust;
+mod variables;
 
 pub use abi::Relay;
 #[cfg(unix)]
@@ -29,7 +34,7 @@ pub use abi::{MappedLibrary, RegistrationAttempt};
 pub use discovery::{Discovery, DiscoveryError};
 pub use exit::shut_down_at_exit;
 pub use in_process::InProcess;
-pub use library::{snapshot_library, sweep_copies};
+pub use library::{CachedLibrary, copy_folder, snapshot_library, sweep_copies};
 pub use loader::{Backend, Loader};
 pub use settings::{PluginConfig, SavedSettings, SettingsEditor, SettingsError, SettingsTable};
 pub use sources::{Origin, Sources};

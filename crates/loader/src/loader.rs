@@ -10,7 +10,7 @@ use rpi_ext_registry::{
     LoadCause, LoadOptions, LoadReport, LoadedPlugin, PluginLoadError, PluginSet, Requirements,
 };
 
-use crate::{InProcess, PluginConfig, SavedSettings, Sources};
+use crate::{InProcess, PluginConfig, SavedSettings, Sources, side_by_side, variables};
 
 /// A way to run plugins: [`InProcess`], or in a child process.
 pub trait Backend: Send + Sync {
@@ -19,6 +19,12 @@ pub trait Backend: Send + Sync {
     /// # Errors
     /// Says why it did not load. Nothing of it is left registered.
     fn load(&self, path: &Path, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause>;
+
+    /// Whether that load runs no plugin code in this process, so that it may go on beside others.
+    fn loads_elsewhere(&self, path: &Path, options: &LoadOptions) -> bool {
+        let _ = (path, options);
+        false
+    }
 }
 
 /// Loads plugins, and blocks the calling thread until they have registered.
@@ -73,8 +79,7 @@ impl Loader {
     }
 
     fn load_enabled(&self, path: &Path, config: PluginConfig) -> Result<LoadedPlugin, LoadCause> {
-        let (started, mut options) = (Instant::now(), self.options.clone());
-        config.apply(&mut options);
+        let (started, options) = (Instant::now(), self.options_for(&config));
         let mut plugin = self.backend.load(path, &options)?;
         plugin.load_time = started.elapsed();
         plugin.sandbox = options.sandbox;
@@ -99,11 +104,22 @@ impl Loader {
         sources: &Sources,
         previous: &[LoadedPlugin],
     ) -> (PluginSet, Vec<LoadedPlugin>) {
-        let (files, mut failed) = sources.scan();
+        let mut notes = sources.notes().to_vec();
+        let (files, mut failed) = sources.scan_with_notes(&mut notes);
         let settings = sources.settings();
         let (mut plugins, mut disabled) = (Vec::new(), Vec::new());
-        for path in &files {
-            match self.load_with(path, settings) {
+        let loads_elsewhere = |path: &PathBuf| {
+            let config = settings.config_of(path);
+            config.is_ok_and(|config| {
+                self.backend
+                    .loads_elsewhere(path, &self.options_for(&config))
+            })
+        };
+        let outcomes = side_by_side::map(&files, loads_elsewhere, |path| {
+            self.load_with(path, settings)
+        });
+        for (path, outcome) in files.iter().zip(outcomes) {
+            match outcome {
                 Ok(plugin) => plugins.push(plugin),
                 Err(failure) if failure.cause == LoadCause::Disabled => disabled.push(failure.path),
                 Err(failure) => {
@@ -113,17 +129,24 @@ impl Loader {
                 }
             }
         }
-        let notes = [sources.notes(), &settings.misspelt(&files)].concat();
+        notes.extend(settings.warnings(&files));
+        notes.extend(variables::ineffective());
         let mut report = LoadReport::new(&plugins, failed, notes);
         report.disabled = disabled;
         report.requirements = requirements(settings, &files, &report);
         (PluginSet::new(&plugins, report, &self.options), plugins)
     }
 
+    fn options_for(&self, config: &PluginConfig) -> LoadOptions {
+        let mut options = self.options.clone();
+        config.apply(&mut options);
+        options
+    }
+
+    /// Whether `old` may keep running after its new build has failed to load.
     fn may_stay(&self, old: &LoadedPlugin, settings: &SavedSettings) -> bool {
         settings.config_of(&old.path).is_ok_and(|config| {
-            let mut options = self.options.clone();
-            config.apply(&mut options);
+            let options = self.options_for(&config);
             options.sandbox.is_none() || options.sandbox == old.sandbox
         })
     }

@@ -1,10 +1,12 @@
-use std::collections::HashSet;
+//! The folders and files that a load takes its plugins from.
+
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use rpi_ext_registry::{LoadCause, PluginLoadError};
 
 use crate::SavedSettings;
+use crate::selection::{self, Candidate};
 
 const LIBRARY_EXTENSIONS: [&str; 4] = ["so", "dylib", "dll", "pyd"];
 
@@ -46,7 +48,7 @@ pub enum Origin {
 }
 
 impl Sources {
-    /// None yet.
+    /// Sources with no folder or file.
     pub fn new() -> Self {
         Self::default()
     }
@@ -98,7 +100,7 @@ impl Sources {
         self
     }
 
-    /// Why the library at `path` was loaded.
+    /// Why the library at `path` is among these sources.
     pub fn origin_of(&self, path: &Path) -> Option<Origin> {
         let holds = |source: &&Source| source.path == path || path.parent() == Some(&source.path);
         self.entries.iter().find(holds).map(|source| source.origin)
@@ -122,8 +124,17 @@ impl Sources {
         self.notes.push(note);
     }
 
-    /// The libraries in load order, each once, and the folders that cannot be read.
+    /// The plugins in load order, each once, and the folders that cannot be read.
+    ///
+    /// A folder's helper libraries, and files that other programs have left there, are not plugins.
     pub fn scan(&self) -> (Vec<PathBuf>, Vec<PluginLoadError>) {
+        self.scan_with_notes(&mut Vec::new())
+    }
+
+    pub(crate) fn scan_with_notes(
+        &self,
+        notes: &mut Vec<String>,
+    ) -> (Vec<PathBuf>, Vec<PluginLoadError>) {
         let (mut files, mut failures) = (Vec::new(), Vec::new());
         for Source {
             path,
@@ -132,11 +143,17 @@ impl Sources {
         } in &self.entries
         {
             if !is_folder {
-                files.push(path.clone());
+                files.push(Candidate {
+                    path: path.clone(),
+                    is_named: true,
+                });
                 continue;
             }
             match libraries_in(path) {
-                Ok(found) => files.extend(found),
+                Ok(found) => files.extend(found.into_iter().map(|path| Candidate {
+                    path,
+                    is_named: false,
+                })),
                 Err(error) if error.kind() == io::ErrorKind::NotFound && origin.is_optional() => {}
                 Err(error) => {
                     let cause = LoadCause::Unreadable(error.to_string());
@@ -144,13 +161,12 @@ impl Sources {
                 }
             }
         }
-        let mut seen = HashSet::new();
-        files.retain(|path| seen.insert(fs::canonicalize(path).unwrap_or_else(|_| path.clone())));
-        (files, failures)
+        (selection::select(files, &self.settings, notes), failures)
     }
 }
 
-fn libraries_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+/// The entries of `folder` that have a library's extension, sorted by name.
+pub(crate) fn libraries_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
     let mut files = entries.collect::<io::Result<Vec<_>>>()?;
     files.retain(|path| {

@@ -83,6 +83,9 @@ pub enum LoadCause {
     /// The saved settings switch it off. A report lists such a plugin apart from the failures.
     #[error("it is disabled in plugins.toml")]
     Disabled,
+    /// It needs thread-local storage of a kind that the process has run out of.
+    #[error("it needs static thread-local storage, which a restart or isolation would renew")]
+    NoThreadLocals,
 }
 
 impl LoadCause {
@@ -117,6 +120,10 @@ impl LoadCause {
             Self::OwnsStdio | Self::NoIsolation => {
                 "load it in process: run `rpi-ext set NAME isolate false` and leave it out of \
                  RPI_EXT_ISOLATE, or pass --in-process"
+            }
+            Self::NoThreadLocals => {
+                "restart the program, run `rpi-ext set NAME isolate true`, or raise \
+                 glibc.rtld.optional_static_tls in GLIBC_TUNABLES"
             }
             Self::Settings(_) => "correct the file",
             Self::Disabled => "switch it on with `rpi-ext enable`",

@@ -1,4 +1,4 @@
-//! `PluginApi::runtime_action`.
+//! Serves the `runtime_action` slot, through which a plugin calls its host.
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -10,6 +10,7 @@ use super::strings;
 
 type Invoke = fn(usize, u32, &[u8]) -> ActionReply;
 
+/// In a worker, this function sends actions to the host's process.
 static RELAYED: OnceLock<Invoke> = OnceLock::new();
 
 /// Sends a plugin's runtime actions to a bridge in another process.
@@ -17,7 +18,7 @@ static RELAYED: OnceLock<Invoke> = OnceLock::new();
 pub struct Relay {
     /// The plugin's handle in that process.
     pub handle: usize,
-    /// Takes the place of [`rpi_ext_actions::invoke()`] for all plugins of this process.
+    /// The function that takes the place of [`rpi_ext_actions::invoke()`] for all plugins of this process.
     pub invoke: Invoke,
 }
 
@@ -44,12 +45,13 @@ pub(super) extern "C" fn runtime_action(
     });
     let reply = reply.unwrap_or_else(|| ActionReply::failure("runtime_action panicked"));
     if let Some(output) = reply.output.filter(|_| !out.is_null()) {
-        // SAFETY: not null, so the plugin lends it for writing.
+        // SAFETY: `out` is not null, so the plugin lends it for writing.
         unsafe { out.write(StbString::from_string(output)) };
     }
     reply.status
 }
 
+/// Fills the slot for a plugin that was loaded without a bridge.
 pub(super) extern "C" fn no_bridge(
     _: u32,
     _: StbStringRef,

@@ -6,16 +6,8 @@ use rpi_ext_registry::host_free_string;
 use rpi_plugin_sdk::{PluginApi, RPI_PLUGIN_ABI_VERSION_UNIFIED};
 
 use super::later::{self, LaterSlots};
+use super::lenient::{lenient2, lenient3, lenient4, lenient6, lenient7};
 use super::{action, as_pointer, event, registrars};
-
-/// Fills a slot with a function that declares less about its arguments than the slot's type does.
-macro_rules! lenient {
-    ($function:path) => {
-        // SAFETY: both are function pointers. Their signatures differ only in `Option<fn>` for
-        // `fn`, `u32` for a `repr(u32)` enum and `MaybeUninit<T>` for `T`, which are passed alike.
-        Some(unsafe { mem::transmute_copy(&($function as *const ())) })
-    };
-}
 
 /// The table of SDK 0.16, followed by the slots of later SDKs.
 #[repr(C)]
@@ -28,7 +20,9 @@ pub(super) struct Table {
 #[cfg(target_pointer_width = "64")]
 const _: () = assert!(mem::offset_of!(Table, later) == 176 && size_of::<Table>() == 216);
 
-/// Never freed: plugins keep the pointer. `handle` is 0 without a bridge.
+/// Makes one plugin's table, which is never freed because plugins keep the pointer.
+///
+/// `handle` identifies the plugin in runtime actions, and is 0 if it has no bridge.
 pub(super) fn table(handle: usize) -> *const PluginApi {
     Box::into_raw(Box::new(slots(handle))).cast()
 }
@@ -47,20 +41,20 @@ pub(super) fn slots(handle: usize) -> Table {
         register_flag: Some(registrars::flag),
         register_shortcut: Some(registrars::shortcut),
         register_tool_prompt: Some(registrars::tool_prompt),
-        dispatch_event: lenient!(event::dispatch_event),
-        register_tool: lenient!(registrars::tool),
-        register_tool_with_wake: lenient!(registrars::tool_with_wake),
-        register_command: lenient!(registrars::command),
-        register_provider: lenient!(registrars::provider),
-        register_streaming_provider: lenient!(registrars::streaming_provider),
-        register_oauth_provider: lenient!(registrars::oauth_provider),
-        register_message_renderer: lenient!(registrars::message_renderer),
-        register_markdown_transformer: lenient!(registrars::markdown_transformer),
-        register_entry_renderer: lenient!(registrars::entry_renderer),
-        register_event_handler: lenient!(registrars::event_handler),
-        register_resources_discover: lenient!(registrars::resources_discover),
-        register_before_agent_start: lenient!(registrars::before_agent_start),
-        register_plugin_lifecycle: lenient!(registrars::lifecycle),
+        dispatch_event: lenient2(event::dispatch_event),
+        register_tool: lenient6(registrars::tool),
+        register_tool_with_wake: lenient7(registrars::tool_with_wake),
+        register_command: lenient3(registrars::command),
+        register_provider: lenient6(registrars::provider),
+        register_streaming_provider: lenient6(registrars::streaming_provider),
+        register_oauth_provider: lenient4(registrars::oauth_provider),
+        register_message_renderer: lenient4(registrars::message_renderer),
+        register_markdown_transformer: lenient4(registrars::markdown_transformer),
+        register_entry_renderer: lenient4(registrars::entry_renderer),
+        register_event_handler: lenient3(registrars::event_handler),
+        register_resources_discover: lenient3(registrars::resources_discover),
+        register_before_agent_start: lenient3(registrars::before_agent_start),
+        register_plugin_lifecycle: lenient3(registrars::lifecycle),
     };
     let later = later::SLOTS;
     Table { api, later }

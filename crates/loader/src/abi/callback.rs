@@ -1,4 +1,4 @@
-//! Callbacks that answer through `out`, and the shutdown hooks.
+//! Calls the plugin functions that write their answer to an `out` string, and the shutdown hooks.
 
 use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Opaque;
 use super::strings::with_out;
 
-/// The one signature of commands, renderers, one-shot providers, OAuth and `before_agent_start`.
+/// The signature that commands, renderers, one-shot providers, OAuth and `before_agent_start` share.
 pub(super) type JsonFn = extern "C" fn(StbStringRef, *mut StbString, *mut c_void) -> i32;
 
 pub(super) struct Json {
@@ -33,8 +33,8 @@ impl JsonCallback for Json {
 
 pub(super) struct Command {
     pub(super) call: JsonFn,
-    /// If the plugin registers no deallocator at all, outputs leak: ours may not match its
-    /// allocator.
+    /// A command is registered without a deallocator, so it uses another of the same plugin. If
+    /// there is none its outputs leak, because our allocator may not be the plugin's.
     pub(super) free: Arc<OnceLock<FreeStringFn>>,
     pub(super) handle: Opaque,
 }

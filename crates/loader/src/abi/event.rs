@@ -11,13 +11,13 @@ use tokio_util::sync::CancellationToken;
 use super::Opaque;
 use super::strings::{exact, lend};
 
-/// An event as bytes: a typed copy would not keep the zeros between and after its fields.
+/// An event as plain bytes. Copying a typed event would not keep the zeros in its padding.
 type RawEvent = MaybeUninit<StablePluginEvent>;
 
 pub(super) type HandlerFn = extern "C" fn(RawEvent, *mut c_void) -> i32;
 
 thread_local! {
-    /// Set while this thread is in a handler whose event takes patches.
+    /// Where patches go while this thread is in a handler whose event takes patches.
     static PATCHABLE: RefCell<Option<(EventTag, PatchSink)>> = const { RefCell::new(None) };
 }
 
@@ -42,7 +42,9 @@ impl EventHandler for Handler {
     }
 }
 
-/// All else is zero, so a plugin that reads the wrong variant finds empty strings.
+/// Builds the C form of `event`, which borrows its strings.
+///
+/// Unused bytes are zero, so a plugin that reads the wrong variant finds empty strings.
 fn lend_event(tag: u32, event: &Event) -> RawEvent {
     let mut raw = RawEvent::zeroed();
     // SAFETY: zero is a valid tag, and any bytes are a valid union.
@@ -72,7 +74,7 @@ fn lend_event(tag: u32, event: &Event) -> RawEvent {
     raw
 }
 
-/// Does nothing, unless it answers the patchable event that this thread is handling.
+/// Takes a patch for the event that this thread is handling. Any other event is ignored.
 pub(super) extern "C" fn dispatch_event(event: RawEvent, _: *mut c_void) -> i32 {
     let event = event.as_ptr();
     // SAFETY: every event has a tag. It is read as a number, which may be any.
@@ -93,6 +95,7 @@ pub(super) extern "C" fn dispatch_event(event: RawEvent, _: *mut c_void) -> i32 
             len: data.len,
         })
     };
-    // The sink reports what is not JSON, and the complaint about the string is not.
+    // If the patch is unreadable, pass the error text instead. That is not JSON, so the sink
+    // rejects it and warns.
     guard_or(1, || sink(patch.as_deref().unwrap_or_else(|why| why)))
 }

@@ -1,15 +1,15 @@
-//! Registration as other hosts do it, for conformance checks.
+//! Registers a library as other and older hosts would, so that `rpi-ext check` can judge it.
 
 use std::mem::offset_of;
 use std::path::Path;
 use std::sync::Arc;
 use std::{io, ptr};
 
-use rpi_ext_registry::{LoadCause, LoadOptions, LoadedPlugin, Plugin};
+use rpi_ext_registry::{LoadCause, LoadedPlugin, Plugin};
 use rpi_plugin_sdk::PluginApi;
 
 use super::{EntryPoint, Relay, api, registration};
-use crate::library;
+use crate::library::{Build, CachedLibrary, Process};
 
 const SLOT_BYTES: usize = size_of::<usize>();
 /// Every host has the slots up to here.
@@ -40,8 +40,9 @@ impl MappedLibrary {
     /// # Errors
     /// If it cannot be linked, or has no entry point.
     pub fn open(path: &Path) -> Result<Self, LoadCause> {
-        let plugin = Plugin::new(path, &LoadOptions::default());
-        library::open(&library::read(path)?, path, false, plugin.reporter()).map(Self)
+        let library = CachedLibrary::open(path)?;
+        let mapped = Build::cached(path, &library).map(Process::Shared, false)?;
+        Ok(Self(mapped.entry))
     }
 
     /// Where `rpi_plugin_register` is mapped.
@@ -76,7 +77,8 @@ impl MappedLibrary {
     }
 }
 
-/// `size` writable bytes, at most a page, that end where an unreadable page starts. Never freed.
+/// Maps `size` writable bytes, at most a page, that end where an unreadable page starts. They are
+/// never freed.
 fn before_guard_page(size: usize) -> io::Result<*mut u8> {
     use libc::{MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE};
     // SAFETY: these map two new pages, wherever there is room, and change only the first.

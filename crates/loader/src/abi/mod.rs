@@ -1,15 +1,17 @@
-//! The seam over the C ABI.
+//! Implements the registry's safe traits by calling a plugin's C functions.
 //!
-//! Every `unsafe` block here rests on the same two facts. A plugin's code stays mapped for ever.
-//! And a plugin keeps the memory rules of the SDK: its function pointers have the declared types
-//! and may be called from any thread, and its strings are readable for their length. What can be
-//! checked is: tags are read as integers, function pointers as nullable, strings as bytes.
+//! Every `unsafe` block here rests on two facts. First, a plugin's code stays mapped for ever.
+//! Second, a plugin keeps the memory rules of the SDK: its function pointers have the declared types
+//! and may be called from any thread, and its strings are readable for their length. Whatever else
+//! it hands over is checked: tags are read as integers, function pointers as nullable, and strings
+//! as bytes.
 
 mod action;
 mod api;
 mod callback;
 mod event;
 mod later;
+mod lenient;
 #[cfg(unix)]
 mod mapped_library;
 mod registrars;
@@ -43,7 +45,7 @@ unsafe impl Send for Opaque {}
 // SAFETY: as above.
 unsafe impl Sync for Opaque {}
 
-/// One of our handles, where the ABI has a pointer.
+/// Turns one of our numeric handles into the pointer that the ABI expects. Nothing reads through it.
 fn as_pointer(handle: usize) -> *mut c_void {
     ptr::without_provenance_mut(handle)
 }

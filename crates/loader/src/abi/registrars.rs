@@ -18,9 +18,9 @@ use serde_json::{Map, Value};
 
 use super::callback::{Command, Discover, Json, JsonFn, Lifecycle};
 use super::event::{Handler, HandlerFn};
-use super::registration::{self, Refusal, Registration, registrar};
+use super::registration::{self, Refusal, RegistrationState, registrar};
 use super::stream::Stream;
-use super::strings::{self, Foreign};
+use super::strings::{self, PluginString};
 use super::tool::{Functions, PollFn};
 use super::{Opaque, as_pointer};
 
@@ -40,7 +40,7 @@ pub(super) fn with_status_1(Refusal(_, why): Refusal) -> Refusal {
     Refusal(1, why)
 }
 
-impl Registration {
+impl RegistrationState {
     pub(super) fn deallocator(&self, free: Option<FreeStringFn>) -> Result<FreeStringFn, Refusal> {
         let free = required(free)?;
         self.deallocator.get_or_init(|| free);
@@ -72,7 +72,7 @@ pub(super) extern "C" fn tool(
     tool_with_wake(schema, execute, poll, cancel, destroy, free, None)
 }
 
-/// With a null `set_waker` the tool is polled.
+/// Registers a tool. If `set_waker` is null, the tool is polled.
 pub(super) extern "C" fn tool_with_wake(
     schema: *const StableToolSchema,
     execute: Option<ToolExecuteFn>,
@@ -89,7 +89,9 @@ pub(super) extern "C" fn tool_with_wake(
     // here because freeing them calls the plugin.
     let strings = unsafe {
         let schema = schema.as_ref();
-        schema.map(|s| [s.name, s.description, s.parameters].map(|raw| Foreign::adopt(raw, free)))
+        schema.map(|s| {
+            [s.name, s.description, s.parameters].map(|raw| PluginString::adopt(raw, free))
+        })
     };
     registrar("register_tool", |r| {
         let no_schema = || Refusal(1, "the schema is null".into());
@@ -119,7 +121,7 @@ pub(super) extern "C" fn tool_with_wake(
 pub(super) extern "C" fn tool_prompt(name: StbStringRef, metadata: StbStringRef) -> i32 {
     registrar("register_tool_prompt", |r| {
         text!(name, metadata);
-        // By way of a map, because serde would also take an array for a struct.
+        // Parsing into a map first rejects an array, which serde would accept for a struct.
         let prompt = serde_json::from_str::<Map<String, Value>>(metadata)
             .and_then(ToolPromptMetadata::deserialize)
             .map_err(|error| format!("bad metadata for the tool `{name}`: {error}"))?;
@@ -270,7 +272,7 @@ pub(super) extern "C" fn before_agent_start(
     })
 }
 
-/// Unlike the others, it gives 1 outside registration.
+/// Registers a pair of shutdown hooks. Outside registration this slot gives 1, where others give -1.
 pub(super) extern "C" fn lifecycle(
     begin: Option<PluginBeginShutdownFn>,
     finish: Option<PluginFinishShutdownFn>,
@@ -292,11 +294,11 @@ pub(super) extern "C" fn lifecycle(
 }
 
 pub(super) extern "C" fn declare(json: StbStringRef) -> i32 {
-    let body = |r: &mut Registration| {
+    let body = |r: &mut RegistrationState| {
         text!(json);
         let claim_stdio = || match r.plugin.actions() {
             Some(actions) => actions.claim_stdio(),
-            // The process that the actions are relayed to decides.
+            // This is a worker, and its host decides when it sees the declaration.
             None if r.handle != 0 => Ok(()),
             None => Err("this host lends no plugin its standard input and output".into()),
         };

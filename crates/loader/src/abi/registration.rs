@@ -1,4 +1,4 @@
-//! One run of `rpi_plugin_register`.
+//! Runs `rpi_plugin_register`, and collects what the plugin registers meanwhile.
 
 use std::cell::RefCell;
 use std::sync::{Arc, OnceLock};
@@ -10,15 +10,16 @@ use rpi_plugin_sdk::{
 
 use super::{EntryPoint, Relay, api};
 
-/// Enough to see what is wrong with a plugin that gets everything wrong.
+/// Further rejections are not reported, so that a faulty loop cannot flood the user.
 const MAX_REPORTED_REJECTIONS: usize = 32;
 
 thread_local! {
-    /// Registrars have no context argument; their thread is all that tells whose they are.
-    static UNDER_WAY: RefCell<Option<Registration>> = const { RefCell::new(None) };
+    /// The registration that this thread is running. The `register_*` slots take no context
+    /// argument, so only the thread tells which plugin calls them.
+    static UNDER_WAY: RefCell<Option<RegistrationState>> = const { RefCell::new(None) };
 }
 
-pub(super) struct Registration {
+pub(super) struct RegistrationState {
     pub(super) plugin: Arc<Plugin>,
     pub(super) registry: ExtensionRegistry,
     pub(super) handle: usize,
@@ -36,7 +37,8 @@ pub(crate) fn register(
     register_with(entry, plugin, relay, api::table)
 }
 
-/// `table` makes the table for a handle, which must live for ever.
+/// Like [`register`], but `table` makes the table from the plugin's handle. The table must never
+/// be freed.
 pub(super) fn register_with(
     entry: EntryPoint,
     plugin: Arc<Plugin>,
@@ -46,7 +48,7 @@ pub(super) fn register_with(
     let own_handle = || plugin.actions().map_or(0, |actions| actions.handle());
     let handle = relay.map_or_else(own_handle, Relay::install);
     let span = tracing::info_span!("plugin_call", plugin = plugin.name(), call = "registration");
-    let outer = UNDER_WAY.replace(Some(Registration {
+    let outer = UNDER_WAY.replace(Some(RegistrationState {
         plugin,
         registry: ExtensionRegistry::new(),
         handle,
@@ -56,7 +58,7 @@ pub(super) fn register_with(
     }));
     // SAFETY: `entry` is the plugin's entry point, and the table lives for ever.
     let status = span.in_scope(|| unsafe { entry(table(handle), RPI_PLUGIN_ABI_VERSION_UNIFIED) });
-    let Registration {
+    let RegistrationState {
         plugin,
         registry,
         rejections,
@@ -104,12 +106,13 @@ pub(super) fn is_under_way() -> bool {
     UNDER_WAY.try_with(|current| current.borrow().is_some()) == Ok(true)
 }
 
-/// Runs the registrar `slot`, which must not call the plugin. Outside registration it gives -1.
+/// Runs `body` for the slot named `slot`, and gives the status for the plugin: -1 if no
+/// registration is under way. `body` must not call the plugin, which could register again.
 pub(super) fn registrar(
     slot: &str,
-    body: impl FnOnce(&mut Registration) -> Result<(), Refusal>,
+    body: impl FnOnce(&mut RegistrationState) -> Result<(), Refusal>,
 ) -> i32 {
-    let run = |current: &RefCell<Option<Registration>>| {
+    let run = |current: &RefCell<Option<RegistrationState>>| {
         let mut current = current.borrow_mut();
         let registration = current.as_mut()?;
         let Err(Refusal(status, why)) = body(registration) else {

@@ -1,4 +1,5 @@
-//! Streaming providers: `emit` and `ProviderStreamControl`.
+//! Calls a streaming provider, and serves the functions that it calls back: `emit` and the
+//! checks for cancellation.
 
 use std::ffi::c_void;
 use std::pin::pin;
@@ -13,16 +14,16 @@ use rpi_plugin_sdk::{
     StbStringRef, guard_or,
 };
 
-use super::strings::{Foreign, with_out};
+use super::strings::{PluginString, with_out};
 use super::{Opaque, as_pointer};
 
-/// The requests under way. One that is not here counts as cancelled.
+/// The requests under way. A callback for a request that has ended is told that it is cancelled.
 static LISTENERS: HandleTable<Arc<Listener>> = HandleTable::new();
 
 struct Listener {
     sink: Arc<dyn ChunkSink>,
     free: FreeStringFn,
-    /// A chunk that could not be read fails the request.
+    /// Why a chunk could not be read. The request fails with this once the plugin returns.
     fault: OnceLock<Fault>,
 }
 
@@ -67,7 +68,7 @@ extern "C" fn emit(chunk: StbString, token: *mut c_void) -> i32 {
         return 2;
     };
     // SAFETY: the plugin gives a chunk up, to be freed by its provider's deallocator.
-    let chunk = unsafe { Foreign::adopt(chunk, Some(listener.free)) };
+    let chunk = unsafe { PluginString::adopt(chunk, Some(listener.free)) };
     guard_or(1, || match chunk.text() {
         Ok(text) => listener.sink.emit(&text),
         Err(fault) => {

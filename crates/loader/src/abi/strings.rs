@@ -1,4 +1,4 @@
-//! Strings that cross the ABI.
+//! Reads, lends and frees the strings that cross the ABI.
 
 use std::borrow::Cow;
 use std::ffi::c_char;
@@ -7,6 +7,8 @@ use std::slice;
 use rpi_ext_registry::seam::{Fault, MAX_PAYLOAD_BYTES, Reply};
 use rpi_plugin_sdk::{FreeStringFn, StbString, StbStringRef};
 
+/// Borrows a plugin's bytes. A null pointer gives none.
+///
 /// # Safety
 /// `ptr` is null, or readable for `len` bytes during `'a`.
 pub(super) unsafe fn bytes<'a>(ptr: *const c_char, len: usize) -> Result<&'a [u8], Fault> {
@@ -18,11 +20,11 @@ pub(super) unsafe fn bytes<'a>(ptr: *const c_char, len: usize) -> Result<&'a [u8
             "handed over {len} bytes at once, past the limit of {MAX_PAYLOAD_BYTES}"
         )));
     }
-    // SAFETY: not null, not too long, and readable by the caller's word.
+    // SAFETY: the pointer is not null, the length is in range, and the caller vouches for the rest.
     Ok(unsafe { slice::from_raw_parts(ptr.cast(), len) })
 }
 
-/// Text that names something, where a replaced byte would make it another name.
+/// Borrows text that must be valid UTF-8, such as a name, which replacing a byte would change.
 ///
 /// # Safety
 /// As [`bytes`].
@@ -42,19 +44,19 @@ pub(super) fn lend(text: &str) -> StbString {
 }
 
 /// A string that a plugin handed over. Dropping it gives it back to the plugin's deallocator.
-pub(super) struct Foreign {
+pub(super) struct PluginString {
     raw: StbString,
     free: Option<FreeStringFn>,
 }
 
-impl Foreign {
+impl PluginString {
     /// # Safety
     /// The plugin has given `raw` up, and `free` is its deallocator.
     pub(super) unsafe fn adopt(raw: StbString, free: Option<FreeStringFn>) -> Self {
         Self { raw, free }
     }
 
-    /// With invalid UTF-8 replaced.
+    /// Gives the text, with any invalid UTF-8 replaced.
     pub(super) fn text(&self) -> Result<Cow<'_, str>, Fault> {
         // SAFETY: `self` owns the string, so it stays readable while `self` is borrowed.
         let bytes = unsafe { bytes(self.raw.ptr, self.raw.len) }?;
@@ -69,7 +71,7 @@ impl Foreign {
     }
 }
 
-impl Drop for Foreign {
+impl Drop for PluginString {
     fn drop(&mut self) {
         if !self.raw.ptr.is_null() {
             // SAFETY: `adopt` made us the only owner, and this is the only place that frees.
@@ -78,7 +80,8 @@ impl Drop for Foreign {
     }
 }
 
-/// Calls a callback that has an `out`, and frees that whatever the status.
+/// Calls a callback that writes to an `out` string, then copies that string and frees it, even if
+/// the callback failed.
 ///
 /// # Safety
 /// What `call` leaves in `out` is a string given up by the plugin whose deallocator is `free`.
@@ -89,6 +92,8 @@ pub(super) unsafe fn with_out(
     let mut out = StbString::empty();
     let status = call(&raw mut out);
     // SAFETY: passed on from the caller.
-    let output = unsafe { Foreign::adopt(out, free) }.text()?.into_owned();
+    let output = unsafe { PluginString::adopt(out, free) }
+        .text()?
+        .into_owned();
     Ok(Reply { status, output })
 }

@@ -1,4 +1,4 @@
-//! A tool's four functions.
+//! Runs a tool call through the plugin's `execute`, `poll`, `cancel` and `destroy`.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -13,20 +13,20 @@ use rpi_plugin_sdk::{
     ToolDestroyFn, ToolExecuteFn, ToolPartialCb, ToolSetWakerFn, guard,
 };
 
-use super::strings::Foreign;
+use super::strings::PluginString;
 use super::{Opaque, as_pointer};
 
 /// The SDK's `ToolPollFn`, with a result that is not yet known to be valid.
 pub(super) type PollFn =
     extern "C" fn(StepHandle, Option<ToolPartialCb>, *mut c_void) -> MaybeUninit<StepResult>;
 
-/// The calls under way. A wake or partial that comes after its call finds nothing here.
+/// The calls under way. A wake or a partial result that comes after its call has ended is ignored.
 static LISTENERS: HandleTable<Arc<Listener>> = HandleTable::new();
 
 struct Listener {
     sink: Arc<dyn ToolSink>,
     free: FreeStringFn,
-    /// A partial that could not be read fails the call.
+    /// Why a partial result could not be read. The call fails with this when `poll` returns.
     fault: OnceLock<Fault>,
 }
 
@@ -42,7 +42,7 @@ pub(super) struct Functions {
 
 struct Run {
     tool: Functions,
-    /// `None` if `execute` refused. Then the plugin gets no further call.
+    /// The plugin's handle for this call. If `execute` gave null, no other function is called.
     handle: Option<Opaque>,
     listener: Arc<Listener>,
     token: usize,
@@ -98,7 +98,8 @@ impl ToolRun for Run {
         };
         // SAFETY: the tag is valid, and each of its three payloads is one string that the plugin
         // gives up.
-        let text = unsafe { Foreign::adopt((*result).payload.done.result, Some(self.tool.free)) };
+        let text =
+            unsafe { PluginString::adopt((*result).payload.done.result, Some(self.tool.free)) };
         match self.listener.fault.get() {
             Some(fault) => Err(fault.clone()),
             None => Ok(step(text.text()?.into_owned())),
@@ -128,7 +129,7 @@ extern "C" fn on_partial(partial: StbString, token: *mut c_void) {
     let _ = guard(|| {
         let listener = LISTENERS.get(token.addr())?;
         // SAFETY: the plugin gives a partial up, to be freed by its tool's deallocator.
-        match unsafe { Foreign::adopt(partial, Some(listener.free)) }.text() {
+        match unsafe { PluginString::adopt(partial, Some(listener.free)) }.text() {
             Ok(text) => listener.sink.partial(&text),
             Err(fault) => _ = listener.fault.set(fault),
         }

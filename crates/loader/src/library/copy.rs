@@ -1,55 +1,58 @@
-//! Private copies.
+//! Copies of a library that serve one load, and the folders that hold all copies.
 //!
 //! The system's loader knows a library by its name and inode, so fresh code and statics need a new
-//! file. A copy is deleted as soon as it is mapped. Until then it is locked, which tells it from
-//! one that a killed process left behind.
+//! file. A copy is held open while it is in use, which tells it from one that a killed process left
+//! behind.
 
+use std::env;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Seek};
-use std::path::{Path, PathBuf};
-use std::{env, path};
+use std::io::{self, BufReader};
+use std::path::{self, Path, PathBuf};
 
-use fs4::FileExt;
 use rpi_ext_registry::LoadCause;
 use tempfile::TempPath;
 
-/// Hidden, and without a library's extension, so that no scan for plugins finds it.
-const PREFIX: &str = ".rpi-ext-copy-";
-const SUFFIX: &str = ".tmp";
+use super::reader::Reader;
 
-pub(super) struct PrivateCopy {
+/// The names of copies are hidden and lack a library's extension, so no scan for plugins finds one.
+const PREFIX: &str = ".rpi-ext-copy-";
+pub(super) const SUFFIX: &str = ".tmp";
+
+/// A copy that only the user can read. Dropping it deletes the file.
+#[derive(Debug)]
+pub(crate) struct PrivateCopy {
+    /// This keeps sweeps away. It is closed first, since Windows deletes no file that is open.
+    held: File,
     path: TempPath,
-    /// Windows loads no file that is open for writing, and deletes none that is loaded.
-    _lock: Option<File>,
 }
 
 impl PrivateCopy {
-    pub(super) fn in_cache(library: &File, original: &Path) -> Result<Self, LoadCause> {
+    /// Copies `library`, the content of `original`, into the first copy folder that works.
+    pub(super) fn in_copy_folder(library: &File, original: &Path) -> Result<Self, LoadCause> {
         in_copy_folder(|folder| Self::create(library, original, folder))
     }
 
-    /// For a library that finds others through `$ORIGIN`.
+    /// Copies `library` into the folder of `original`, where it finds the files beside that.
     pub(super) fn beside(library: &File, original: &Path) -> io::Result<Self> {
         let original = path::absolute(original)?;
         Self::create(library, &original, original.parent().unwrap_or(&original))
     }
 
-    fn create(library: &File, original: &Path, folder: &Path) -> io::Result<Self> {
+    pub(super) fn create(library: &File, original: &Path, folder: &Path) -> io::Result<Self> {
         sweep(folder);
-        // The name is for people who read a memory map.
-        let stem = original.file_stem().unwrap_or_default().to_string_lossy();
-        let prefix = format!("{PREFIX}{stem:.48}-");
+        let prefix = format!("{PREFIX}{}-", label(original));
         let mut named = tempfile::Builder::new();
         named.prefix(&prefix).suffix(SUFFIX).rand_bytes(12);
         loop {
-            let (mut file, path) = named.tempfile_in(folder)?.into_parts();
-            // Where there are no locks, no sweep gets one either.
-            let _ = FileExt::lock(&file);
-            // Another process may have swept it away before we had the lock.
-            if path.exists() {
-                copy_whole(library, &mut file)?;
-                let _lock = cfg!(unix).then_some(file);
-                return Ok(Self { path, _lock });
+            let (mut writer, path) = named.tempfile_in(folder)?.into_parts();
+            match hold(&path) {
+                Ok(held) if path.exists() => {
+                    copy_whole(library, &mut writer)?;
+                    return Ok(Self { held, path });
+                }
+                Err(error) if path.exists() => return Err(error),
+                // Another process has swept the file away before we held it.
+                _ => {}
             }
         }
     }
@@ -57,6 +60,22 @@ impl PrivateCopy {
     pub(super) fn path(&self) -> &Path {
         &self.path
     }
+
+    pub(super) fn file(&self) -> &File {
+        &self.held
+    }
+
+    /// Renames the copy to `path`, where it stays. Gives the handle that holds it.
+    pub(super) fn keep_as(self, path: &Path) -> io::Result<File> {
+        self.path.persist(path)?;
+        Ok(self.held)
+    }
+}
+
+/// The part of a copy's name that tells a reader of a memory map which plugin it is.
+pub(super) fn label(original: &Path) -> String {
+    let stem = original.file_stem().unwrap_or_default().to_string_lossy();
+    stem.chars().take(40).collect()
 }
 
 /// The present content of the library at `path`, in a file that has no name.
@@ -64,44 +83,59 @@ impl PrivateCopy {
 /// # Errors
 /// If the library cannot be read, or the copy written.
 pub fn snapshot_library(path: &Path) -> Result<File, LoadCause> {
-    let library = super::read(path)?;
+    snapshot(&super::read(path)?)
+}
+
+pub(super) fn snapshot(library: &File) -> Result<File, LoadCause> {
     in_copy_folder(|folder| {
         let mut snapshot = tempfile::tempfile_in(folder)?;
-        copy_whole(&library, &mut snapshot)?;
+        copy_whole(library, &mut snapshot)?;
         Ok(snapshot)
     })
 }
 
-/// Deletes the private copies that killed processes left behind. Every load does this too.
+/// Deletes the private copies that killed processes left behind. Making a copy does this too.
 pub fn sweep_copies() {
     copy_folders().iter().for_each(|folder| sweep(folder));
 }
 
-fn copy_whole(mut from: &File, to: &mut File) -> io::Result<u64> {
-    from.rewind()?;
-    io::copy(&mut from, to)
+/// The folder for copies: `RPI_EXT_COPY_DIR`, or else `rpi-ext` in the user's cache folder.
+///
+/// Later loads run what is in it, so no sandboxed plugin may be allowed to write there.
+pub fn copy_folder() -> Option<PathBuf> {
+    chosen_folder().or_else(|| {
+        let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+        // The XDG specification says to ignore a relative path.
+        let cache = cache.filter(|path| path.is_absolute());
+        Some(
+            cache
+                .or_else(|| Some(env::home_dir()?.join(".cache")))?
+                .join("rpi-ext"),
+        )
+    })
 }
 
-/// In order of preference. A temporary folder comes last because it is often `noexec`.
+fn chosen_folder() -> Option<PathBuf> {
+    path::absolute(env::var_os("RPI_EXT_COPY_DIR")?).ok()
+}
+
+/// The folders to try, in order. The temporary folder comes last because it is often `noexec`.
 fn copy_folders() -> Vec<PathBuf> {
-    let setting = |name| env::var_os(name).and_then(|value| path::absolute(value).ok());
-    if let Some(chosen) = setting("RPI_EXT_COPY_DIR") {
-        return vec![chosen];
-    }
-    let cache = setting("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-    let ours = cache.map(|cache| cache.join("rpi-ext"));
-    ours.into_iter().chain([env::temp_dir()]).collect()
+    let fallback = chosen_folder().is_none().then(env::temp_dir);
+    copy_folder().into_iter().chain(fallback).collect()
+}
+
+pub(super) fn create_folder(folder: &Path) -> io::Result<()> {
+    let mut private = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
+    private.recursive(true).create(folder)
 }
 
 fn in_copy_folder<T>(write: impl Fn(&Path) -> io::Result<T>) -> Result<T, LoadCause> {
-    let mut private = DirBuilder::new();
-    private.recursive(true);
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
-
     let mut failures = Vec::new();
     for folder in copy_folders() {
-        match private.create(&folder).and_then(|()| write(&folder)) {
+        match create_folder(&folder).and_then(|()| write(&folder)) {
             Ok(written) => return Ok(written),
             Err(error) => failures.push(format!("{}: {error}", folder.display())),
         }
@@ -109,15 +143,60 @@ fn in_copy_folder<T>(write: impl Fn(&Path) -> io::Result<T>) -> Result<T, LoadCa
     Err(LoadCause::PrivateCopy(failures.join(", ")))
 }
 
+fn copy_whole(from: &File, to: &mut File) -> io::Result<u64> {
+    io::copy(
+        &mut BufReader::with_capacity(256 << 10, Reader::new(from)),
+        to,
+    )
+}
+
 fn sweep(folder: &Path) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let is_copy = entry.file_name().to_string_lossy().starts_with(PREFIX)
-            && entry.file_type().is_ok_and(|kind| kind.is_file());
-        if is_copy
-            && let Ok(copy) = File::open(entry.path())
-            && FileExt::try_lock(&copy).is_ok()
-        {
-            let _ = fs::remove_file(entry.path());
-        }
+    for entry in files_named(folder, PREFIX) {
+        remove_unless_held(&entry.path());
     }
+}
+
+/// The regular files in `folder` whose names start with `prefix`.
+pub(super) fn files_named(folder: &Path, prefix: &str) -> impl Iterator<Item = fs::DirEntry> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(move |entry| {
+        entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(prefix.as_bytes())
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+    })
+}
+
+/// Opens the copy at `path` so that [`remove_unless_held`] leaves it alone.
+#[cfg(not(windows))]
+pub(super) fn hold(path: &Path) -> io::Result<File> {
+    let file = File::open(path)?;
+    // Where the file system has no locks, a sweep gets none either.
+    let _ = fs4::FileExt::lock_shared(&file);
+    Ok(file)
+}
+
+/// Deletes the copy at `path` unless some process holds it. Tells whether it did.
+#[cfg(not(windows))]
+pub(super) fn remove_unless_held(path: &Path) -> bool {
+    File::open(path)
+        .is_ok_and(|file| fs4::FileExt::try_lock(&file).is_ok() && fs::remove_file(path).is_ok())
+}
+
+/// Opens the copy at `path` without sharing the right to delete it.
+#[cfg(windows)]
+pub(super) fn hold(path: &Path) -> io::Result<File> {
+    use std::os::windows::fs::OpenOptionsExt;
+    const SHARE_READ_AND_WRITE: u32 = 3;
+    File::options()
+        .read(true)
+        .share_mode(SHARE_READ_AND_WRITE)
+        .open(path)
+}
+
+/// Deletes the copy at `path`, which Windows refuses while it is held or loaded.
+#[cfg(windows)]
+pub(super) fn remove_unless_held(path: &Path) -> bool {
+    fs::remove_file(path).is_ok()
 }

@@ -31,6 +31,8 @@ pub struct SavedSettings {
     plugins: Vec<PluginTable>,
     /// A mistake outside the plugins' own tables.
     error: Option<SettingsError>,
+    /// Other files of this name, which the user may expect to be read.
+    misplaced: Vec<PathBuf>,
 }
 
 /// One `[plugin.NAME]`.
@@ -51,7 +53,8 @@ impl SavedSettings {
     /// Reads the file in the agent folder that the environment names.
     pub fn from_env() -> Self {
         let read = |agent_dir: AgentDir| Self::read(Self::path_in(agent_dir.path()));
-        AgentDir::from_env().map(read).unwrap_or_default()
+        let settings = AgentDir::from_env().map(read).unwrap_or_default();
+        settings.for_project(&std::env::current_dir().unwrap_or_default())
     }
 
     /// Reads the file at `path`. A missing file has no settings; one that cannot be read is a mistake.
@@ -61,6 +64,19 @@ impl SavedSettings {
             Ok(text) => Self::parse(path, &text),
             Err(error) => Self::failed(SettingsError::unreadable(&path, &error)),
         }
+    }
+
+    /// Notes any settings file in `project` or above the agent folder. Neither is opened.
+    pub(crate) fn for_project(mut self, project: &Path) -> Self {
+        let above = self.path.parent().and_then(Path::parent).map(Self::path_in);
+        self.misplaced = [Self::path_in(&project.join(".rpi"))]
+            .into_iter()
+            .chain(above)
+            .collect();
+        self.misplaced.dedup();
+        self.misplaced
+            .retain(|path| *path != self.path && path.symlink_metadata().is_ok());
+        self
     }
 
     fn parse(path: PathBuf, text: &str) -> Self {
@@ -155,13 +171,18 @@ impl SavedSettings {
             .collect()
     }
 
-    /// Like [`unmatched`](Self::unmatched), but only for likely typing mistakes. Other tables may
-    /// well be meant for the plugins of another project.
-    pub(crate) fn misspelt(&self, libraries: &[PathBuf]) -> Vec<String> {
+    /// A warning for each misplaced file, and for each table whose name is likely misspelt. Other
+    /// unmatched tables may well be meant for the plugins of another project.
+    pub(crate) fn warnings(&self, libraries: &[PathBuf]) -> Vec<String> {
         let tables = self.unmatched_tables(libraries);
         let misspelt = tables.filter(|table| self.intended(table, libraries).is_some());
+        let misplaced = self.misplaced.iter().map(|other| {
+            let (other, ours) = (other.display(), self.path.display());
+            format!("{other} has no effect; plugin settings are read only from {ours}")
+        });
         misspelt
-            .map(|t| self.describe_unmatched(t, libraries))
+            .map(|table| self.describe_unmatched(table, libraries))
+            .chain(misplaced)
             .collect()
     }
 
@@ -176,12 +197,14 @@ impl SavedSettings {
 
     /// The plugin without a table whose name is close to that of `table`.
     fn intended(&self, table: &PluginTable, libraries: &[PathBuf]) -> Option<String> {
-        let unconfigured = libraries
-            .iter()
-            .filter(|path| self.tables_of(path).next().is_none());
+        let unconfigured = libraries.iter().filter(|path| !self.has_table(path));
         let names: Vec<_> = unconfigured.map(|path| plugin_name::of(path)).collect();
         let spellings = names.iter().flat_map(|name| [name, short_name(name)]);
         closest(&table.name, spellings).map(str::to_owned)
+    }
+
+    pub(crate) fn has_table(&self, library: &Path) -> bool {
+        self.tables_of(library).next().is_some()
     }
 
     fn tables_of(&self, library: &Path) -> impl Iterator<Item = &PluginTable> {
@@ -214,7 +237,10 @@ fn short_name(name: &str) -> &str {
 }
 
 /// The one of `known` that `typed` most likely misspells.
-fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn closest<'a>(
+    typed: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     let typed = plugin_name::normalize(typed);
     let allowed = (typed.len() / 3).min(2);
     let comparable = known

@@ -52,7 +52,13 @@ async fn each_broken_library_says_why_and_the_rest_load(fixture: &Fixture) {
     files
         .iter()
         .for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
-    fs::create_dir(folder.join("f.so")).unwrap();
+    assert!(
+        Command::new("mkfifo")
+            .arg(folder.join("f.so"))
+            .status()
+            .unwrap()
+            .success()
+    );
     compile(
         folder,
         "h",
@@ -81,6 +87,7 @@ async fn each_broken_library_says_why_and_the_rest_load(fixture: &Fixture) {
         .load()
         .await;
     let expected = [
+        ["libi.so", "does not export", "export_plugin!"],
         ["missing", "cannot be read", "check the path"],
         ["a.so", "cut short", "reinstall"],
         ["b.so", "only 0 bytes", "reinstall"],
@@ -89,7 +96,6 @@ async fn each_broken_library_says_why_and_the_rest_load(fixture: &Fixture) {
         ["e.so", "is built for", "for this system"],
         ["f.so", "not a regular file", "check the path"],
         ["libh.so", "undefined symbol: gone", "rebuild"],
-        ["libi.so", "does not export", "export_plugin!"],
         ["libj.so", "outdated", "update it"],
         ["libk.so", "status 1", "may be outdated"],
         ["libl.so", "panicked", "its author"],

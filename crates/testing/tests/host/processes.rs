@@ -146,7 +146,11 @@ fn workers_and_their_children_die_with_the_host_and_leave_no_files() {
         pids.split(' ')
             .skip(1)
             .for_each(|pid| wait_for_death(pid.parse().unwrap()));
-        assert_eq!(fs::read_dir(copies(&probes)).unwrap().count(), 0);
+        assert_eq!(
+            fs::read_dir(copies(&probes)).unwrap().count(),
+            1,
+            "only the cached copy stays"
+        );
     }
 }
 
@@ -273,10 +277,14 @@ fn copies_are_private_and_those_of_a_killed_process_are_swept() {
     )
     .unwrap();
     let host = Host::start(&probes, json!([]), &[]);
-    assert_eq!(fs::read_dir(copies(&probes)).unwrap().count(), 0);
+    assert_eq!(
+        fs::read_dir(copies(&probes)).unwrap().count(),
+        1,
+        "only the cached copy stays"
+    );
 
     let maps = |host: &Host| fs::read_to_string(format!("/proc/{}/maps", host.child.id())).unwrap();
-    assert!(maps(&host).contains(".rpi-ext-copy-libp-") && !maps(&host).contains("/libp.so"));
+    assert!(maps(&host).contains(".rpi-ext-cached-libp-") && !maps(&host).contains("/libp.so"));
     assert!(
         maps(&Host::start(
             &probes,

@@ -1,4 +1,4 @@
-//! The parts of `rpi`'s JSON files that say where plugins are.
+//! Reads the parts of `rpi`'s JSON files that say where plugins are.
 
 use std::collections::HashMap;
 use std::io;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-/// `settings.json`.
+/// The part of a `settings.json` that names plugin folders.
 #[derive(Default, Deserialize)]
 #[serde(expecting = "an object of settings")]
 pub(crate) struct Settings {
@@ -28,7 +28,7 @@ impl Settings {
     }
 }
 
-/// `packages.json`.
+/// A project's `packages.json`, which lists the packages that are linked into it.
 #[derive(Default, Deserialize)]
 #[serde(expecting = "an object with `packages`")]
 pub(crate) struct Packages {
@@ -44,7 +44,7 @@ pub(crate) struct Package {
 /// `trust.json`: the user's decision for each project folder.
 pub(crate) type Trust = HashMap<PathBuf, Option<bool>>;
 
-/// A missing or blank file says nothing. Comments are allowed, as in `rpi`.
+/// Reads a JSON file that may have comments. A missing or blank file gives the default value.
 pub(crate) fn read<T: DeserializeOwned + Default>(path: &Path) -> io::Result<T> {
     let text = crate::text_file::read(path)?;
     if text.trim().is_empty() {

@@ -1,0 +1,121 @@
+//! Reads a library's headers before the system's loader does, which would die of a damaged file.
+
+mod elf;
+mod pe;
+
+use std::env::consts::OS;
+use std::fs::File;
+
+use object::{ReadCache, ReadRef};
+use rpi_ext_registry::LoadCause;
+
+use super::reader::Reader;
+
+/// What a library's headers say about loading it.
+#[derive(Debug, Default)]
+pub(crate) struct Inspection {
+    /// Whether it surely defines no entry point of any ABI.
+    pub(crate) lacks_entry_point: bool,
+    /// The names of the libraries that it links to.
+    pub(crate) needed: Vec<String>,
+    /// The folders in which it looks for them, as written.
+    pub(super) search_path: Vec<String>,
+    /// Whether it finds other libraries relative to its own folder.
+    pub(super) links_from_own_folder: bool,
+    /// Whether it can ask the system where its file is, as libraries do to find files beside it.
+    pub(super) asks_for_own_path: bool,
+    /// Its writable variables of which the system keeps one for the whole process.
+    pub(super) unique_variables: Vec<String>,
+    /// Where the last byte ends that will be mapped.
+    mapped_length: u64,
+}
+
+pub(crate) fn inspect(file: &File) -> Result<Inspection, LoadCause> {
+    inspect_bytes(&ReadCache::new(Reader::new(file)))
+}
+
+fn inspect_bytes<'a>(data: impl ReadRef<'a>) -> Result<Inspection, LoadCause> {
+    let length = data.len().map_err(|()| damaged("it has no length"))?;
+    let magic = data.read_bytes_at(0, 4);
+    let built_for = match magic.map_err(|()| damaged(format!("it has only {length} bytes")))? {
+        b"\x7fELF" if !matches!(OS, "macos" | "windows") => return elf::inspect(data, length),
+        b"\x7fELF" => "linux",
+        [b'M', b'Z', ..] if OS == "windows" => return pe::inspect(data, length),
+        [b'M', b'Z', ..] => "windows",
+        [0xcf | 0xce, 0xfa, 0xed, 0xfe] | [0xca, 0xfe, 0xba, 0xbe] => "macos",
+        [0, 0, 0, 0] => return Err(damaged("it starts with zeros")),
+        _ => return Err(LoadCause::Foreign("it is no shared library at all".into())),
+    };
+    if built_for != OS {
+        return Err(LoadCause::Foreign(format!("it is built for {built_for}")));
+    }
+    // The loader of macOS checks lengths itself. The load commands, which name the search path,
+    // are at the start of the file.
+    let head = data
+        .read_bytes_at(0, length.min(64 << 10))
+        .unwrap_or_default();
+    Ok(Inspection {
+        links_from_own_folder: String::from_utf8_lossy(head).contains("@loader_path"),
+        ..Inspection::default()
+    })
+}
+
+/// The entry points of the present ABI and of the retired ones all start alike.
+fn is_entry_point(symbol: &[u8]) -> bool {
+    symbol.starts_with(b"rpi_plugin_register")
+}
+
+fn check_length(length: u64, needed: u64) -> Result<(), LoadCause> {
+    match length < needed {
+        true => Err(damaged(format!(
+            "it is cut short at {length} of at least {needed} bytes"
+        ))),
+        false => Ok(()),
+    }
+}
+
+fn damaged(why: impl ToString) -> LoadCause {
+    LoadCause::Damaged(why.to_string())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::sync::LazyLock;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// This test program is position-independent, so it has a library's headers.
+    static PROGRAM: LazyLock<Vec<u8>> =
+        LazyLock::new(|| std::fs::read(std::env::current_exe().unwrap()).unwrap());
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 128, ..Default::default() })]
+
+        #[test]
+        fn a_file_passes_only_if_it_holds_all_that_is_mapped(cut in 0..PROGRAM.len()) {
+            let whole = inspect_bytes(&PROGRAM[..]).unwrap();
+            prop_assert_eq!(inspect_bytes(&PROGRAM[..cut]).is_ok(), cut as u64 >= whole.mapped_length);
+        }
+
+        #[test]
+        fn a_file_whose_mapped_bytes_end_in_zeros_never_passes(share in 0.0..1.0) {
+            let (mut bytes, whole) = (PROGRAM.clone(), inspect_bytes(&PROGRAM[..]).unwrap());
+            bytes[(whole.mapped_length as f64 * share) as usize..].fill(0);
+            prop_assert!(inspect_bytes(&bytes[..]).is_err());
+        }
+
+        #[test]
+        fn scrambled_headers_never_pass_with_bytes_missing(
+            edits in prop::collection::vec((4..800usize, any::<u8>()), 1..24),
+        ) {
+            let mut bytes = PROGRAM.clone();
+            edits.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+            if let Ok(inspection) = inspect_bytes(&bytes[..]) {
+                prop_assert!(inspection.mapped_length <= bytes.len() as u64);
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Hands a library file to the system's loader, and finds its entry point.
+
+use std::error::Error as _;
+use std::mem::ManuallyDrop;
+use std::path::Path;
+
+use libloading::Library;
+use rpi_ext_registry::LoadCause;
+
+use super::Process;
+use crate::abi::EntryPoint;
+
+const RETIRED_ENTRY_POINTS: [&str; 2] = ["rpi_plugin_register_v3", "rpi_plugin_register_v2"];
+
+/// Maps the library at the absolute `path` for the rest of the process's life.
+pub(super) fn link(path: &Path, process: Process) -> Result<EntryPoint, LoadCause> {
+    let library = open(path, process).map_err(|error| {
+        let why = error
+            .source()
+            .map_or_else(|| error.to_string(), ToString::to_string);
+        LoadCause::Unlinkable(why.replace(&format!("{}: ", path.display()), ""))
+    })?;
+    entry_point(&ManuallyDrop::new(library))
+}
+
+fn entry_point(library: &Library) -> Result<EntryPoint, LoadCause> {
+    let find = |name: &str| {
+        // SAFETY: every entry point is a function, and the ABI gives `rpi_plugin_register` this
+        // type. The pointer stays valid because the library is never closed.
+        let symbol = unsafe { library.get::<Option<EntryPoint>>(name) };
+        *symbol.ok()?
+    };
+    find("rpi_plugin_register").ok_or_else(|| {
+        let retired = RETIRED_ENTRY_POINTS
+            .into_iter()
+            .find(|name| find(name).is_some());
+        retired.map_or(LoadCause::NotAPlugin, |name| {
+            LoadCause::Outdated(name.into())
+        })
+    })
+}
+
+/// Binds every symbol at once, because a missing one would otherwise end the process at its first
+/// call.
+///
+/// A plugin that has the process to itself shares its symbols with the modules that it loads, as a
+/// program does. An embedded Python needs that. Beside other plugins it would replace their symbols.
+#[cfg(unix)]
+fn open(path: &Path, process: Process) -> Result<Library, libloading::Error> {
+    use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
+    let scope = match process {
+        Process::Own => RTLD_GLOBAL,
+        Process::Shared => RTLD_LOCAL,
+    };
+    // SAFETY: this runs the library's initialisers. Whoever names a plugin vouches for its code.
+    unsafe { unix::Library::open(Some(path), RTLD_NOW | scope) }.map(Library::from)
+}
+
+/// Makes Windows look for the DLLs that the library needs in its folder first.
+#[cfg(windows)]
+fn open(path: &Path, _: Process) -> Result<Library, libloading::Error> {
+    use libloading::os::windows::{self, LOAD_WITH_ALTERED_SEARCH_PATH};
+    // SAFETY: this runs the library's initialisers. Whoever names a plugin vouches for its code.
+    unsafe { windows::Library::load_with_flags(path, LOAD_WITH_ALTERED_SEARCH_PATH) }
+        .map(Library::from)
+}

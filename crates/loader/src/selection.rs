@@ -1,0 +1,130 @@
+//! Picks the plugins out of the files that a scan has found, without running any of them.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rpi_ext_base::plugin_name;
+use rpi_ext_registry::LoadCause;
+
+use crate::SavedSettings;
+use crate::library::{self, Inspection, Stamp};
+
+/// A file with a library's extension.
+pub(crate) struct Candidate {
+    pub(crate) path: PathBuf,
+    /// Whether the caller named this file. It is then loaded whatever it is, and fails if it must.
+    pub(crate) is_named: bool,
+}
+
+/// The files to load, in order and each once. Adds to `notes` what the user may have meant to load.
+pub(crate) fn select(
+    found: Vec<Candidate>,
+    settings: &SavedSettings,
+    notes: &mut Vec<String>,
+) -> Vec<PathBuf> {
+    let inspect = |candidate: &Candidate| library::inspect(&library::read(&candidate.path)?);
+    let inspections: Vec<_> = found.iter().map(inspect).collect();
+    let usable = || {
+        found
+            .iter()
+            .zip(&inspections)
+            .filter_map(|(file, it)| Some((file, it.as_ref().ok()?)))
+    };
+    let needed: HashSet<_> = usable()
+        .flat_map(|(_, it)| &it.needed)
+        .map(|name| library_name(Path::new(name)))
+        .collect();
+    let native: HashSet<_> = usable()
+        .map(|(file, _)| portable_path(&file.path))
+        .collect();
+
+    let mut is_plugin = |path: &Path, inspection: &Result<Inspection, LoadCause>| match inspection {
+        Ok(library) if !library.lacks_entry_point => true,
+        Ok(_) if needed.contains(&library_name(path)) => false,
+        // A disabled file stays in the list, so that `rpi-ext enable` finds it.
+        Ok(_) if settings.config_of(path).is_ok_and(|config| !config.enabled) => true,
+        Ok(_) => {
+            notes.push(format!(
+                "ignored {0}, which does not export `rpi_plugin_register`; if it is a plugin, build it \
+                 with the SDK's `export_plugin!`, and if not, run `rpi-ext disable {0}`",
+                path.display()
+            ));
+            false
+        }
+        Err(LoadCause::Foreign(_)) if native.contains(&portable_path(path)) => false,
+        Err(_) => !is_leftover(path),
+    };
+    let pairs = found.iter().zip(&inspections);
+    let plugins =
+        pairs.filter(|(file, inspection)| file.is_named || is_plugin(&file.path, inspection));
+    without_repeats(plugins.map(|(file, _)| file.path.clone()), settings)
+}
+
+/// Whether a file that is no library was left by another program: a folder, the `._` file of a
+/// macOS archive, or an editor's lock.
+fn is_leftover(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with(['.', '~', '#']) || path.is_dir()
+}
+
+/// What `libz.so` and `libz.so.1`, its name among the linked libraries, have in common.
+fn library_name(path: &Path) -> String {
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    name.split(".so").next().unwrap_or(&name).to_owned()
+}
+
+/// What the builds of one plugin for several systems have in common, in a folder that they share.
+fn portable_path(path: &Path) -> PathBuf {
+    let name = plugin_name::of(path);
+    path.with_file_name(name.strip_prefix("lib").unwrap_or(&name))
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Inode((u64, u64)),
+    Path(PathBuf),
+}
+
+/// Drops each file that is an earlier one again: through a link, or as a copy with the same name.
+///
+/// Of two names for one file, one that has saved settings is used, so that no link evades them.
+fn without_repeats(files: impl Iterator<Item = PathBuf>, settings: &SavedSettings) -> Vec<PathBuf> {
+    let (mut kept, mut places) = (Vec::<PathBuf>::new(), HashMap::new());
+    for path in files {
+        let inode = fs::metadata(&path)
+            .ok()
+            .and_then(|found| Stamp::of(&found).identity());
+        let resolved = || Identity::Path(fs::canonicalize(&path).unwrap_or_else(|_| path.clone()));
+        let identity = inode.map_or_else(resolved, Identity::Inode);
+        let is_copy = |earlier: &PathBuf| {
+            earlier.file_name() == path.file_name() && is_identical(earlier, &path)
+        };
+        match places
+            .get(&identity)
+            .copied()
+            .or_else(|| kept.iter().position(is_copy))
+        {
+            Some(place) if settings.has_table(&path) && !settings.has_table(&kept[place]) => {
+                kept[place] = path
+            }
+            Some(_) => {}
+            None => {
+                places.insert(identity, kept.len());
+                kept.push(path);
+            }
+        }
+    }
+    kept
+}
+
+fn is_identical(one: &Path, other: &Path) -> bool {
+    match (library::read(one), library::read(other)) {
+        (Ok(one), Ok(other)) => library::same_content(&one, &other).unwrap_or(false),
+        _ => false,
+    }
+}
