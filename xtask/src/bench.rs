@@ -74,6 +74,10 @@ fn measure(program: &Path, plugin: &Path, benchmark: &str, host: Host) -> Result
     let output = Command::new(program)
         .args([benchmark, "--exact", "--bench", "--output-format=bencher"])
         .env("BENCH_PLUGIN", plugin)
+        .env(
+            "BENCH_HANDLERS",
+            benchmark.strip_prefix("emit/heard_delta_").unwrap_or("1"),
+        )
         // On the file system where the floor of loading makes its copies.
         .env("TMPDIR", build::folder())
         .env("RPI_EXT_COPY_DIR", build::folder().join("copies"))

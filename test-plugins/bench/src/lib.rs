@@ -1,4 +1,5 @@
-//! The benchmarks' plugin: a polled tool, a wake tool, a provider and a `MessageUpdate` handler.
+//! The benchmarks' plugin: a polled tool, a wake tool, a provider and handlers of messages.
+//! `BENCH_HANDLERS` says how many handlers hear each `MessageUpdate`.
 //!
 //! It parses no JSON, so that the time is the host's. A call's id, or the model's, is the order:
 //! `WHAT NUMBER`.
@@ -35,16 +36,19 @@ fn register(api: &PluginApi) -> Option<i32> {
     let (polled, wake, id) = (schema("polled"), schema("wake"), name("provider"));
     let [id, url, style] = [&id, "", "bench"].map(StbStringRef::from_str);
     let (free, none) = (free_string, ptr::null_mut());
+    let handlers = std::env::var("BENCH_HANDLERS").map_or(Some(1), |n| n.parse().ok())?;
+    let subscribe = api.register_event_handler?;
+    let tags = std::iter::repeat_n(EventTag::MessageUpdate, handlers).chain([EventTag::MessageEnd]);
     Some(
         api.register_tool?(&polled, execute, poll, cancel, destroy, free)
             | api.register_tool_with_wake?(&wake, execute, poll, cancel, destroy, free, set_waker)
             | api.register_streaming_provider?(id, url, style, provider::stream, free, none)
-            | api.register_event_handler?(EventTag::MessageUpdate, on_update, none),
+            | tags.fold(0, |status, tag| status | subscribe(tag, on_message, none)),
     )
 }
 
-extern "C" fn on_update(event: StablePluginEvent, _: *mut c_void) -> i32 {
-    // SAFETY: `MessageUpdate` carries a message.
+extern "C" fn on_message(event: StablePluginEvent, _: *mut c_void) -> i32 {
+    // SAFETY: both events carry a message.
     let bytes = unsafe { event.payload.message.message.len };
     UPDATE_BYTES.fetch_add(bytes, Ordering::Relaxed);
     EVENT_HANDLER_CONTINUE

@@ -64,7 +64,8 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
     let payload = serde_json::json!({
         "assistantMessageEvent": {"type": "text_delta", "contentIndex": 0, "delta": DELTA},
     });
-    fixture.bench_many(group, "heard_delta", async |times| {
+    let handlers: u64 = std::env::var("BENCH_HANDLERS").map_or(1, |n| n.parse().unwrap());
+    fixture.bench_many(group, &format!("heard_delta_{handlers}"), async |times| {
         let start = Instant::now();
         for _ in 0..times {
             heard.emit(delta()).await;
@@ -72,8 +73,19 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
         // This resolves once the handler has had all before it.
         heard.emit(AgentEvent::TurnStart).await;
         let elapsed = start.elapsed();
-        let bytes = times * payload.to_string().len() as u64;
+        let bytes = times * handlers * payload.to_string().len() as u64;
         assert_eq!(fixture.ask("update-bytes").await, bytes);
+        elapsed
+    });
+    fixture.bench_part(group, "heard_message", async || {
+        let event = AgentEvent::MessageEnd {
+            message_id: None,
+            message: AgentMessage::Assistant(Box::new(long.clone())),
+        };
+        let start = Instant::now();
+        heard.emit(event).await;
+        let elapsed = start.elapsed();
+        assert!((100_000..110_000).contains(&fixture.ask("update-bytes").await));
         elapsed
     });
 }

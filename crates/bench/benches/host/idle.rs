@@ -1,5 +1,5 @@
-//! What waiting costs: figures that are not the time of a loop. They count workers too, and are
-//! read from Linux's `/proc`.
+//! Figures that are not the time of a loop, such as what waiting costs. They count workers too, and
+//! are read from Linux's `/proc`.
 
 use std::fs;
 use std::sync::Arc;
@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use rpi_agent::AgentTool;
+use rpi_extensions::{NullDiagnostics, load_session_mixed};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::fixture::{Fixture, call, text};
+use crate::{load, providers};
 
 const SETTLING: Duration = Duration::from_secs(2);
 const WATCHING: Duration = Duration::from_secs(2);
@@ -29,6 +31,8 @@ pub(crate) fn measure(name: &str) {
             "idle/wake_10000" => calls(&fixture, &fixture.wake, 10_000).await,
             "idle/lateness" => lateness(&fixture).await,
             "idle/worker" => worker(&fixture).await,
+            "idle/workers_1000" => workers(1000).await,
+            "idle/stream_100000" => peak_of_stream(&fixture, 100_000).await,
             _ => panic!("there is no benchmark {name}"),
         }
     });
@@ -133,6 +137,58 @@ async fn worker(fixture: &Fixture) -> Figures {
         ("cpu", cores(&workers).await, "cores"),
         ("memory", private_bytes(&workers), "bytes"),
     ]
+}
+
+/// What `count` idle workers cost the host, and how long it takes until all are gone.
+async fn workers(count: usize) -> Figures {
+    let held = || {
+        let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
+        [tasks("/proc/self").count(), descriptors].map(|number| number as f64)
+    };
+    let (folder, processes) = (load::copies(count), family().len());
+    sleep(SETTLING).await;
+    let before = held();
+    let session = load_session_mixed(
+        &[folder.path().into()],
+        &[],
+        Arc::new(NullDiagnostics),
+        None,
+    );
+    assert_eq!(
+        family().len(),
+        processes + count,
+        "each plugin has a worker"
+    );
+    sleep(SETTLING).await;
+    let after = held();
+
+    let start = Instant::now();
+    drop(session);
+    // This reads a folder with an entry for each of our threads, so it is done seldom.
+    while family().len() > processes {
+        sleep(Duration::from_millis(50)).await;
+    }
+    vec![
+        ("close", start.elapsed().as_nanos() as f64, "ns"),
+        ("threads", after[0] - before[0], "threads"),
+        (
+            "descriptors",
+            (after[1] - before[1]) / count as f64,
+            "descriptors",
+        ),
+    ]
+}
+
+/// The most memory that the host and its worker have held, added up.
+async fn peak_of_stream(fixture: &Fixture, deltas: usize) -> Figures {
+    providers::stream_text(fixture, deltas).await;
+    let peak = |process: &String| {
+        let status = fs::read_to_string(format!("{process}/status")).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM:"));
+        let kibibytes = line.unwrap().split_whitespace().nth(1).unwrap();
+        kibibytes.parse::<f64>().unwrap() * 1024.0
+    };
+    vec![("peak", family().iter().map(peak).sum(), "bytes")]
 }
 
 /// The folders of this process and its children.

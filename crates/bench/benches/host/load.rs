@@ -1,13 +1,15 @@
 //! Loading. Each load has a fresh process, because libraries that are open slow the next one down.
 
+use std::cell::LazyCell;
 use std::env::consts::DLL_EXTENSION;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use rpi_extensions::{NullDiagnostics, load_session_mixed};
+use tempfile::TempDir;
 
 use crate::Group;
 use crate::fixture::{Fixture, bridge, plugin};
@@ -18,19 +20,38 @@ pub(crate) const ONCE: &str = "--load-once";
 pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
     for (how, plugins) in [("host", 12), ("host", 50), ("system", 50)] {
         fixture.bench_part(group, &format!("{how}_{plugins}"), async || {
-            let folder = tempfile::tempdir().unwrap();
-            for number in 0..plugins {
-                let copy = folder.path().join(format!("p{number}.{DLL_EXTENSION}"));
-                fs::copy(plugin(), copy).unwrap();
-            }
-            let mut child = Command::new(env::current_exe().unwrap());
-            let output = child.args([ONCE, how]).arg(folder.path()).output().unwrap();
-            let printed = String::from_utf8_lossy(&output.stdout);
-            let nanos = printed.trim().strip_prefix(&format!("{plugins} in "));
-            let nanos = nanos.unwrap_or_else(|| panic!("not all were loaded: {output:?}"));
-            Duration::from_nanos(nanos.parse().unwrap())
+            in_new_process(how, copies(plugins).path(), plugins)
         });
     }
+    let loaded_before = LazyCell::new(|| {
+        let folder = copies(12);
+        // A cache may distrust a file that was written a moment ago.
+        thread::sleep(Duration::from_secs(3));
+        in_new_process("host", folder.path(), 12);
+        folder
+    });
+    fixture.bench_part(group, "again_12", async || {
+        in_new_process("host", loaded_before.path(), 12)
+    });
+}
+
+/// A folder with `count` copies of the plugin.
+pub(crate) fn copies(count: usize) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for number in 0..count {
+        let copy = folder.path().join(format!("p{number}.{DLL_EXTENSION}"));
+        fs::copy(plugin(), copy).unwrap();
+    }
+    folder
+}
+
+fn in_new_process(how: &str, folder: &Path, plugins: usize) -> Duration {
+    let mut child = Command::new(env::current_exe().unwrap());
+    let output = child.args([ONCE, how]).arg(folder).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let nanos = printed.trim().strip_prefix(&format!("{plugins} in "));
+    let nanos = nanos.unwrap_or_else(|| panic!("not all were loaded: {output:?}"));
+    Duration::from_nanos(nanos.parse().unwrap())
 }
 
 /// Prints how many libraries were loaded, and in how many nanoseconds.

@@ -79,6 +79,19 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
     });
 }
 
+/// Reads one stream of text to its end.
+pub(crate) async fn stream_text(fixture: &Fixture, deltas: usize) {
+    let provider = &PluggableProvider::from_session(&fixture.session, Handle::current())[0];
+    let (model, context) = (
+        model(&**provider, &format!("text {deltas}")),
+        Context::new(Vec::new()),
+    );
+    let events = provider
+        .stream_simple(&model, &context, &Default::default())
+        .await;
+    read_text(events, deltas).await;
+}
+
 fn model(provider: &dyn Provider, order: &str) -> Model {
     let api = Api::Other("bench".into());
     Model::new(format!("order:{order}"), "Bench", api, provider.id(), "")
