@@ -1,5 +1,6 @@
 //! The bridge that ties the plugins of one load to their session's services.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -10,8 +11,8 @@ use tokio::runtime::Handle;
 use crate::owner::Owner;
 use crate::services::SessionServices;
 use crate::{
-    ActionObserver, EditorTextMailbox, ExtensionStatusMailbox, PluginActions, ReloadFn,
-    RuntimeActionHost, StdioLifecycle, UiDialogMailbox,
+    Action, ActionHandler, ActionObserver, EditorTextMailbox, ExtensionStatusMailbox,
+    PluginActions, ReloadFn, RuntimeActionHost, StdioLifecycle, UiDialogMailbox,
 };
 
 /// Serves the runtime actions of one load of plugins.
@@ -72,6 +73,12 @@ impl ActionBridge {
             active: AtomicBool::new(true),
             owners: Mutex::default(),
         })
+    }
+
+    /// Has `handlers` serve their actions in place of the host and the mailboxes, on this bridge and
+    /// its successors. Only the first call takes effect.
+    pub fn override_actions(&self, handlers: HashMap<Action, ActionHandler>) {
+        self.session.overrides.get_or_init(|| handlers);
     }
 
     /// Tells `observer` of each action that this bridge and its successors serve. Only the first

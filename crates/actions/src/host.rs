@@ -5,6 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use crate::independent_run::{as_child_request, from_child_reply};
+
 /// The answer to an action, or the text that the plugin gets as `{"error": text}`.
 pub type ActionResult = Result<Value, String>;
 
@@ -140,8 +142,11 @@ pub trait RuntimeActionHost: Send + Sync {
     }
 
     /// Starts, polls, cancels or disposes of a run whose whole prompt the plugin `owner` wrote.
-    async fn independent_run(&self, _owner: u64, _args: Value) -> ActionResult {
-        unsupported("independent_run")
+    ///
+    /// It is scoped as [`child_agent`](Self::child_agent) is, and by default it is served by that.
+    async fn independent_run(&self, owner: u64, args: Value) -> ActionResult {
+        let reply = self.child_agent(owner, as_child_request(args)).await;
+        reply.map(from_child_reply)
     }
 
     /// Answers `{commands: [{name, description, source}]}`.

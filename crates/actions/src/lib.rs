@@ -21,10 +21,12 @@
 #![forbid(unsafe_code)]
 
 mod action;
+mod branch;
 mod bridge;
 mod clock;
 mod context;
 mod host;
+mod independent_run;
 mod invoke;
 mod mailbox;
 mod memory;
@@ -34,6 +36,7 @@ mod scope;
 mod services;
 
 pub use action::Action;
+pub use branch::BranchQuery;
 pub use bridge::ActionBridge;
 pub use clock::ActionClock;
 pub use context::SessionContext;
@@ -51,7 +54,7 @@ pub use memory::MemoryHost;
 pub use owner::PluginActions;
 pub use rpi_ext_base::{HandleTable, in_background, wait};
 pub use scope::CallScope;
-pub use services::ReloadFn;
+pub use services::{ActionHandler, ReloadFn};
 
 /// The error of an action whose plugin has been replaced. Plugins may match this text.
 const STALE: &str = "runtime_action on a stale ActionBridge (session reloaded/swapped)";

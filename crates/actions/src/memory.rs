@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{ActionResult, RuntimeActionHost};
+use crate::{ActionResult, BranchQuery, RuntimeActionHost};
 
 /// A session in memory: enough for plugins that keep their state in entries or choose tools.
 ///
@@ -23,14 +23,6 @@ struct State {
     entries: Vec<Value>,
     active_tools: Vec<String>,
     model: Value,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct BranchQuery {
-    custom_types: Option<Vec<String>>,
-    order: Option<String>,
-    limit: Option<usize>,
 }
 
 impl MemoryHost {
@@ -78,22 +70,22 @@ impl RuntimeActionHost for MemoryHost {
         let entries = &mut self.state.lock().entries;
         let id = format!("entry-{}", entries.len());
         entry["id"] = id.as_str().into();
+        entry["seq"] = (entries.len() + 1).into();
         entries.push(entry);
         Ok(json!({"entryId": id}))
     }
 
     async fn get_session_branch(&self, args: Value) -> ActionResult {
-        let query = BranchQuery::deserialize(args).map_err(|error| error.to_string())?;
-        let is_wanted = |entry: &&Value| {
-            let kinds = query.custom_types.as_ref();
-            kinds.is_none_or(|kinds| kinds.iter().any(|kind| entry["customType"] == *kind))
-        };
-        let state = self.state.lock();
-        let mut entries: Vec<_> = state.entries.iter().filter(is_wanted).collect();
-        if query.order.as_deref() == Some("newestFirst") {
-            entries.reverse();
-        }
-        entries.truncate(query.limit.unwrap_or(usize::MAX));
+        let (query, state) = (
+            BranchQuery::parse_with_optional_types(&args)?,
+            self.state.lock(),
+        );
+        let entries = query.select(&state.entries, |entry| {
+            (
+                entry["seq"].as_u64().unwrap_or(0),
+                entry["customType"].as_str(),
+            )
+        });
         Ok(json!({"entries": entries, "count": entries.len(), "filtered": true}))
     }
 

@@ -37,6 +37,14 @@ pub(crate) fn serve(
             run_as_task(&session.runtime, Box::pin(async move { $body }))
         }};
     }
+    if let Some(handler) = session
+        .overrides
+        .get()
+        .and_then(|all| all.get(&action))
+        .cloned()
+    {
+        return forward!(|_| handler(args).await);
+    }
     match action {
         Action::UiDialog => session.dialogs.handle_as(Some(owner_id), args).into(),
         Action::RelayUiDialog => session.dialogs.relay(owner_id, &args).into(),

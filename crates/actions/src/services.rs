@@ -1,16 +1,22 @@
 //! What serves the runtime actions of one agent session, across reloads of its plugins.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
+use serde_json::Value;
 use tokio::runtime::Handle;
 
 use crate::{
-    ActionObserver, EditorTextMailbox, ExtensionStatusMailbox, RuntimeActionHost, UiDialogMailbox,
+    Action, ActionObserver, ActionResult, EditorTextMailbox, ExtensionStatusMailbox,
+    RuntimeActionHost, UiDialogMailbox,
 };
 
 /// Asks the embedder to reload its plugins, in place of [`RuntimeActionHost::reload`].
 pub type ReloadFn = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// Serves one action from its arguments, as a task on the bridge's runtime.
+pub type ActionHandler = Arc<dyn Fn(Value) -> BoxFuture<'static, ActionResult> + Send + Sync>;
 
 /// The embedder's host and the mailboxes. The bridges of successive loads share one of these.
 pub(crate) struct SessionServices {
@@ -20,6 +26,7 @@ pub(crate) struct SessionServices {
     pub(crate) dialogs: UiDialogMailbox,
     pub(crate) statuses: ExtensionStatusMailbox,
     pub(crate) editor: EditorTextMailbox,
+    pub(crate) overrides: OnceLock<HashMap<Action, ActionHandler>>,
     pub(crate) observer: OnceLock<ActionObserver>,
 }
 
@@ -33,6 +40,7 @@ impl SessionServices {
             dialogs: UiDialogMailbox::new(),
             statuses: ExtensionStatusMailbox::new(),
             editor: EditorTextMailbox::new(),
+            overrides: OnceLock::new(),
             observer: OnceLock::new(),
         }
     }

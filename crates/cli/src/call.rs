@@ -1,14 +1,13 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+//! `rpi-ext call`: one tool or slash command, without a model.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
-use rpi_agent::{AgentError, AgentToolResult, TextContentOrImage};
-use rpi_extensions::{ExtensionHost, dispatch_tool_call_event};
+use rpi_agent::{AgentToolResult, TextContentOrImage};
+use rpi_extensions::{AgentSession, ModelChoice, RunOutcome, SessionEvent};
 use serde_json::{Map, Value};
-use tokio_util::sync::CancellationToken;
 
-use crate::session::{PluginFlags, Session};
+use crate::run::tool_result_json;
+use crate::session::{self, PluginFlags, SessionFlags};
 use crate::terminal;
 
 const EXAMPLES: &str = "\
@@ -25,6 +24,11 @@ pub(crate) struct Call {
     /// The tool's arguments as a JSON object, or the command's as text
     #[arg(value_name = "JSON", default_value = "", hide_default_value = true)]
     input: String,
+    /// Print the whole result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    session: SessionFlags,
     #[command(flatten)]
     plugins: PluginFlags,
 }
@@ -33,26 +37,50 @@ impl Call {
     pub(crate) async fn run(self) -> Result<()> {
         let request = Request::parse(&self.tool, &self.input)
             .unwrap_or_else(|error| crate::usage_error("call", &error));
-        let session = Session::load(self.plugins.builder()?).await?;
-        session
-            .run(async |session, signal| request.run(&session.host, signal).await)
-            .await
+        let builder = self.plugins.builder()?.agent(ModelChoice::FirstAvailable);
+        session::run(
+            self.session.apply(builder).on_event(show_answer),
+            async |session| {
+                request.run(session, self.json).await?;
+                session::wait_for_late_runs(session, matches!(request, Request::Command(_))).await;
+                Ok(())
+            },
+        )
+        .await
+    }
+}
+
+/// Shows how a run or a side question that the plugin started has ended.
+fn show_answer(event: &SessionEvent) {
+    match event {
+        SessionEvent::RunEnded(RunOutcome::Completed(text))
+        | SessionEvent::SideAnswer {
+            answer: Ok(text), ..
+        } => terminal::progress(text),
+        SessionEvent::RunEnded(RunOutcome::Failed(error))
+        | SessionEvent::SideAnswer {
+            answer: Err(error), ..
+        } => {
+            terminal::warning(&format!("a run that a plugin started has failed: {error}"));
+        }
+        _ => {}
     }
 }
 
 /// A call as the user typed it.
 pub(crate) enum Request {
-    Tool { name: String, arguments: Value },
-    Command { name: String, args: String },
+    Tool {
+        name: String,
+        arguments: Value,
+    },
+    /// The whole line, with the slash.
+    Command(String),
 }
 
 impl Request {
     pub(crate) fn parse(name: &str, input: &str) -> Result<Self> {
-        if let Some(name) = name.strip_prefix('/') {
-            return Ok(Self::Command {
-                name: name.into(),
-                args: input.into(),
-            });
+        if name.starts_with('/') {
+            return Ok(Self::Command(format!("{name} {input}")));
         }
         let input = if input.trim().is_empty() { "{}" } else { input };
         let arguments: Map<String, Value> = serde_json::from_str(input)
@@ -63,76 +91,37 @@ impl Request {
         })
     }
 
-    /// Prints progress as it comes, then the result.
-    pub(crate) async fn run(&self, host: &ExtensionHost, signal: CancellationToken) -> Result<()> {
-        terminal::result(&match self {
-            Self::Tool { name, arguments } => call_tool(host, name, arguments, signal).await?,
-            Self::Command { name, args } => {
-                let called = signal.run_until_cancelled(call_command(host, name, args.clone()));
-                called.await.context("cancelled")??
+    /// Prints progress as it comes, then the result. Dropping the future cancels the call.
+    pub(crate) async fn run(&self, session: &AgentSession, as_json: bool) -> Result<()> {
+        match self {
+            Self::Command(line) => {
+                let reply = session.command(line).await?;
+                terminal::result(&if as_json {
+                    reply.raw.to_string()
+                } else {
+                    reply.text
+                });
             }
-        });
+            Self::Tool { name, arguments } => {
+                let on_update = |partial| terminal::progress(&text_of(&partial));
+                let reply = session
+                    .call_tool(name, arguments.clone(), on_update)
+                    .await?;
+                if as_json {
+                    terminal::result(&tool_result_json(&reply.result, reply.is_error).to_string());
+                } else if !reply.is_error {
+                    terminal::result(&text_of(&reply.result));
+                }
+                if reply.is_error {
+                    bail!(text_of(&reply.result));
+                }
+            }
+        }
         Ok(())
     }
 }
 
-async fn call_tool(
-    host: &ExtensionHost,
-    name: &str,
-    arguments: &Value,
-    signal: CancellationToken,
-) -> Result<String> {
-    static CALLS: AtomicU64 = AtomicU64::new(1);
-    let tools = host.tools();
-    let tool = tools.iter().find(|tool| tool.label() == name);
-    let tool = tool.ok_or_else(|| unknown("tool", name, tools.iter().map(|tool| tool.label())))?;
-
-    let id = format!("call-{}", CALLS.fetch_add(1, Ordering::Relaxed));
-    let dialogs = host.bridge().ui_dialog_mailbox();
-    if let Some(reason) =
-        dispatch_tool_call_event(&host.plugin_set(), &id, name, arguments, &signal, &dialogs).await
-    {
-        bail!(reason);
-    }
-    let on_update = Arc::new(|partial: AgentToolResult| terminal::progress(&text_of(&partial)));
-    match tool
-        .execute(&id, arguments.clone(), signal, on_update)
-        .await
-    {
-        Ok(result) => Ok(text_of(&result)),
-        Err(AgentError::Tool(message)) => Err(anyhow!(message)),
-        Err(other) => Err(other.into()),
-    }
-}
-
-async fn call_command(host: &ExtensionHost, name: &str, args: String) -> Result<String> {
-    let snapshot = host.plugin_set().snapshot_arc();
-    let commands = snapshot.iter().flat_map(|snapshot| snapshot.commands());
-    let command = snapshot
-        .as_ref()
-        .and_then(|snapshot| snapshot.command(name))
-        .cloned();
-    let command =
-        command.ok_or_else(|| unknown("command", name, commands.map(|c| c.name.as_str())))?;
-    let output = tokio::task::spawn_blocking(move || command.call(&args)).await??;
-    let text = output.as_str().or_else(|| output["text"].as_str());
-    Ok(text.map_or_else(|| output.to_string(), str::to_owned))
-}
-
-pub(crate) fn unknown<'a>(
-    kind: &str,
-    name: &str,
-    known: impl Iterator<Item = &'a str>,
-) -> anyhow::Error {
-    match known.collect::<Vec<_>>().as_slice() {
-        [] => anyhow!("no loaded plugin has a {kind}; install one, or name a library with -e"),
-        known => anyhow!(
-            "there is no {kind} `{name}`; choose from {}",
-            known.join(", ")
-        ),
-    }
-}
-
+/// A result as a person reads it.
 pub(crate) fn text_of(result: &AgentToolResult) -> String {
     if result.content.is_empty() && !result.details.is_null() {
         return result.details.to_string();

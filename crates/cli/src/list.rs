@@ -12,7 +12,7 @@ use rpi_extensions::{PluginSummary, Registration, Sources};
 use serde_json::{Value, json};
 
 use self::registrations::Catalog;
-use crate::session::{PluginFlags, Session};
+use crate::session::{self, PluginFlags};
 use crate::terminal;
 
 const EXAMPLES: &str = "\
@@ -35,7 +35,9 @@ impl List {
     pub(crate) async fn run(self) -> Result<()> {
         let builder = self.plugins.builder()?;
         let sources = builder.sources();
-        let host = Session::load(builder).await?.host;
+        let session =
+            session::open(builder.agent(rpi_extensions::ModelChoice::FirstAvailable)).await?;
+        let host = session.plugins();
         let mut report = host.report();
         let installed = if self.plugins.local_only {
             Installed::default()
@@ -59,7 +61,7 @@ impl List {
                 .collect();
             terminal::result(&entries.join("\n\n"));
         }
-        host.shutdown().await;
+        session.close().await;
         let failed = report.failed.len();
         ensure!(
             failed == 0,

@@ -12,6 +12,8 @@ mod call;
 mod check;
 mod completions;
 mod dev;
+mod dialog;
+mod input;
 mod install;
 mod list;
 mod new;

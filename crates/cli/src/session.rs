@@ -1,16 +1,24 @@
-//! Loading plugins as the flags say, with a session in memory.
+//! The flags that say which plugins load, and the agent session that a command runs in.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use parking_lot::Mutex;
 use rpi_extensions::{
-    Discovery, ExtensionHost, ExtensionHostBuilder, Isolation, MemoryHost, ToolCallContext,
+    AgentSession, AgentSessionBuilder, Discovery, ExtensionHost, ExtensionHostBuilder, Isolation,
 };
-use tokio_util::sync::CancellationToken;
+use rpi_plugin_sdk::EventTag;
 
-use crate::{signals, terminal};
+use crate::{dialog, signals, terminal};
+
+/// How long a plugin's own thread gets to begin a run, after its command has returned.
+const LATE_RUN_AFTER_COMMAND: Duration = Duration::from_millis(750);
+/// The same after a run, if a plugin has been told of its end.
+const LATE_RUN_AFTER_RUN: Duration = Duration::from_millis(300);
 
 #[derive(Args)]
 #[command(next_help_heading = "Plugins")]
@@ -61,39 +69,68 @@ pub(crate) fn builder(in_process: bool) -> ExtensionHostBuilder {
         .diagnostics(Arc::new(terminal::Warnings))
 }
 
-pub(crate) struct Session {
-    pub(crate) host: ExtensionHost,
-    pub(crate) memory: Arc<MemoryHost>,
+#[derive(Args)]
+#[command(next_help_heading = "Session")]
+pub(crate) struct SessionFlags {
+    /// Restore the session from this file, and save it there
+    #[arg(long = "session", value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Set a plugin's flag
+    #[arg(long = "flag", value_name = "NAME[=VALUE]", allow_hyphen_values = true)]
+    flags: Vec<String>,
+    /// Answer the next dialog with this text, or with the option that has this label
+    #[arg(long = "answer", value_name = "TEXT", allow_hyphen_values = true)]
+    answers: Vec<String>,
 }
 
-impl Session {
-    pub(crate) async fn load(builder: ExtensionHostBuilder) -> Result<Self> {
-        let cwd = std::env::current_dir()?.to_string_lossy().into_owned();
-        let (memory, context) = (Arc::new(MemoryHost::new(&cwd)), ToolCallContext::new(cwd));
-        context.set_session_id(memory.session_id());
-        let builder = builder.actions(memory.clone()).tool_context(context);
-        let host = signals::unless_stopped_for_long(builder.load()).await?;
-        let session = Self { host, memory };
-        session.activate_all_tools();
-        Ok(session)
+impl SessionFlags {
+    pub(crate) fn apply(&self, mut builder: AgentSessionBuilder) -> AgentSessionBuilder {
+        if let Some(file) = &self.file {
+            builder = builder.file(file);
+        }
+        for flag in &self.flags {
+            let flag = flag.trim_start_matches('-');
+            builder = match flag.split_once('=') {
+                Some((name, value)) => builder.flag(name, value),
+                None => builder.flag(flag, true),
+            };
+        }
+        let answers = Mutex::new(VecDeque::from(self.answers.clone()));
+        builder.on_dialog(move |asked| dialog::answer(asked, answers.lock().pop_front()))
     }
+}
 
-    pub(crate) fn activate_all_tools(&self) {
-        self.memory
-            .activate(self.host.tools().iter().map(|tool| tool.label().to_owned()));
-    }
+/// Opens the session, unless the command has to stop first.
+pub(crate) async fn open(builder: AgentSessionBuilder) -> Result<AgentSession> {
+    Ok(signals::unless_stopped_for_long(builder.start()).await??)
+}
 
-    /// Runs `work` between the session's start and its shutdown. Its token says when to stop.
-    pub(crate) async fn run(
-        self,
-        work: impl AsyncFnOnce(&Self, CancellationToken) -> Result<()>,
-    ) -> Result<()> {
-        let outcome = async {
-            signals::unless_stopped(self.host.start()).await??;
-            work(&self, signals::stopping()).await
-        };
-        let outcome = outcome.await;
-        self.host.shutdown().await;
-        outcome
-    }
+/// Runs `work` in a new session, and closes that. A signal cancels the work.
+pub(crate) async fn run(
+    builder: AgentSessionBuilder,
+    work: impl AsyncFnOnce(&AgentSession) -> Result<()>,
+) -> Result<()> {
+    let session = open(builder).await?;
+    let outcome = signals::unless_stopped(work(&session)).await;
+    session.close().await;
+    outcome?
+}
+
+/// Waits for the runs that plugins have started, and briefly for one that a plugin's own thread may
+/// be about to start.
+pub(crate) async fn wait_for_late_runs(session: &AgentSession, is_after_command: bool) {
+    let plugins = session.plugins().plugin_set();
+    let is_heard = |tag| {
+        plugins
+            .snapshot()
+            .is_some_and(|snapshot| !snapshot.handlers_for(tag).is_empty())
+    };
+    let quiet = match session.model() {
+        Some(_) if is_after_command => LATE_RUN_AFTER_COMMAND,
+        Some(_) if is_heard(EventTag::AgentEnd) || is_heard(EventTag::AgentSettled) => {
+            LATE_RUN_AFTER_RUN
+        }
+        _ => Duration::ZERO,
+    };
+    session.settled_for(quiet).await;
 }

@@ -100,6 +100,11 @@ pub(crate) fn progress(text: &str) {
     write_stderr(&format!("{DIM}{}{DIM:#}\n", printable(text)));
 }
 
+/// Asks for input, with no line end.
+pub(crate) fn prompt(text: &str) {
+    write_stderr(text);
+}
+
 pub(crate) fn warning(text: &str) {
     labelled("warning", AnsiColor::Yellow, text);
 }

@@ -13,13 +13,30 @@ use crate::outcome::{HandlerOutcome, May};
 
 /// A plugin has refused a lifecycle event, such as the start of the session.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("extension `{plugin}` vetoed {tag:?}")]
+#[error("{}", self.describe())]
 #[non_exhaustive]
 pub struct Veto {
-    /// The plugin's name.
+    /// The plugin's name. It is empty if the host itself refused.
     pub plugin: String,
     /// The event that it refused.
     pub tag: EventTag,
+}
+
+impl Veto {
+    /// The refusal of a host that is asked to start after it has been shut down.
+    pub fn host_has_shut_down() -> Self {
+        Self {
+            plugin: String::new(),
+            tag: EventTag::SessionStart,
+        }
+    }
+
+    fn describe(&self) -> String {
+        match self.plugin.as_str() {
+            "" => "the host has been shut down; load a new one".into(),
+            plugin => format!("extension `{plugin}` vetoed {:?}", self.tag),
+        }
+    }
 }
 
 /// Gives a lifecycle event to its handlers until one vetoes it. A handler that fails or

@@ -1,35 +1,30 @@
 //! The host side of `rpi`'s plugin system: loads `cdylib` plugins, and bridges their tools, events
 //! and providers into [`rpi_agent`] and [`rpi_ai`].
 //!
-//! Embedders start with [`ExtensionHost`]. The free functions and the adapters are the parts that
-//! it is made of, which `rpi` puts together itself.
+//! Embedders start with an [`AgentSession`], or with an [`ExtensionHost`] if they run the agent loop
+//! themselves. The free functions and the adapters are the parts of those, which `rpi` puts
+//! together in its own way.
 //!
 //! ```no_run
-//! use rpi_agent::{AgentContext, run_agent_loop};
-//! use rpi_ai::UserMessage;
-//! use rpi_extensions::{Discovery, ExtensionHost};
+//! use rpi_extensions::{Discovery, ExtensionHost, ModelChoice};
 //!
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let host = ExtensionHost::builder().discover(Discovery::from_env()?).load().await;
-//! host.start().await?;
-//! let model = host.models().pop().ok_or("no plugin offers a model")?;
-//! let context = AgentContext { tools: host.tools(), ..Default::default() };
-//! let prompt = vec![UserMessage::new("Count to three", 0).into()];
-//! let (config, stream) = (host.loop_config(model), host.stream_fn(vec![]));
-//! let messages = run_agent_loop(prompt, context, config, host.emitter(), stream).await?;
-//! host.shutdown().await;
+//! let session = host.agent(ModelChoice::FirstAvailable).start().await?;
+//! println!("{}", session.prompt("Count to three").await?);
+//! session.close().await;
 //! # Ok(())
 //! # }
 //! ```
 #![forbid(unsafe_code)]
 
 pub use rpi_ext_actions::{
-    ActionBridge, ActionResult, EditorTextEdit, EditorTextMailbox, EditorTextMode, ExtensionPanel,
-    ExtensionStatusMailbox, MemoryHost, PanelAnchor, PanelHighlight, PanelHighlightColor,
-    PanelLayout, ReloadFn, ReloadMailbox, RuntimeActionHost, SessionContext, SideQuestionSink,
-    StdioLifecycle, UiDialogMailbox, UiDialogRequest, UnsupportedHost,
-    reload_callback_from_mailbox,
+    Action, ActionBridge, ActionReply, ActionResult, EditorTextEdit, EditorTextMailbox,
+    EditorTextMode, ExtensionPanel, ExtensionStatusMailbox, MemoryHost, PanelAnchor,
+    PanelHighlight, PanelHighlightColor, PanelLayout, ReloadFn, ReloadMailbox, RuntimeActionHost,
+    ServedAction, SessionContext, SideQuestionSink, StdioLifecycle, UiDialogMailbox,
+    UiDialogRequest, UnsupportedHost, reload_callback_from_mailbox,
 };
 pub use rpi_ext_base::{Grant, GrantError, MemoryLimit, MemoryLimitError, Sandbox};
 pub use rpi_ext_events::{
@@ -39,8 +34,10 @@ pub use rpi_ext_events::{
     find_veto,
 };
 pub use rpi_ext_host::{
-    ExtensionHost, ExtensionHostBuilder, LogEntry, LogKind, PluginLog, load_dir, load_one,
-    load_session, load_session_mixed,
+    AgentSession, AgentSessionBuilder, Answer, CommandReply, Dialog, DialogOption, Entry,
+    EntryKind, ExtensionHost, ExtensionHostBuilder, FakeHost, FakePlugin, FileProblem, LogEntry,
+    LogKind, ModelChoice, PluginLog, RunOutcome, SessionError, SessionEvent, ToolReply,
+    UnknownPlugin, load_dir, load_one, load_session, load_session_mixed,
 };
 pub use rpi_ext_isolate::{Isolation, serve_if_worker};
 pub use rpi_ext_loader::{
@@ -55,13 +52,15 @@ pub use rpi_ext_providers::{
 pub use rpi_ext_registry::PluginSettings;
 pub use rpi_ext_registry::seam::{self, Fault};
 pub use rpi_ext_registry::{
-    CallError, CallSite, CallUnderWay, Callback, Clash, ExtensionRegistry, ExtensionSession,
-    ExtensionTool, Limits, LoadCause, LoadOptions, LoadReport, LoadedPlugin, NullDiagnostics,
-    Plugin, PluginDiagnostics, PluginKeepalive, PluginLoadError, PluginSet, PluginSummary,
-    PluginToolHandle, ProviderManifest, RegisteredCommand, RegisteredFlag, RegisteredHandler,
-    RegisteredOAuthProvider, RegisteredProvider, RegisteredRenderer, RegisteredRendererKind,
-    RegisteredShortcut, Registration, RegistrationKind, RegistrySnapshot, Rejection, Reporter,
-    Requirements, ToolPromptMetadata, WorkerSettings, host_free_string, merge_registries,
-    printable,
+    CallError, CallSite, CallUnderWay, Callback, Clash, Completion, EventKind, ExtensionRegistry,
+    ExtensionSession, ExtensionTool, Limits, LoadCause, LoadOptions, LoadReport, LoadedPlugin,
+    NullDiagnostics, Plugin, PluginDiagnostics, PluginHealth, PluginKeepalive, PluginLoadError,
+    PluginSet, PluginSummary, PluginToolHandle, ProviderManifest, RegisteredCommand,
+    RegisteredFlag, RegisteredHandler, RegisteredOAuthProvider, RegisteredProvider,
+    RegisteredRenderer, RegisteredRendererKind, RegisteredShortcut, Registration, RegistrationKind,
+    RegistrySnapshot, Rejection, Reporter, Requirements, RunState, ToolPromptMetadata,
+    WorkerSettings, host_free_string, merge_registries, printable,
 };
-pub use rpi_ext_tools::{PluginToolAdapter, ToolCallContext};
+pub use rpi_ext_tools::{
+    CalledTool, PluginToolAdapter, ToolCallContext, transform_blocked, transform_result,
+};

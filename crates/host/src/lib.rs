@@ -1,14 +1,22 @@
 //! Joins rpi plugins to agents.
 //!
 //! An [`ExtensionHost`] loads, reloads and shuts down a set of plugins, and hands out their tools,
-//! providers and hooks. The `load_*` functions are how `rpi` itself loads plugins.
+//! providers and hooks. An [`AgentSession`] is a whole conversation on such plugins, and serves their
+//! runtime actions. The `load_*` functions are how `rpi` itself loads plugins.
 #![forbid(unsafe_code)]
 
+mod fake;
 mod host;
 mod load;
 mod log;
 mod logged;
+mod session;
 
-pub use host::{ExtensionHost, ExtensionHostBuilder};
+pub use fake::{FakeHost, FakePlugin};
+pub use host::{ExtensionHost, ExtensionHostBuilder, UnknownPlugin};
 pub use load::{load_dir, load_one, load_session, load_session_mixed};
 pub use log::{LogEntry, LogKind, PluginLog};
+pub use session::{
+    AgentSession, AgentSessionBuilder, Answer, CommandReply, Dialog, DialogOption, Entry,
+    EntryKind, FileProblem, ModelChoice, RunOutcome, SessionError, SessionEvent, ToolReply,
+};

@@ -27,8 +27,11 @@ pub fn load_one(
     bridge: Option<Arc<ActionBridge>>,
 ) -> Result<LoadedPlugin, PluginLoadError> {
     let log = PluginLog::from_env();
-    let backend = logged::backend(&Isolation::from_env(), log.as_ref());
-    let loader = Loader::new(options(diagnostics, bridge)).backend(backend);
+    let loader = loader(
+        &Isolation::from_env(),
+        log.as_ref(),
+        options(diagnostics, bridge),
+    );
     let loaded = off_worker(|| loader.load_with(path.as_ref(), &SavedSettings::from_env()));
     match &loaded {
         Ok(loaded) => loaded
@@ -97,12 +100,21 @@ fn warn_of_transforms(set: &PluginSet) -> Vec<String> {
     warnings
 }
 
-/// Loads `sources` as their saved settings and `isolation` say, and logs what goes wrong.
-pub(crate) fn load(
-    mut sources: Sources,
+/// A loader that runs plugins as `isolation` says, and writes their problems to `log`.
+pub(crate) fn loader(
     isolation: &Isolation,
     log: Option<&PluginLog>,
     options: LoadOptions,
+) -> Loader {
+    Loader::new(options).backend(logged::backend(isolation, log))
+}
+
+/// Loads `sources` as their saved settings and `isolation` say, and logs what goes wrong.
+pub(crate) fn load(
+    loader: &Loader,
+    mut sources: Sources,
+    isolation: &Isolation,
+    log: Option<&PluginLog>,
     previous: &[LoadedPlugin],
 ) -> (PluginSet, Vec<LoadedPlugin>) {
     let (files, _) = sources.scan();
@@ -111,7 +123,6 @@ pub(crate) fn load(
             "`{name}` is to be isolated, but no plugin has that name; correct or remove it"
         ));
     }
-    let loader = Loader::new(options).backend(logged::backend(isolation, log));
     let (set, plugins) = off_worker(|| loader.reload(&sources, previous));
     if let Some(log) = log {
         logged::write_report(log, set.report());
@@ -126,7 +137,14 @@ pub(crate) fn load(
 fn load_for_user(sources: Sources, options: LoadOptions) -> (PluginSet, Vec<LoadedPlugin>) {
     let sources = sources.with_settings(SavedSettings::from_env());
     let (log, is_unheard) = (PluginLog::from_env(), options.diagnostics.discards());
-    let (set, plugins) = load(sources, &Isolation::from_env(), log.as_ref(), options, &[]);
+    let (isolation, log) = (Isolation::from_env(), log.as_ref());
+    let (set, plugins) = load(
+        &loader(&isolation, log, options),
+        sources,
+        &isolation,
+        log,
+        &[],
+    );
     let warnings = warn_of_transforms(&set);
     if is_unheard {
         print_problems(&set, warnings);

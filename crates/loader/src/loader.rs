@@ -32,6 +32,7 @@ pub trait Backend: Send + Sync {
 pub struct Loader {
     options: LoadOptions,
     backend: Arc<dyn Backend>,
+    kept: Vec<LoadedPlugin>,
 }
 
 impl Default for Loader {
@@ -44,13 +45,24 @@ impl Loader {
     /// A loader whose plugins run in this process.
     pub fn new(options: LoadOptions) -> Self {
         let backend = Arc::new(InProcess::new());
-        Self { options, backend }
+        Self {
+            options,
+            backend,
+            kept: Vec::new(),
+        }
     }
 
     /// Runs the plugins on `backend` instead.
     #[must_use]
     pub fn backend(self, backend: Arc<dyn Backend>) -> Self {
         Self { backend, ..self }
+    }
+
+    /// Makes [`reload`](Self::reload) use these running plugins as they are, in place of their files.
+    #[must_use]
+    pub fn keep(self, plugins: impl IntoIterator<Item = LoadedPlugin>) -> Self {
+        let kept = plugins.into_iter().collect();
+        Self { kept, ..self }
     }
 
     /// Loads one library, with no saved settings.
@@ -108,6 +120,7 @@ impl Loader {
         let (files, mut failed) = sources.scan_with_notes(&mut notes);
         let settings = sources.settings();
         let (mut plugins, mut disabled) = (Vec::new(), Vec::new());
+        let kept = |path: &Path| self.kept.iter().find(|kept| kept.path == path).cloned();
         let loads_elsewhere = |path: &PathBuf| {
             let config = settings.config_of(path);
             config.is_ok_and(|config| {
@@ -116,7 +129,7 @@ impl Loader {
             })
         };
         let outcomes = side_by_side::map(&files, loads_elsewhere, |path| {
-            self.load_with(path, settings)
+            kept(path).map_or_else(|| self.load_with(path, settings), Ok)
         });
         for (path, outcome) in files.iter().zip(outcomes) {
             match outcome {

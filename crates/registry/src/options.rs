@@ -57,6 +57,11 @@ impl LoadOptions {
         self.limits.unwrap_or(Limits::new(self.handler_limit))
     }
 
+    /// Tells the diagnostics and `tracing` of a problem that is no single plugin's.
+    pub fn warn(&self, message: &str) {
+        crate::diagnostics::warn(&*self.diagnostics, message);
+    }
+
     /// Adds `sandbox`. If there is one already, a plugin may do only what both allow.
     pub fn confine(&mut self, sandbox: &Sandbox) {
         self.sandbox = Some(match self.sandbox.take() {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use rpi_ext_packages::Rebuilder;
-use rpi_extensions::ExtensionHost;
+use rpi_extensions::AgentSession;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -83,7 +83,7 @@ async fn serve(
     let mut is_building = true;
     loop {
         // Input waits for a build only while there is none to answer it.
-        let is_ready = calls.is_empty() && (serving.host().is_some() || !is_building);
+        let is_ready = calls.is_empty() && (serving.session().is_some() || !is_building);
         if is_ready && !is_building {
             prompt.show();
         }
@@ -100,21 +100,21 @@ async fn serve(
                 prompt.leave();
                 is_building = matches!(event, Event::Started);
                 if on_build(event, serving).await?
-                    && let (Some(request), Some(host)) = (&repeated, serving.host())
+                    && let (Some(request), Some(session)) = (&repeated, serving.session())
                 {
                     // One that hangs in the old code is of no more interest.
                     std::mem::replace(&mut last_repeat, signal.child_token()).cancel();
-                    calls.spawn(call(request.clone(), host.clone(), last_repeat.clone()));
+                    calls.spawn(call(request.clone(), session.clone(), last_repeat.clone()));
                 }
             }
             Some(_) = calls.join_next() => {}
             line = prompt.lines.recv(), if is_ready => {
                 let Some(line) = line else { break };
                 prompt.answered();
-                match (prompt::parse(&line), serving.host()) {
+                match (prompt::parse(&line), serving.session()) {
                     (Ok(None), _) => {}
-                    (Ok(Some(request)), Some(host)) => {
-                        calls.spawn(call(request.into(), host.clone(), signal.clone()));
+                    (Ok(Some(request)), Some(session)) => {
+                        calls.spawn(call(request.into(), session.clone(), signal.clone()));
                     }
                     (Ok(_), None) => terminal::error("no build has loaded yet; mend it and save"),
                     (Err(error), _) => terminal::error(&format!("{error:#}")),
@@ -123,7 +123,7 @@ async fn serve(
         }
     }
     prompt.leave();
-    ensure!(serving.host().is_some(), "no build of the plugin loaded");
+    ensure!(serving.session().is_some(), "no build of the plugin loaded");
     Ok(())
 }
 
@@ -133,7 +133,7 @@ async fn on_build(event: Event, serving: &mut Serving) -> Result<bool> {
         Event::Started => {}
         Event::Built(built) => return serving.take_up(built).await,
         Event::Unchanged => terminal::progress("the library is the same"),
-        Event::Failed(error) if serving.host().is_some() => {
+        Event::Failed(error) if serving.session().is_some() => {
             terminal::error(&format!("{error} (the previous build keeps running)"));
         }
         Event::Failed(error) => terminal::error(&error.to_string()),
@@ -142,8 +142,11 @@ async fn on_build(event: Event, serving: &mut Serving) -> Result<bool> {
     Ok(false)
 }
 
-async fn call(request: Arc<Request>, host: ExtensionHost, signal: CancellationToken) {
-    if let Err(error) = request.run(&host, signal).await {
+async fn call(request: Arc<Request>, session: AgentSession, signal: CancellationToken) {
+    let outcome = signal
+        .run_until_cancelled(request.run(&session, false))
+        .await;
+    if let Err(error) = outcome.unwrap_or_else(|| bail!("cancelled")) {
         terminal::error(&format!("{error:#}"));
     }
 }

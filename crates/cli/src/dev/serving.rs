@@ -3,22 +3,25 @@
 use std::path::Path;
 
 use anyhow::Result;
-use rpi_extensions::ExtensionHost;
+use rpi_extensions::{AgentSession, ExtensionHost, ModelChoice};
 
 use super::builds::Built;
 use super::offers::Offers;
-use crate::session::{self, Session};
-use crate::terminal;
+use crate::{session, terminal};
 
 #[derive(Default)]
 pub(super) struct Serving {
-    session: Option<Session>,
+    session: Option<AgentSession>,
     offers: Offers,
 }
 
 impl Serving {
-    pub(super) fn host(&self) -> Option<&ExtensionHost> {
-        self.session.as_ref().map(|session| &session.host)
+    pub(super) fn session(&self) -> Option<&AgentSession> {
+        self.session.as_ref()
+    }
+
+    fn host(&self) -> Option<&ExtensionHost> {
+        self.session().map(AgentSession::plugins)
     }
 
     /// Whether the new build serves now. If not, the host has said why.
@@ -37,8 +40,7 @@ impl Serving {
         let Some(session) = self.session.as_ref().filter(|_| is_loaded) else {
             return Ok(false);
         };
-        session.activate_all_tools();
-        let offers = Offers::of(&session.host.plugin_set());
+        let offers = Offers::of(&session.plugins().plugin_set());
         let changes = match offers.changes_since(&self.offers).join("\n  ").as_str() {
             "" => "; the registrations are the same".into(),
             lines => format!("\n  {lines}"),
@@ -50,12 +52,13 @@ impl Serving {
 
     /// For the first good build, and for one whose library has a new name.
     async fn start_afresh(&mut self, library: &Path) -> Result<bool> {
-        let session = Session::load(session::builder(false).file(library)).await?;
-        if !session.host.report().failed.is_empty() {
+        let plugins = session::builder(false).file(library);
+        let session = session::open(plugins.agent(ModelChoice::FirstAvailable)).await?;
+        if !session.plugins().report().failed.is_empty() {
             return Ok(false);
         }
         self.shut_down().await;
-        if let Err(veto) = session.host.start().await {
+        if let Err(veto) = session.start_plugins().await {
             terminal::warning(&veto.to_string());
         }
         self.session = Some(session);
@@ -63,8 +66,8 @@ impl Serving {
     }
 
     pub(super) async fn shut_down(&self) {
-        if let Some(host) = self.host() {
-            host.shutdown().await;
+        if let Some(session) = self.session() {
+            session.close().await;
         }
     }
 }

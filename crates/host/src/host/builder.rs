@@ -1,3 +1,5 @@
+//! The builder of an [`ExtensionHost`].
+
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
@@ -14,7 +16,7 @@ use tokio::runtime::Handle;
 
 use super::generation::Generation;
 use super::{ExtensionHost, Shared};
-use crate::PluginLog;
+use crate::{FakePlugin, PluginLog};
 
 /// Says what an [`ExtensionHost`] loads, and how.
 #[derive(Clone)]
@@ -26,8 +28,13 @@ pub struct ExtensionHostBuilder {
     /// `None` until the caller chooses a log, or no log.
     log: Option<Option<PluginLog>>,
     pub(super) isolation: Isolation,
-    pub(super) settings: LoadOptions,
+    pub(crate) settings: LoadOptions,
     pub(super) context: ToolCallContext,
+    pub(super) fakes: Vec<FakePlugin>,
+    /// The host whose plugins are instantiated again, in place of loading any files.
+    pub(super) parent: Option<ExtensionHost>,
+    /// This is set by an agent session, and counts its steering and follow-up messages.
+    pub(crate) count_queued_messages: Option<Arc<dyn Fn() -> usize + Send + Sync>>,
 }
 
 impl Default for ExtensionHostBuilder {
@@ -35,6 +42,9 @@ impl Default for ExtensionHostBuilder {
         let cwd = std::env::current_dir().unwrap_or_default();
         Self {
             discovery: None,
+            fakes: Vec::new(),
+            parent: None,
+            count_queued_messages: None,
             explicit: Sources::new(),
             actions: Arc::new(UnsupportedHost),
             log: None,
@@ -62,6 +72,12 @@ impl ExtensionHostBuilder {
     /// Loads one library.
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
         self.explicit = self.explicit.file(path);
+        self
+    }
+
+    /// Adds a plugin that is written in Rust, after those from files. It is meant for tests.
+    pub fn fake(mut self, plugin: FakePlugin) -> Self {
+        self.fakes.push(plugin);
         self
     }
 
@@ -128,6 +144,11 @@ impl ExtensionHostBuilder {
     ///
     /// The host goes on using the current Tokio runtime, which needs its timers enabled.
     pub async fn load(self) -> ExtensionHost {
+        self.load_with(|_| ()).await
+    }
+
+    /// Like [`load`](Self::load), but `prepare` gets the bridge before any plugin does.
+    pub(crate) async fn load_with(self, prepare: impl FnOnce(&ActionBridge)) -> ExtensionHost {
         let (runtime, this) = (Handle::current(), Arc::<OnceLock<Weak<Shared>>>::default());
         let bridge = ActionBridge::with_reload_and_ui(
             runtime.clone(),
@@ -137,12 +158,14 @@ impl ExtensionHostBuilder {
             Default::default(),
             Default::default(),
         );
-        let first = Generation::load(&self, bridge, Vec::new()).await;
+        prepare(&bridge);
+        let first = Generation::load(&self, bridge, Default::default()).await;
+        first.ready.cancel();
         let shared = Arc::new(Shared {
             options: self,
             runtime,
             current: RwLock::new(Arc::new(first)),
-            retired: RwLock::default(),
+            retired: Default::default(),
             phase: Default::default(),
             reload_pending: Default::default(),
         });
@@ -151,7 +174,8 @@ impl ExtensionHostBuilder {
     }
 }
 
-/// Not awaited: the reload waits for event handlers, and one of them may be what asks for it.
+/// The action does not wait for the reload, because the reload waits for event handlers, and one of
+/// them may be what asks for it.
 fn reload_later(host: Arc<OnceLock<Weak<Shared>>>) -> ReloadFn {
     Arc::new(move || {
         if let Some(host) = host.get().and_then(Weak::upgrade) {

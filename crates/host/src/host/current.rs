@@ -1,5 +1,7 @@
-//! What the host hands out. Each call looks up the current generation.
+//! The tools, providers and hooks that a host hands out. Each call goes to the plugins that are
+//! current at that moment, once they have had `SessionStart`.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,39 +15,57 @@ use rpi_ai::{
     AssistantMessage, AssistantMessageEventStream, Context, ContextPatch, Model, Provider,
     ProviderHooks, SimpleStreamOptions, SimpleStreamOptionsPatch, Tool,
 };
+use rpi_ext_base::wait;
 use rpi_ext_events::dispatch_tool_call_event;
+use rpi_ext_providers::ExtensionProviderHooks;
 use rpi_ext_tools::{CalledTool, transform_blocked, transform_result};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::{Shared, stream};
 
+#[derive(Clone)]
 pub(super) struct CurrentPlugins(pub(super) Arc<Shared>);
 
 impl CurrentPlugins {
+    /// Why the plugins block `call`, if they do.
+    pub(super) async fn refusal(
+        &self,
+        call: CalledTool<'_>,
+        signal: &CancellationToken,
+    ) -> Option<String> {
+        let current = self.0.ready().await;
+        let (plugins, dialogs) = (&current.load.set, current.load.bridge.ui_dialog_mailbox());
+        let reason = dispatch_tool_call_event(
+            plugins,
+            call.id,
+            call.name,
+            call.arguments,
+            signal,
+            &dialogs,
+        )
+        .await?;
+        Some(match plugins.snapshot() {
+            Some(snapshot) => transform_blocked(snapshot, call, reason, signal).await,
+            None => reason,
+        })
+    }
+
     pub(super) fn approve(
         &self,
         call: &BeforeToolCallContext<'_>,
         signal: CancellationToken,
     ) -> impl Future<Output = Option<BeforeToolCallResult>> + use<> {
-        let (current, args) = (self.0.current(), call.args.clone());
+        let (this, arguments) = (self.clone(), call.args.clone());
         let (id, name) = (call.tool_call.id.clone(), call.tool_call.name.clone());
         async move {
-            let dialogs = current.bridge.ui_dialog_mailbox();
-            let reason =
-                dispatch_tool_call_event(&current.session, &id, &name, &args, &signal, &dialogs);
-            let mut reason = reason.await?;
-            if let Some(snapshot) = current.session.snapshot() {
-                let (id, name, arguments) = (&*id, &*name, &args);
-                let call = CalledTool {
-                    id,
-                    name,
-                    arguments,
-                };
-                reason = transform_blocked(snapshot, call, reason, &signal).await;
-            }
+            let call = CalledTool {
+                id: &id,
+                name: &name,
+                arguments: &arguments,
+            };
             Some(BeforeToolCallResult {
-                reason: Some(reason),
+                reason: Some(this.refusal(call, &signal).await?),
                 block: true,
                 terminate: false,
                 args: None,
@@ -58,12 +78,16 @@ impl CurrentPlugins {
         call: &AfterToolCallContext<'_>,
         signal: CancellationToken,
     ) -> impl Future<Output = Option<AfterToolCallResult>> + use<> {
-        let snapshot = self.0.current().session.snapshot_arc();
+        let current = self.0.current();
         // A result may be large, so it is copied only if a plugin wants it.
-        let wanted = snapshot.filter(|snapshot| !snapshot.result_transforms().is_empty());
-        let owned = wanted.map(|s| {
+        let snapshot = current
+            .load
+            .set
+            .snapshot_arc()
+            .filter(|snapshot| !snapshot.result_transforms().is_empty());
+        let owned = snapshot.map(|snapshot| {
             (
-                s,
+                snapshot,
                 call.tool_call.clone(),
                 call.args.clone(),
                 call.result.clone(),
@@ -72,27 +96,54 @@ impl CurrentPlugins {
         let is_error = call.is_error;
         async move {
             let (snapshot, call, arguments, result) = &owned?;
-            let (id, name) = (&*call.id, &*call.name);
+            current.ready.cancelled().await;
             let call = CalledTool {
-                id,
-                name,
+                id: &call.id,
+                name: &call.name,
                 arguments,
             };
             transform_result(snapshot, call, result, is_error, &signal).await
         }
     }
+
+    /// Runs `use_hooks` on the request hooks, if there are any. This blocks, as the hooks do.
+    fn with_hooks<T>(
+        &self,
+        use_hooks: impl FnOnce(&ExtensionProviderHooks) -> Option<T>,
+    ) -> Option<T> {
+        let current = self.0.current();
+        let hooks = current.adapters.hooks.as_ref()?;
+        if !current.ready.is_cancelled() {
+            let limit = self.0.options.settings.effective_limits().handler;
+            wait::off_worker(|| wait::block_on_for(pin!(current.ready.cancelled()), limit));
+        }
+        use_hooks(hooks)
+    }
 }
 
 impl AgentEmitter for CurrentPlugins {
     fn emit(&self, event: AgentEvent) -> BoxFuture<'static, ()> {
-        match &self.0.current().emitter {
-            Some(emitter) => emitter.emit(event),
+        let current = self.0.current();
+        match &current.adapters.emitter {
             None => Box::pin(async {}),
+            Some(emitter) if current.ready.is_cancelled() => emitter.emit(event),
+            Some(_) => {
+                let this = self.clone();
+                Box::pin(async move {
+                    current.ready.cancelled().await;
+                    this.emit(event).await;
+                })
+            }
         }
     }
 
+    /// This cannot wait, so plugins that are still starting miss the event. The agent loop uses it
+    /// only for the progress of tools.
     fn try_emit(&self, event: AgentEvent) {
-        if let Some(emitter) = &self.0.current().emitter {
+        let current = self.0.current();
+        if let Some(emitter) = &current.adapters.emitter
+            && current.ready.is_cancelled()
+        {
             emitter.try_emit(event);
         }
     }
@@ -100,11 +151,7 @@ impl AgentEmitter for CurrentPlugins {
 
 impl ProviderHooks for CurrentPlugins {
     fn transform_context(&self, model: &Model, context: &Context) -> Option<ContextPatch> {
-        self.0
-            .current()
-            .hooks
-            .as_ref()?
-            .transform_context(model, context)
+        self.with_hooks(|hooks| hooks.transform_context(model, context))
     }
 
     fn before_request(
@@ -113,17 +160,14 @@ impl ProviderHooks for CurrentPlugins {
         context: &Context,
         options: &SimpleStreamOptions,
     ) -> Option<SimpleStreamOptionsPatch> {
-        self.0
-            .current()
-            .hooks
-            .as_ref()?
-            .before_request(model, context, options)
+        self.with_hooks(|hooks| hooks.before_request(model, context, options))
     }
 
     fn after_response(&self, model: &Model, message: &AssistantMessage) {
-        if let Some(hooks) = &self.0.current().hooks {
+        self.with_hooks(|hooks| {
             hooks.after_response(model, message);
-        }
+            Some(())
+        });
     }
 }
 
@@ -155,14 +199,15 @@ impl AgentTool for CurrentTool {
         on_update: Arc<dyn Fn(ToolResultPartial) + Send + Sync>,
     ) -> Result<AgentToolResult, AgentError> {
         let name = self.label();
-        let tool = self
-            .host
-            .0
-            .current()
+        let current = self.host.0.ready().await;
+        let tool = current
+            .adapters
             .tools
             .iter()
             .find(|tool| tool.label() == name)
             .cloned();
+        // A long call must not keep the other plugins of its generation alive.
+        drop(current);
         let gone = || {
             AgentError::Tool(format!(
                 "no plugin has had the tool `{name}` since the last reload"
@@ -196,7 +241,7 @@ impl Provider for CurrentProvider {
         context: &Context,
         options: &SimpleStreamOptions,
     ) -> AssistantMessageEventStream {
-        let provider = self.host.0.current().provider(&self.id);
+        let provider = self.host.0.ready().await.adapters.provider(&self.id);
         match provider {
             Some(provider) => provider.stream_simple(model, context, options).await,
             None => stream::no_provider(model, &self.id),

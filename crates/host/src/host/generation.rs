@@ -1,3 +1,5 @@
+//! A load of plugins together with the adapters through which one agent uses them.
+
 use std::sync::Arc;
 
 use rpi_agent::AgentTool;
@@ -5,17 +7,26 @@ use rpi_ai::Provider;
 use rpi_ext_actions::ActionBridge;
 use rpi_ext_events::ExtensionEmitter;
 use rpi_ext_providers::{ExtensionProviderHooks, PluggableProvider};
-use rpi_ext_registry::{ExtensionTool, LoadedPlugin, PluginKeepalive, PluginSet};
+use rpi_ext_registry::{ExtensionTool, PluginKeepalive, PluginSet};
 use rpi_ext_tools::PluginToolAdapter;
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+use tracing::Span;
 
+use super::load::{Load, Previous};
 use super::{ExtensionHostBuilder, finished};
 
-/// One load, and its bridges.
+/// What a host uses from one load or reload until the next.
 pub(super) struct Generation {
-    pub(super) session: PluginSet,
-    pub(super) plugins: Vec<LoadedPlugin>,
-    pub(super) bridge: Arc<ActionBridge>,
+    pub(super) load: Load,
+    pub(super) adapters: Adapters,
+    /// Fires once the plugins may be called. After a reload, that is when they have had
+    /// `SessionStart`.
+    pub(super) ready: CancellationToken,
+}
+
+/// The state that belongs to one agent: its tool context, its event queue and its prompt caches.
+pub(super) struct Adapters {
     pub(super) tools: Vec<Arc<dyn AgentTool>>,
     pub(super) providers: Vec<Arc<dyn Provider>>,
     pub(super) emitter: Option<ExtensionEmitter>,
@@ -24,48 +35,52 @@ pub(super) struct Generation {
 
 impl Generation {
     pub(super) async fn load(
-        options: &ExtensionHostBuilder,
+        builder: &ExtensionHostBuilder,
         bridge: Arc<ActionBridge>,
-        previous: Vec<LoadedPlugin>,
+        previous: Previous,
     ) -> Self {
-        let options = options.clone();
+        let (builder, caller) = (builder.clone(), Span::current());
         let load = move || {
-            let mut settings = options.settings.clone();
-            settings.bridge = Some(Arc::clone(&bridge));
-            let (session, plugins) = crate::load::load(
-                options.sources(),
-                &options.isolation,
-                options.effective_log().as_ref(),
-                settings,
-                &previous,
-            );
-            // No keepalive: a long call then holds back the shutdown of its own plugin alone.
-            let adapt = |tool: &ExtensionTool| {
-                let adapter = PluginToolAdapter::new(
-                    tool.tool.clone(),
-                    tool.handle(),
-                    PluginKeepalive::empty(),
-                );
-                Arc::new(adapter.with_context(options.context.clone())) as _
-            };
+            let load = caller.in_scope(|| Load::new(&builder, bridge, &previous));
             Self {
-                tools: session
-                    .snapshot()
-                    .iter()
-                    .flat_map(|s| s.tools())
-                    .map(adapt)
-                    .collect(),
-                providers: PluggableProvider::from_session(&session, Handle::current()),
-                emitter: session
-                    .snapshot_arc()
-                    .map(|s| ExtensionEmitter::new(s, session.keepalive())),
-                hooks: ExtensionProviderHooks::from_session(&session),
-                session,
-                plugins,
-                bridge,
+                adapters: Adapters::new(&load.set, &builder),
+                load,
+                ready: CancellationToken::new(),
             }
         };
         finished(tokio::task::spawn_blocking(load)).await
+    }
+}
+
+impl Adapters {
+    fn new(set: &PluginSet, builder: &ExtensionHostBuilder) -> Self {
+        // A tool does not keep the whole set alive, so a long call holds back the shutdown of its
+        // own plugin alone.
+        let adapt = |tool: &ExtensionTool| {
+            let adapter =
+                PluginToolAdapter::new(tool.tool.clone(), tool.handle(), PluginKeepalive::empty());
+            Arc::new(adapter.with_context(builder.context.clone())) as _
+        };
+        let mut emitter = set
+            .snapshot_arc()
+            .map(|snapshot| ExtensionEmitter::new(snapshot, set.keepalive()));
+        let mut hooks = ExtensionProviderHooks::from_session(set);
+        // An agent session knows where its prompts and runs begin and end, so nothing is guessed.
+        if let Some(count) = builder.count_queued_messages.clone() {
+            emitter = emitter.map(|emitter| emitter.for_session(move || count()));
+            hooks = hooks.map(ExtensionProviderHooks::requests_only);
+        }
+        Self {
+            tools: set
+                .snapshot()
+                .iter()
+                .flat_map(|snapshot| snapshot.tools())
+                .map(adapt)
+                .collect(),
+            providers: PluggableProvider::from_session(set, Handle::current()),
+            emitter,
+            hooks,
+        }
     }
 
     pub(super) fn provider(&self, id: &str) -> Option<Arc<dyn Provider>> {
@@ -73,27 +88,5 @@ impl Generation {
             .iter()
             .find(|provider| provider.id() == id)
             .cloned()
-    }
-
-    /// Those of its plugins that `other` does not have.
-    pub(super) fn without(&self, other: &Self) -> Vec<LoadedPlugin> {
-        let is_shared = |plugin: &LoadedPlugin| {
-            other
-                .session
-                .plugins()
-                .iter()
-                .any(|theirs| Arc::ptr_eq(theirs, plugin.plugin()))
-        };
-        self.plugins
-            .iter()
-            .filter(|plugin| !is_shared(plugin))
-            .cloned()
-            .collect()
-    }
-
-    pub(super) async fn flush_events(&self) {
-        if let Some(emitter) = &self.emitter {
-            emitter.flush().await;
-        }
     }
 }

@@ -2,12 +2,14 @@
 
 mod builder;
 mod current;
+mod for_session;
 mod generation;
 mod lifecycle;
+mod load;
 mod stream;
 
 use std::fmt;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
@@ -18,15 +20,18 @@ use rpi_agent::{
 };
 use rpi_ai::{Model, Provider, ProviderHooks, ThinkingLevel};
 use rpi_ext_actions::ActionBridge;
+use rpi_ext_base::plugin_name;
 use rpi_ext_events::Veto;
-use rpi_ext_registry::{CallUnderWay, LoadReport, Plugin, PluginSet};
+use rpi_ext_registry::{CallUnderWay, LoadReport, Plugin, PluginHealth, PluginSet};
 use tokio::runtime::Handle;
+use tracing::Instrument;
 
 pub use builder::ExtensionHostBuilder;
+pub(crate) use stream::{Request, failed_stream};
 
 use current::{CurrentPlugins, CurrentProvider, CurrentTool};
 use generation::Generation;
-use lifecycle::Phase;
+use lifecycle::{Phase, Retired};
 
 /// A set of plugins, ready for an agent. Clones share it.
 ///
@@ -35,15 +40,26 @@ use lifecycle::Phase;
 #[derive(Clone)]
 pub struct ExtensionHost(Arc<Shared>);
 
+/// A host has no plugin with the name that it was given.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("there is no plugin `{name}`; the host has: {}", known.join(", "))]
+#[non_exhaustive]
+pub struct UnknownPlugin {
+    /// The name that was given.
+    pub name: String,
+    /// The names of the host's plugins.
+    pub known: Vec<String>,
+}
+
 struct Shared {
     options: ExtensionHostBuilder,
     runtime: Handle,
     current: RwLock<Arc<Generation>>,
-    /// Replaced plugins, for as long as something holds them.
-    retired: RwLock<Vec<Weak<Plugin>>>,
-    /// Held through a start, a reload or a shutdown.
+    retired: RwLock<Retired>,
+    /// This is held through a start, a reload or a shutdown.
     phase: tokio::sync::Mutex<Phase>,
-    reload_pending: AtomicBool,
+    /// How many `Reload` actions have not been served yet.
+    reload_pending: AtomicUsize,
 }
 
 impl Shared {
@@ -51,14 +67,22 @@ impl Shared {
         Arc::clone(&self.current.read())
     }
 
+    /// The current generation, once its plugins may be called.
+    async fn ready(&self) -> Arc<Generation> {
+        let current = self.current();
+        current.ready.cancelled().await;
+        current
+    }
+
     fn all_plugins(&self) -> Vec<Arc<Plugin>> {
         let mut plugins: Vec<_> = self
             .retired
             .read()
+            .plugins
             .iter()
             .filter_map(Weak::upgrade)
             .collect();
-        plugins.extend_from_slice(self.current().session.plugins());
+        plugins.extend_from_slice(self.current().load.set.plugins());
         plugins
     }
 }
@@ -72,7 +96,7 @@ impl ExtensionHost {
     /// Sends `BeforeTuiStart`, then `SessionStart`, unless they have been sent.
     ///
     /// # Errors
-    /// Names the plugin that refused.
+    /// Names the plugin that refused, or says that the host has been shut down.
     pub async fn start(&self) -> Result<(), Veto> {
         self.detached(Shared::start).await
     }
@@ -83,7 +107,33 @@ impl ExtensionHost {
     /// working version, and the report says so. After [`start`](Self::start), the replaced plugins
     /// get `SessionShutdown` and the new ones `SessionStart`. After a shutdown it does nothing.
     pub async fn reload(&self) -> LoadReport {
-        self.detached(Shared::reload).await
+        self.detached(|host| host.reload(None)).await
+    }
+
+    /// Like [`reload`](Self::reload), but every other running plugin stays as it is, with its state.
+    ///
+    /// `name` is spelled with or without `lib`, and with `-` or `_`.
+    ///
+    /// # Errors
+    /// If no plugin of the last load has that name, be it running or failed.
+    pub async fn reload_plugin(&self, name: &str) -> Result<LoadReport, UnknownPlugin> {
+        let report = self.report();
+        let loaded = report.loaded.iter().map(|plugin| &plugin.path);
+        let paths = loaded
+            .chain(report.failed.iter().map(|failure| &failure.path))
+            .chain(&report.disabled);
+        let Some(path) = paths
+            .clone()
+            .find(|path| plugin_name::matches(name, path))
+            .cloned()
+        else {
+            let known = paths.map(|path| plugin_name::of(path)).collect();
+            return Err(UnknownPlugin {
+                name: name.to_owned(),
+                known,
+            });
+        };
+        Ok(self.detached(|host| host.reload(Some(path))).await)
     }
 
     /// Delivers the waiting events and `SessionShutdown`, refuses further calls, and runs the
@@ -93,22 +143,27 @@ impl ExtensionHost {
     }
 
     /// Runs `step` as a task, so that a caller who stops waiting does not leave it half done.
-    async fn detached<F>(&self, step: fn(Arc<Shared>) -> F) -> F::Output
+    async fn detached<F>(&self, step: impl FnOnce(Arc<Shared>) -> F) -> F::Output
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        finished(self.0.runtime.spawn(step(Arc::clone(&self.0)))).await
+        finished(
+            self.0
+                .runtime
+                .spawn(step(Arc::clone(&self.0)).in_current_span()),
+        )
+        .await
     }
 
     /// What loaded, failed and clashed in the last load.
     pub fn report(&self) -> LoadReport {
-        self.0.current().session.report().clone()
+        self.0.current().load.set.report().clone()
     }
 
     /// The present plugins, for their commands, renderers and the like. It does not follow a
     /// reload, and keeps its plugins running for as long as it is held.
     pub fn plugin_set(&self) -> PluginSet {
-        self.0.current().session.clone()
+        self.0.current().load.set.clone()
     }
 
     /// The former name of [`plugin_set`](Self::plugin_set).
@@ -117,9 +172,21 @@ impl ExtensionHost {
         self.plugin_set()
     }
 
-    /// For its mailboxes, which are the same after every reload.
+    /// The bridge that serves runtime actions. Its mailboxes stay the same across reloads.
     pub fn bridge(&self) -> Arc<ActionBridge> {
-        Arc::clone(&self.0.current().bridge)
+        Arc::clone(&self.0.current().load.bridge)
+    }
+
+    /// The state of each plugin, and its totals since it was loaded.
+    pub fn health(&self) -> Vec<PluginHealth> {
+        let current = self.0.current();
+        current
+            .load
+            .set
+            .plugins()
+            .iter()
+            .map(|plugin| plugin.health())
+            .collect()
     }
 
     /// The calls into plugins that have not returned, replaced plugins included.
@@ -133,31 +200,33 @@ impl ExtensionHost {
 
     /// The plugins' tools.
     pub fn tools(&self) -> Vec<Arc<dyn AgentTool>> {
-        let live = |tool: &Arc<dyn AgentTool>| CurrentTool {
-            host: self.live(),
+        let follow = |tool: &Arc<dyn AgentTool>| CurrentTool {
+            host: self.current_plugins(),
             schema: tool.schema().clone(),
             mode: tool.execution_mode(),
         };
         self.0
             .current()
+            .adapters
             .tools
             .iter()
-            .map(|tool| Arc::new(live(tool)) as _)
+            .map(|tool| Arc::new(follow(tool)) as _)
             .collect()
     }
 
     /// The plugins' model providers.
     pub fn providers(&self) -> Vec<Arc<dyn Provider>> {
-        let live = |provider: &Arc<dyn Provider>| CurrentProvider {
-            host: self.live(),
+        let follow = |provider: &Arc<dyn Provider>| CurrentProvider {
+            host: self.current_plugins(),
             id: provider.id().to_owned(),
             models: provider.models().to_vec(),
         };
         self.0
             .current()
+            .adapters
             .providers
             .iter()
-            .map(|provider| Arc::new(live(provider)) as _)
+            .map(|provider| Arc::new(follow(provider)) as _)
             .collect()
     }
 
@@ -165,6 +234,7 @@ impl ExtensionHost {
     pub fn models(&self) -> Vec<Model> {
         let current = self.0.current();
         current
+            .adapters
             .providers
             .iter()
             .flat_map(|provider| provider.models().to_vec())
@@ -173,24 +243,24 @@ impl ExtensionHost {
 
     /// Gives an agent's events to the plugins. [`TeeEmitter`](rpi_ext_events::TeeEmitter) joins it to yours.
     pub fn emitter(&self) -> Arc<dyn AgentEmitter> {
-        Arc::new(self.live())
+        Arc::new(self.current_plugins())
     }
 
     /// Lets the plugins see and change provider requests. [`stream_fn`](Self::stream_fn) runs them.
     pub fn hooks(&self) -> Arc<dyn ProviderHooks> {
-        Arc::new(self.live())
+        Arc::new(self.current_plugins())
     }
 
     /// Asks the plugins whether each tool call may run. It fails closed.
     pub fn approval(&self) -> BeforeToolCall {
-        let host = self.live();
+        let host = self.current_plugins();
         Arc::new(move |call, signal| Box::pin(host.approve(&call, signal)))
     }
 
     /// Lets the plugins rewrite the result of each tool call. A host that leaves this hook out
     /// shows the model results that a plugin meant to redact.
     pub fn result_transforms(&self) -> AfterToolCall {
-        let host = self.live();
+        let host = self.current_plugins();
         Arc::new(move |call, signal| Box::pin(host.transform(&call, signal)))
     }
 
@@ -199,7 +269,23 @@ impl ExtensionHost {
     pub fn stream_fn(&self, others: Vec<Arc<dyn Provider>>) -> StreamFn {
         let host = Arc::clone(&self.0);
         Arc::new(move |model, context, options| {
-            stream::request(&host, &others, model, context, options)
+            let other = || {
+                others
+                    .iter()
+                    .find(|other| other.id() == model.provider)
+                    .cloned()
+            };
+            let provider = host
+                .current()
+                .adapters
+                .provider(&model.provider)
+                .or_else(other);
+            let request = Request {
+                model: model.clone(),
+                context: context.clone(),
+                options: options.clone(),
+            };
+            stream::send(&host, provider, request)
         })
     }
 
@@ -232,7 +318,7 @@ impl ExtensionHost {
         }
     }
 
-    fn live(&self) -> CurrentPlugins {
+    fn current_plugins(&self) -> CurrentPlugins {
         CurrentPlugins(Arc::clone(&self.0))
     }
 }
@@ -241,13 +327,13 @@ impl fmt::Debug for ExtensionHost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let current = self.0.current();
         f.debug_tuple("ExtensionHost")
-            .field(&current.session.loaded_paths())
+            .field(&current.load.set.loaded_paths())
             .finish()
     }
 }
 
-/// Passes on a panic, which can only be the embedder's own.
-async fn finished<T>(task: tokio::task::JoinHandle<T>) -> T {
+/// The output of `task`. Its panic is passed on, since it can only be the embedder's own.
+pub(crate) async fn finished<T>(task: tokio::task::JoinHandle<T>) -> T {
     match task.await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(output) => output,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

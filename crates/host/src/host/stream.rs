@@ -1,11 +1,13 @@
-//! A request from the agent loop: through the hooks, to a provider, and its events back.
+//! Takes a request from the agent loop through the hooks to a provider, and relays its events.
 //!
-//! The loop wants its stream at once, and hooks block. So the work is a task of its own.
+//! The loop wants its stream at once and hooks block, so the work is a task of its own.
 
 use std::sync::Arc;
 
 use futures::FutureExt;
-use rpi_agent::tool_execution_scope::track_background_tool;
+use rpi_agent::tool_execution_scope::{
+    ToolExecutionScope, execution_context, track_background_tool,
+};
 use rpi_ai::event_stream::{
     create_assistant_message_event_stream, create_assistant_message_event_stream_with_cancellation,
 };
@@ -15,61 +17,77 @@ use rpi_ai::{
     SimpleStreamOptions, StopReason,
 };
 use tokio::task::spawn_blocking;
+use tracing::{Instrument, Span};
 
 use super::Shared;
 use super::generation::Generation;
 
-pub(super) fn request(
+/// Sends `request` to `provider`, or fails it if there is none.
+pub(super) fn send(
     host: &Shared,
-    others: &[Arc<dyn Provider>],
-    model: &Model,
-    context: &Context,
-    options: &SimpleStreamOptions,
+    provider: Option<Arc<dyn Provider>>,
+    mut request: Request,
 ) -> AssistantMessageEventStream {
-    let generation = host.current();
-    let other = || {
-        others
-            .iter()
-            .find(|other| other.id() == model.provider)
-            .cloned()
-    };
-    let Some(provider) = generation.provider(&model.provider).or_else(other) else {
-        return no_provider(model, &model.provider);
+    let (generation, model) = (host.current(), request.model.clone());
+    let Some(provider) = provider else {
+        return no_provider(&model, &model.provider);
     };
     let (mut producer, events) =
-        create_assistant_message_event_stream_with_cancellation(&options.signal);
+        create_assistant_message_event_stream_with_cancellation(&request.options.signal);
     let signal = producer.cancellation_token();
-    let request = Request {
-        model: model.clone(),
-        context: context.clone(),
-        options: SimpleStreamOptions {
-            signal: signal.clone(),
-            ..options.clone()
-        },
-    };
-    let model = model.clone();
-    let tracked = track_background_tool();
-    host.runtime.spawn(async move {
-        let _tracked = tracked;
+    request.options.signal = signal.clone();
+    let answer = async move {
         let relayed =
             signal.run_until_cancelled(relay(generation, provider, request, &mut producer));
         // On a cancelled stream, the producer turns any terminal event into `Aborted`.
         let terminal = relayed.await.flatten();
         let unanswered = || failure(&model, "the provider gave no final message".into());
         producer.push(terminal.unwrap_or_else(unanswered)).await;
-    });
+    };
+    host.runtime
+        .spawn(in_callers_scope(answer).in_current_span());
     events
 }
 
-struct Request {
-    model: Model,
-    context: Context,
-    options: SimpleStreamOptions,
+/// Keeps the caller's `ToolExecutionScope` busy until every plugin call of `work` has returned.
+///
+/// A spawned task cannot enter the caller's scope, so `work` gets one of its own, which is awaited.
+fn in_callers_scope(work: impl Future<Output = ()>) -> impl Future<Output = ()> {
+    let (tracked, context) = (track_background_tool(), execution_context());
+    async move {
+        let Some(_tracked) = tracked else {
+            return work.await;
+        };
+        let scope = Arc::new(
+            context
+                .map(ToolExecutionScope::with_context)
+                .unwrap_or_default(),
+        );
+        scope.run(work).await;
+        scope.wait_idle().await;
+    }
+}
+
+/// Runs request hooks, which block, on a blocking thread. Gives `None` if they panic.
+async fn run_hooks<T: Send + 'static>(hooks: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (tracked, caller) = (track_background_tool(), Span::current());
+    let run = move || {
+        let _tracked = tracked;
+        caller.in_scope(hooks)
+    };
+    spawn_blocking(run).await.ok()
+}
+
+/// The arguments of a `StreamFn`, owned.
+pub(crate) struct Request {
+    pub(crate) model: Model,
+    pub(crate) context: Context,
+    pub(crate) options: SimpleStreamOptions,
 }
 
 impl Request {
     fn through(mut self, generation: &Generation) -> Self {
-        if let Some(hooks) = &generation.hooks {
+        if let Some(hooks) = &generation.adapters.hooks {
             if let Some(patch) = hooks.transform_context(&self.model, &self.context) {
                 patch.apply(&mut self.context);
             }
@@ -81,41 +99,47 @@ impl Request {
     }
 }
 
-/// Passes on every event but the terminal one, which it gives.
+/// Passes on every event but the terminal one, which it returns.
 async fn relay(
     generation: Arc<Generation>,
     provider: Arc<dyn Provider>,
     request: Request,
     producer: &mut AssistantMessageEventStreamProducer,
 ) -> Option<AssistantMessageEvent> {
+    generation.ready.cancelled().await;
     let for_hooks = Arc::clone(&generation);
     let Request {
         model,
         context,
         options,
-    } = spawn_blocking(move || request.through(&for_hooks))
-        .await
-        .ok()?;
+    } = run_hooks(move || request.through(&for_hooks)).await?;
     let mut events = provider.stream_simple(&model, &context, &options).await;
     drop(context);
     loop {
         let event = events.next().await?;
         if event.is_terminal() {
             let announce = move || {
-                if let Some(hooks) = &generation.hooks {
+                if let Some(hooks) = &generation.adapters.hooks {
                     hooks.after_response(&model, event.partial());
                 }
                 event
             };
-            return spawn_blocking(announce).await.ok();
+            return run_hooks(announce).await;
         }
         producer.push(event).await;
     }
 }
 
 pub(super) fn no_provider(model: &Model, id: &str) -> AssistantMessageEventStream {
+    failed_stream(
+        model,
+        format!("there is no provider `{id}`; load the plugin that has it"),
+    )
+}
+
+/// A stream that ends at once with the error `text`.
+pub(crate) fn failed_stream(model: &Model, text: String) -> AssistantMessageEventStream {
     let (mut producer, events) = create_assistant_message_event_stream();
-    let text = format!("there is no provider `{id}`; load the plugin that has it");
     // A terminal event never waits.
     producer.push(failure(model, text)).now_or_never();
     events

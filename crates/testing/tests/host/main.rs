@@ -21,6 +21,7 @@ mod pressure;
 mod processes;
 mod providers;
 mod registration;
+mod sessions;
 mod settings;
 mod shutdown;
 mod streams;

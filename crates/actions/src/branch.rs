@@ -1,0 +1,75 @@
+//! The arguments of `GetSessionBranch`, checked and applied as `rpi` does it.
+
+use std::num::NonZeroUsize;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+/// Which of a session's custom entries a plugin wants.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BranchQuery {
+    /// `MemoryHost` alone lets this be missing, and then gives entries of every type.
+    custom_types: Option<Vec<String>>,
+    after_seq: Option<u64>,
+    limit: Option<NonZeroUsize>,
+    #[serde(default)]
+    order: Order,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Order {
+    #[default]
+    OldestFirst,
+    NewestFirst,
+}
+
+impl BranchQuery {
+    /// Reads `{customTypes, afterSeq?, limit?, order?}`.
+    ///
+    /// # Errors
+    /// If a key is unknown, or a value is missing or wrong.
+    pub fn parse(args: &Value) -> Result<Self, String> {
+        let query = Self::parse_with_optional_types(args)?;
+        let types = query.custom_types.as_deref().unwrap_or_default();
+        if types.is_empty() || types.iter().any(|name| name.trim().is_empty()) {
+            return Err("get_session_branch: `customTypes` must list one or more names".into());
+        }
+        Ok(query)
+    }
+
+    pub(crate) fn parse_with_optional_types(args: &Value) -> Result<Self, String> {
+        let args = args
+            .as_object()
+            .ok_or("get_session_branch: the query must be an object")?;
+        Self::deserialize(args).map_err(|error| format!("get_session_branch: {error}"))
+    }
+
+    /// The wanted entries in the wanted order. `entries` are oldest first, and `describe` gives the
+    /// `seq` and the custom type of one.
+    pub fn select<'a, E>(
+        &self,
+        entries: &'a [E],
+        describe: impl Fn(&E) -> (u64, Option<&str>),
+    ) -> Vec<&'a E> {
+        let is_wanted = |entry: &&E| {
+            let (seq, custom_type) = describe(entry);
+            let is_after = |after| match self.order {
+                Order::OldestFirst => seq > after,
+                Order::NewestFirst => seq < after,
+            };
+            let is_listed =
+                |types: &Vec<String>| types.iter().any(|name| Some(name.as_str()) == custom_type);
+            self.after_seq.is_none_or(is_after) && self.custom_types.as_ref().is_none_or(is_listed)
+        };
+        let (wanted, limit) = (
+            entries.iter().filter(is_wanted),
+            self.limit.map_or(usize::MAX, usize::from),
+        );
+        match self.order {
+            Order::OldestFirst => wanted.take(limit).collect(),
+            Order::NewestFirst => wanted.rev().take(limit).collect(),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The JSON that `--json` prints for events and tool results.
+
+use rpi_agent::{AgentEvent, AgentToolResult};
+use rpi_ai::AssistantMessageEvent;
+use rpi_extensions::{RunOutcome, SessionEvent};
+use serde_json::{Value, json};
+
+/// An object with the event's `type`, or `None` for an event that adds nothing to the others.
+pub(super) fn event(event: &SessionEvent) -> Option<Value> {
+    Some(match event {
+        SessionEvent::Agent(event) => agent_event(event)?,
+        SessionEvent::RunEnded(RunOutcome::Completed(text)) => {
+            json!({"type": "run_end", "status": "completed", "text": text})
+        }
+        SessionEvent::RunEnded(RunOutcome::Failed(error)) => {
+            json!({"type": "run_end", "status": "failed", "error": error})
+        }
+        SessionEvent::RunEnded(_) => json!({"type": "run_end", "status": "aborted"}),
+        SessionEvent::SideAnswer {
+            question, answer, ..
+        } => {
+            json!({"type": "side_answer", "question": question, "text": answer.as_ref().ok(), "error": answer.as_ref().err()})
+        }
+        _ => return None,
+    })
+}
+
+fn agent_event(event: &AgentEvent) -> Option<Value> {
+    let kind = event.type_tag();
+    Some(match event {
+        AgentEvent::MessageStart { message, .. } | AgentEvent::MessageEnd { message, .. } => {
+            json!({"type": kind, "message": message})
+        }
+        AgentEvent::MessageUpdate {
+            assistant_message_event: update,
+            ..
+        } => match update {
+            AssistantMessageEvent::TextDelta { delta, .. }
+            | AssistantMessageEvent::ThinkingDelta { delta, .. }
+            | AssistantMessageEvent::ToolCallDelta { delta, .. } => {
+                json!({"type": kind, "kind": update.type_tag(), "delta": delta})
+            }
+            _ => return None,
+        },
+        AgentEvent::ToolExecutionStart {
+            tool_call_id,
+            tool_name,
+            args,
+        } => {
+            json!({"type": kind, "toolCallId": tool_call_id, "toolName": tool_name, "args": args})
+        }
+        AgentEvent::ToolExecutionUpdate {
+            tool_call_id,
+            tool_name,
+            partial_result,
+            ..
+        } => {
+            json!({"type": kind, "toolCallId": tool_call_id, "toolName": tool_name, "result": tool_result(partial_result, false)})
+        }
+        AgentEvent::ToolExecutionEnd {
+            tool_call_id,
+            tool_name,
+            result,
+            is_error,
+        } => {
+            json!({"type": kind, "toolCallId": tool_call_id, "toolName": tool_name, "result": tool_result(result, *is_error)})
+        }
+        _ => json!({"type": kind}),
+    })
+}
+
+/// All of a tool's result.
+pub(crate) fn tool_result(result: &AgentToolResult, is_error: bool) -> Value {
+    json!({
+        "content": result.clone().into_content(),
+        "details": result.details,
+        "isError": is_error,
+        "terminate": result.terminate,
+        "usage": result.usage,
+        "addedToolNames": result.added_tool_names,
+    })
+}

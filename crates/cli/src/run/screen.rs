@@ -1,0 +1,166 @@
+//! Shows what happens in `rpi-ext run`. Answers go to standard output, and the rest to standard
+//! error. With `--json`, everything goes to standard output.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+use rpi_agent::{AgentEvent, AgentMessage};
+use rpi_ai::{AssistantMessageEvent, Content};
+use rpi_extensions::{
+    AgentSession, CommandReply, ExtensionPanel, ExtensionStatusMailbox, RunOutcome, SessionEvent,
+};
+use serde_json::{Value, json};
+
+use super::json;
+use crate::call::text_of;
+use crate::terminal;
+
+pub(super) struct Screen {
+    is_json: bool,
+    mailbox: OnceLock<ExtensionStatusMailbox>,
+    shown: Mutex<Shown>,
+}
+
+#[derive(Default)]
+struct Shown {
+    revision: u64,
+    statuses: BTreeMap<String, String>,
+    panels: BTreeMap<String, ExtensionPanel>,
+    /// The text so far of the answer that is streaming in.
+    text: String,
+    /// Why a run or a side question failed, if one has since this was last taken.
+    failure: Option<String>,
+}
+
+impl Screen {
+    pub(super) fn new(is_json: bool) -> Self {
+        Self {
+            is_json,
+            mailbox: OnceLock::new(),
+            shown: Mutex::default(),
+        }
+    }
+
+    /// Shows the statuses of `session` from now on.
+    pub(super) fn follow(&self, session: &AgentSession) {
+        self.mailbox
+            .get_or_init(|| session.plugins().bridge().extension_status_mailbox());
+    }
+
+    pub(super) fn take_failure(&self) -> Option<String> {
+        self.shown.lock().failure.take()
+    }
+
+    pub(super) fn show_reply(&self, reply: &CommandReply) {
+        if self.is_json {
+            print_json(&json!({"type": "command_reply", "text": reply.text, "reply": reply.raw}));
+        } else if !reply.text.is_empty() {
+            terminal::result(&reply.text);
+        }
+    }
+
+    pub(super) fn show_event(&self, event: &SessionEvent) {
+        self.show_plugin_state();
+        let mut shown = self.shown.lock();
+        match event {
+            SessionEvent::RunEnded(RunOutcome::Failed(error))
+            | SessionEvent::SideAnswer {
+                answer: Err(error), ..
+            } => {
+                shown.failure = Some(error.clone());
+            }
+            _ => {}
+        }
+        match event {
+            _ if self.is_json => json::event(event).iter().for_each(print_json),
+            SessionEvent::Agent(event) => shown.show_agent_event(event),
+            SessionEvent::SideAnswer {
+                answer: Ok(answer), ..
+            } => terminal::result(answer),
+            _ => {}
+        }
+    }
+
+    /// Shows the statuses if they have changed, but never in the middle of an answer's line.
+    pub(super) fn show_plugin_state(&self) {
+        let mut shown = self.shown.lock();
+        let is_new = |mailbox: &&ExtensionStatusMailbox| mailbox.revision() != shown.revision;
+        let Some(mailbox) = self
+            .mailbox
+            .get()
+            .filter(is_new)
+            .filter(|_| shown.text.is_empty())
+        else {
+            return;
+        };
+        shown.revision = mailbox.revision();
+        let (statuses, panels) = (mailbox.statuses(), mailbox.panels());
+        if self.is_json && panels != shown.panels {
+            let listed = panels
+                .values()
+                .map(|panel| json!({"title": panel.title, "lines": panel.lines}));
+            print_json(&json!({"type": "panels", "panels": listed.collect::<Vec<_>>()}));
+        }
+        if self.is_json && statuses != shown.statuses {
+            print_json(&json!({"type": "statuses", "statuses": statuses}));
+        } else if !statuses.is_empty() && statuses != shown.statuses {
+            terminal::progress(&format!("status: {}", mailbox.text_except(&[])));
+        }
+        (shown.statuses, shown.panels) = (statuses, panels);
+    }
+}
+
+impl Shown {
+    fn show_agent_event(&mut self, event: &AgentEvent) {
+        match event {
+            AgentEvent::MessageUpdate {
+                assistant_message_event,
+                ..
+            } => match assistant_message_event {
+                AssistantMessageEvent::TextDelta { delta, .. } => {
+                    terminal::write_result(delta);
+                    self.text += delta;
+                }
+                AssistantMessageEvent::ThinkingEnd { content, .. } => terminal::progress(content),
+                _ => {}
+            },
+            AgentEvent::MessageEnd {
+                message: AgentMessage::Assistant(message),
+                ..
+            } => {
+                // A one-shot provider streams nothing, so its whole text is still to be shown.
+                let (streamed, whole) = (
+                    std::mem::take(&mut self.text),
+                    Content::text_only(&message.content, ""),
+                );
+                if !(streamed.is_empty() && whole.is_empty()) {
+                    terminal::result(whole.strip_prefix(&streamed).unwrap_or_default());
+                }
+            }
+            AgentEvent::MessageEnd {
+                message: AgentMessage::Custom(message),
+                ..
+            } if message.data["display"] == true => {
+                terminal::progress(&Content::text_only(&message.content, "\n"));
+            }
+            AgentEvent::ToolExecutionStart {
+                tool_name, args, ..
+            } => terminal::progress(&format!("{tool_name} {args}")),
+            AgentEvent::ToolExecutionUpdate { partial_result, .. } => {
+                terminal::progress(&format!("  {}", text_of(partial_result)));
+            }
+            AgentEvent::ToolExecutionEnd {
+                result, is_error, ..
+            } => {
+                let outcome = if *is_error { "failed" } else { "done" };
+                terminal::progress(&format!("  {outcome}: {}", text_of(result)));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn print_json(line: &Value) {
+    terminal::result(&line.to_string());
+}

@@ -1,0 +1,258 @@
+//! The actions that add messages: `SendMessage`, `SendUserMessage`, and `Abort`, which drops them.
+
+use std::sync::Arc;
+
+use rpi_agent::{AgentMessage, CustomMessage};
+use rpi_ai::{Content, UserContent, UserMessage};
+use rpi_ext_actions::ActionResult;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::text_at;
+use crate::session::history::{is_blank, now_ms};
+use crate::session::run::RunTicket;
+use crate::session::state::{Pending, State};
+use crate::session::{RunOutcome, Session};
+
+/// At most this many messages and runs may wait in one session.
+const MAX_BACKLOG: usize = 1024;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Delivery {
+    trigger_turn: Option<bool>,
+    deliver_as: Option<DeliverAs>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum DeliverAs {
+    Steer,
+    FollowUp,
+    NextTurn,
+}
+
+/// What has become of a message.
+pub(super) enum Placed {
+    /// It is in the history.
+    Appended(String, Box<AgentMessage>),
+    /// It waits, as the reply describes.
+    Queued(Value),
+    /// A run for it has begun.
+    Running(RunTicket),
+}
+
+impl Session {
+    pub(super) async fn send_message(self: &Arc<Self>, args: &Value) -> ActionResult {
+        let (delivery, message) = (Delivery::of(args)?, message_of(args)?);
+        let placed = self.place(&mut self.state.lock(), Pending::new(message), &delivery)?;
+        self.reply(placed).await
+    }
+
+    /// Runs a turn for the text. While another run is under way it queues one and answers at once,
+    /// because the caller may be a tool or a handler that the other run is waiting for.
+    pub(super) async fn send_user_message(self: &Arc<Self>, args: &Value) -> ActionResult {
+        let (deliver_as, pending) = (
+            Delivery::of(args)?.deliver_as,
+            Pending::new(user_message(args)?),
+        );
+        let placed = match (&mut *self.state.lock(), deliver_as) {
+            (state, None) => self.place_as_run(state, pending),
+            (state, deliver_as) => self.place(
+                state,
+                pending,
+                &Delivery {
+                    trigger_turn: Some(true),
+                    deliver_as,
+                },
+            ),
+        };
+        self.reply(placed?).await
+    }
+
+    pub(super) fn abort(&self) -> Value {
+        let run_id = self
+            .state
+            .lock()
+            .active_run
+            .as_ref()
+            .map(|run| run.id.clone());
+        let [steer, follow_up] = match run_id {
+            Some(_) => self
+                .cancel_main()
+                .map(|dropped| dropped.iter().map(describe_dropped).collect()),
+            None => [Vec::new(), Vec::new()],
+        };
+        json!({"aborted": run_id.is_some(), "runId": run_id, "steer": steer, "followUp": follow_up})
+    }
+
+    fn place(
+        self: &Arc<Self>,
+        state: &mut State,
+        pending: Pending,
+        delivery: &Delivery,
+    ) -> Result<Placed, String> {
+        let joins_run = state.active_run.is_some() && delivery.trigger_turn != Some(false);
+        check_backlog(state)?;
+        let (queue, name) = match delivery.deliver_as.unwrap_or(DeliverAs::Steer) {
+            DeliverAs::NextTurn => (&mut state.with_next_prompt, "nextTurn"),
+            DeliverAs::Steer if joins_run => (&mut state.steering, "steer"),
+            DeliverAs::FollowUp if joins_run => (&mut state.follow_ups, "followUp"),
+            _ if delivery.trigger_turn == Some(true) => return self.place_as_run(state, pending),
+            _ => return place_as_context(state, pending),
+        };
+        let reply = json!({"status": "queued", "entryId": pending.id, "deliverAs": name});
+        queue.push(pending);
+        Ok(Placed::Queued(reply))
+    }
+
+    fn place_as_run(
+        self: &Arc<Self>,
+        state: &mut State,
+        pending: Pending,
+    ) -> Result<Placed, String> {
+        check_backlog(state)?;
+        let queued = json!({"status": "queued", "entryId": pending.id, "deliverAs": "followUp"});
+        let begins_now = state.has_started && !state.has_runner;
+        let ticket = self.queue_run(state, vec![pending]);
+        Ok(if begins_now {
+            Placed::Running(ticket)
+        } else {
+            Placed::Queued(queued)
+        })
+    }
+
+    pub(super) async fn reply(&self, placed: Placed) -> ActionResult {
+        match placed {
+            Placed::Appended(id, message) => {
+                self.announce_messages(vec![*message]);
+                Ok(json!({"status": "appended", "entryId": id}))
+            }
+            Placed::Queued(reply) => Ok(reply),
+            Placed::Running(ticket) => {
+                let outcome: RunOutcome =
+                    ticket.outcome().await.map_err(|error| error.to_string())?;
+                Ok(outcome.to_json(self.state.lock().history.leaf_id()))
+            }
+        }
+    }
+}
+
+/// Adds a message that causes no request. During a run it waits for the end of the turn, so that it
+/// cannot come between a tool call and its result.
+pub(super) fn place_as_context(state: &mut State, pending: Pending) -> Result<Placed, String> {
+    let id = pending.id.clone();
+    if state.active_run.is_some() {
+        check_backlog(state)?;
+        state.after_turn.push(pending);
+        return Ok(Placed::Queued(
+            json!({"status": "queued", "entryId": id, "queue": "context"}),
+        ));
+    }
+    let message = pending.message.clone();
+    state
+        .append_message(pending)
+        .map_err(|error| error.to_string())?;
+    Ok(Placed::Appended(id, message.into()))
+}
+
+fn check_backlog(state: &State) -> Result<(), String> {
+    match state.backlog() < MAX_BACKLOG {
+        true => Ok(()),
+        false => Err(format!(
+            "{MAX_BACKLOG} messages are already waiting; send more once a run has taken them"
+        )),
+    }
+}
+
+impl Delivery {
+    /// The options stand either at the top of the arguments or under `options`.
+    fn of(args: &Value) -> Result<Self, String> {
+        let is_flat = args.get("triggerTurn").or(args.get("deliverAs")).is_some();
+        let options =
+            match &args["options"] {
+                Value::Null => args,
+                _ if is_flat => return Err(
+                    "put triggerTurn and deliverAs either in `options` or at the top, not in both"
+                        .into(),
+                ),
+                options => options,
+            };
+        let options = options
+            .as_object()
+            .ok_or("the options of a message must be an object")?;
+        Self::deserialize(options).map_err(|error| format!("invalid message options: {error}"))
+    }
+}
+
+fn user_message(args: &Value) -> Result<AgentMessage, String> {
+    checked(UserMessage::new(text_at(args, "text")?, now_ms()).into())
+}
+
+/// Reads `{text}`, or `{message}` with a stored message or a plugin's own kind of message.
+fn message_of(args: &Value) -> Result<AgentMessage, String> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Custom {
+        custom_type: String,
+        content: Option<UserContent>,
+        #[serde(default)]
+        display: bool,
+        details: Option<Value>,
+    }
+    let Some(message) = args.get("message") else {
+        return user_message(args);
+    };
+    if message.get("kind").is_some() {
+        return stored_message(message);
+    }
+    let custom =
+        Custom::deserialize(message).map_err(|error| format!("invalid custom message: {error}"))?;
+    let mut data = json!({"customType": custom.custom_type, "display": custom.display});
+    if let Some(details) = custom.details {
+        data["details"] = details;
+    }
+    let content = custom.content.map(blocks_of).unwrap_or_default();
+    Ok(AgentMessage::Custom(CustomMessage::new(
+        "custom",
+        content,
+        data,
+        now_ms(),
+    )))
+}
+
+pub(super) fn stored_message(message: &Value) -> Result<AgentMessage, String> {
+    checked(
+        AgentMessage::deserialize(message).map_err(|error| format!("invalid message: {error}"))?,
+    )
+}
+
+/// Refuses a blank prompt, which would stay in the history and fail every later request.
+fn checked(message: AgentMessage) -> Result<AgentMessage, String> {
+    match &message {
+        AgentMessage::User(prompt) if is_blank(&blocks_of(prompt.content.clone())) => {
+            Err("the message is empty".into())
+        }
+        _ => Ok(message),
+    }
+}
+
+pub(in crate::session) fn blocks_of(content: UserContent) -> Vec<Content> {
+    match content {
+        UserContent::Text(text) => vec![Content::text(text)],
+        UserContent::Blocks(blocks) => blocks,
+    }
+}
+
+fn describe_dropped(Pending { message, .. }: &Pending) -> Value {
+    let blocks = match message {
+        AgentMessage::User(prompt) => blocks_of(prompt.content.clone()),
+        AgentMessage::Custom(custom) => custom.content.clone(),
+        _ => Vec::new(),
+    };
+    let images = blocks.iter().filter_map(|block| match block {
+        Content::Image(image) => Some(json!({"mediaType": image.mime_type, "data": image.data})),
+        _ => None,
+    });
+    json!({"text": Content::text_only(&blocks, "\n"), "images": images.collect::<Vec<_>>()})
+}

@@ -1,0 +1,182 @@
+//! Serves the plugins' runtime actions from a session.
+
+mod entries;
+mod messages;
+
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use rpi_ext_actions::{ActionResult, RuntimeActionHost, SideQuestionSink};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub(super) use messages::blocks_of;
+
+use super::children::RunKind;
+use super::{EntryKind, Session, SessionError};
+
+/// The session as its plugins' host. The reference is weak because the session owns the plugins.
+pub(super) struct SessionActions(pub(super) Weak<Session>);
+
+impl SessionActions {
+    fn session(&self) -> Result<Arc<Session>, String> {
+        self.0
+            .upgrade()
+            .ok_or_else(|| SessionError::Closed.to_string())
+    }
+
+    /// The session, for an action that needs all of its plugins.
+    fn loaded_session(&self) -> Result<Arc<Session>, String> {
+        let session = self.session()?;
+        match session.loaded_plugins() {
+            Some(_) => Ok(session),
+            None => Err(
+                "the session's plugins are still loading; ask again from SessionStart on".into(),
+            ),
+        }
+    }
+
+    fn record(&self, kind: EntryKind) -> ActionResult {
+        let appended = self.session()?.state.lock().append(kind);
+        appended
+            .map(|_| Value::Null)
+            .map_err(|error| error.to_string())
+    }
+}
+
+#[async_trait]
+impl RuntimeActionHost for SessionActions {
+    async fn send_message(&self, args: Value) -> ActionResult {
+        self.session()?.send_message(&args).await
+    }
+
+    async fn send_user_message(&self, args: Value) -> ActionResult {
+        self.session()?.send_user_message(&args).await
+    }
+
+    async fn append_entry(&self, args: Value) -> ActionResult {
+        self.session()?.append_entry(args).await
+    }
+
+    async fn get_session_branch(&self, args: Value) -> ActionResult {
+        self.session()?.session_branch(&args)
+    }
+
+    async fn set_session_name(&self, args: Value) -> ActionResult {
+        self.record(EntryKind::Name {
+            name: field(&args, "name")?,
+        })
+    }
+
+    async fn get_active_tools(&self, _: Value) -> ActionResult {
+        Ok(json!({"tools": self.loaded_session()?.active_tool_names()}))
+    }
+
+    async fn set_active_tools(&self, args: Value) -> ActionResult {
+        self.record(EntryKind::ActiveTools {
+            tools: field(&args, "tools")?,
+        })
+    }
+
+    async fn set_model(&self, args: Value) -> ActionResult {
+        let (session, name) = (self.loaded_session()?, text_at(&args, "model")?);
+        let model = session.switch_model(name.into()).await;
+        Ok(json!({"model": model.map_err(|error| error.to_string())?.id}))
+    }
+
+    async fn get_thinking_level(&self, _: Value) -> ActionResult {
+        Ok(json!({"level": self.session()?.thinking_level()}))
+    }
+
+    async fn set_thinking_level(&self, args: Value) -> ActionResult {
+        self.record(EntryKind::ThinkingLevel {
+            level: field(&args, "level")?,
+        })
+    }
+
+    async fn get_system_prompt(&self, _: Value) -> ActionResult {
+        Ok(json!({"prompt": self.loaded_session()?.current_system_prompt()}))
+    }
+
+    async fn get_cli_flag(&self, args: Value) -> ActionResult {
+        Ok(json!({"value": self.session()?.options.flags.get(text_at(&args, "name")?)}))
+    }
+
+    async fn get_execution_context(&self, _: Value) -> ActionResult {
+        let session = self.session()?;
+        let model = session.model().ok();
+        let tools = session.active_tool_names();
+        Ok(json!({
+            "model": model.map(|model| json!({"id": model.id, "provider": model.provider, "api": model.api})),
+            "thinkingLevel": session.thinking_level(),
+            "tools": tools,
+            "childAgent": true,
+            "cwd": session.cwd.to_string_lossy(),
+            "sessionId": session.id,
+        }))
+    }
+
+    async fn child_agent(&self, owner: u64, args: Value) -> ActionResult {
+        self.loaded_session()?
+            .serve_child(RunKind::ChildAgent, owner, &args)
+    }
+
+    async fn independent_run(&self, owner: u64, args: Value) -> ActionResult {
+        self.loaded_session()?
+            .serve_child(RunKind::Independent, owner, &args)
+    }
+
+    async fn side_question(&self, owner: u64, args: Value, sink: SideQuestionSink) -> ActionResult {
+        sink(json!({"op": "check"}))?;
+        self.loaded_session()?.serve_side_question(owner, &args)
+    }
+
+    async fn list_commands(&self, _: Value) -> ActionResult {
+        let plugins = self.loaded_session()?.plugins().plugin_set();
+        let commands = plugins
+            .snapshot()
+            .into_iter()
+            .flat_map(|snapshot| snapshot.commands());
+        let listed = commands.map(|command| {
+            json!({"name": command.name.trim_start_matches('/'), "description": command.description, "source": "extension"})
+        });
+        Ok(json!({"commands": listed.collect::<Vec<_>>()}))
+    }
+
+    async fn abort(&self, _: Value) -> ActionResult {
+        Ok(self.session()?.abort())
+    }
+
+    async fn stop_round(&self, _: Value) -> ActionResult {
+        if let Some(run) = &mut self.session()?.state.lock().active_run {
+            run.should_stop = true;
+        }
+        Ok(json!({"requested": true}))
+    }
+
+    /// A session asks its providers each time, so there is nothing to read again.
+    async fn reload_models(&self, _: Value) -> ActionResult {
+        Ok(json!({"models": self.loaded_session()?.models().len()}))
+    }
+
+    fn cancel_child_agents(&self, owner: u64) {
+        if let Ok(session) = self.session() {
+            session.children.remove_owner(owner);
+        }
+    }
+
+    fn cancel_side_questions(&self, owner: u64) {
+        if let Ok(session) = self.session() {
+            session.side_questions.remove_owner(owner);
+        }
+    }
+}
+
+pub(super) fn text_at<'a>(args: &'a Value, key: &str) -> Result<&'a str, String> {
+    <&str>::deserialize(&args[key]).map_err(|_| format!("the action requires a string `{key}`"))
+}
+
+pub(super) fn field<T: DeserializeOwned>(args: &Value, key: &str) -> Result<T, String> {
+    T::deserialize(&args[key]).map_err(|error| format!("`{key}`: {error}"))
+}
