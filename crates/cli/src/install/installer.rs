@@ -11,8 +11,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::grants::{self, Agreement, Consent};
-use crate::session::{self, Session};
-use crate::{signals, terminal};
+use crate::{session, signals, terminal};
 
 /// One plugin to install or update.
 pub(crate) struct Job {
@@ -265,7 +264,7 @@ async fn try_loading(library: &Path, agreement: Option<&Agreement>) -> Result<()
         let discovery = Discovery::new(".", folder).local_only(true);
         builder = builder.discover(discovery).log(None);
     }
-    let host = Session::load(builder.file(library)).await?.host;
+    let host = builder.file(library).load().await;
     let report = host.report();
     host.shutdown().await;
     for rejection in report.loaded.iter().flat_map(|plugin| &plugin.rejections) {

@@ -15,6 +15,10 @@ const MAX_UNREAD_EVENTS: usize = 4096;
 /// Something that has happened in a session.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every event is the large one"
+)]
 pub enum SessionEvent {
     /// An event of the agent loop, or of a message that a plugin has added.
     Agent(AgentEvent),

@@ -27,6 +27,14 @@ macro_rules! tests {
             })+
         }
     };
+    ($($name:ident),+; in_process: $($only:ident),+ $(,)?) => {
+        tests!(in_process: $($name),+, $($only),+);
+        tests!(isolated: $($name),+);
+    };
+    ($($name:ident),+; isolated: $($only:ident),+ $(,)?) => {
+        tests!(in_process: $($name),+);
+        tests!(isolated: $($name),+, $($only),+);
+    };
     ($($name:ident),+ $(,)?) => {
         tests!(in_process: $($name),+);
         tests!(isolated: $($name),+);

@@ -35,12 +35,30 @@ tests!(isolated:
 const REGISTER: &str = "int rpi_plugin_register(void)";
 
 /// Builds `lib{name}.so`, whose `version()` gives that number, and a plugin that links to it.
-fn plugin_with_helper(folder: &Path, plugin: &str, name: &str, version: u32, body: &str) -> PathBuf {
+fn plugin_with_helper(
+    folder: &Path,
+    plugin: &str,
+    name: &str,
+    version: u32,
+    body: &str,
+) -> PathBuf {
     fs::create_dir_all(folder).unwrap();
     let soname = format!("-Wl,-soname,lib{name}.so");
-    compile(folder, name, &format!("int version(void) {{ return {version}; }}"), &[&soname]);
-    let source = format!("#include <dlfcn.h>\nint version(void); {REGISTER} {{ version(); return {body}; }}");
-    compile(folder, plugin, &source, &["-L.", &format!("-l{name}"), "-Wl,-rpath,$ORIGIN"])
+    compile(
+        folder,
+        name,
+        &format!("int version(void) {{ return {version}; }}"),
+        &[&soname],
+    );
+    let source = format!(
+        "#include <dlfcn.h>\nint version(void); {REGISTER} {{ version(); return {body}; }}"
+    );
+    compile(
+        folder,
+        plugin,
+        &source,
+        &["-L.", &format!("-l{name}"), "-Wl,-rpath,$ORIGIN"],
+    )
 }
 
 async fn what_is_no_plugin_is_no_failure(fixture: &Fixture) {
@@ -51,30 +69,49 @@ async fn what_is_no_plugin_is_no_failure(fixture: &Fixture) {
     symlink("someone@host.1234", folder.join(".#liba.so")).unwrap();
     fs::create_dir(folder.join("unpacked.so")).unwrap();
     let host = fixture.builder().dir(folder).load().await;
-    assert_eq!((host.report().problems(), host.report().loaded.len()), (vec![], 1));
+    assert_eq!(
+        (host.report().problems(), host.report().loaded.len()),
+        (vec![], 1)
+    );
 
     let fatal = "#include <stdlib.h>\n__attribute__((constructor)) void early(void) { abort(); }";
     compile(folder, "stray", fatal, &[]);
     let report = host.reload().await;
     assert_eq!(report.failed, []);
     assert_says(&report.notes[0], &["libstray.so", "export_plugin!"]);
-    let named = fixture.builder().file(folder.join("liblinked.so")).load().await;
+    let named = fixture
+        .builder()
+        .file(folder.join("liblinked.so"))
+        .load()
+        .await;
     assert_eq!(named.report().failed[0].cause, LoadCause::NotAPlugin);
 }
 
 async fn a_plugin_registers_once_however_it_is_reached(fixture: &Fixture) {
-    let (folder, plugin) = (fixture.probes.path(), fixture.probe("a", json!([["note", "registered"]])));
+    let (folder, plugin) = (
+        fixture.probes.path(),
+        fixture.probe("a", json!([["note", "registered"]])),
+    );
     fs::hard_link(&plugin, folder.join("libhard.so")).unwrap();
     symlink(&plugin, folder.join("libsoft.so")).unwrap();
     fs::create_dir(folder.join("more")).unwrap();
     fs::copy(&plugin, folder.join("more/liba.so")).unwrap();
     let builder = fixture.builder().dir(folder).dir(folder.join("more"));
-    assert_eq!(builder.clone().load().await.plugin_set().loaded_paths(), [plugin]);
+    assert_eq!(
+        builder.clone().load().await.plugin_set().loaded_paths(),
+        [plugin]
+    );
     assert_eq!(fixture.journal.lines(), ["registered"]);
 
     fs::write(folder.join("plugins.toml"), "plugin.soft.enabled = false").unwrap();
-    let host = builder.discover(Discovery::new(folder, folder)).load().await;
-    assert!(host.plugin_set().is_empty(), "another name evades the setting");
+    let host = builder
+        .discover(Discovery::new(folder, folder))
+        .load()
+        .await;
+    assert!(
+        host.plugin_set().is_empty(),
+        "another name evades the setting"
+    );
 }
 
 async fn a_plugin_finds_the_files_beside_it(fixture: &Fixture) {
@@ -92,9 +129,18 @@ async fn a_plugin_finds_the_files_beside_it(fixture: &Fixture) {
 
 async fn a_change_that_keeps_size_and_time_is_seen(fixture: &Fixture) {
     for number in 1..4 {
-        let path = fixture.probe("p", json!([["command", "do"], ["repeat", number, ["count"]]]));
-        fs::File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-        assert_eq!(ask(&fixture.builder().file(path).load().await, "$count").await, number);
+        let path = fixture.probe(
+            "p",
+            json!([["command", "do"], ["repeat", number, ["count"]]]),
+        );
+        fs::File::open(&path)
+            .unwrap()
+            .set_modified(std::time::UNIX_EPOCH)
+            .unwrap();
+        assert_eq!(
+            ask(&fixture.builder().file(path).load().await, "$count").await,
+            number
+        );
     }
 }
 
@@ -104,7 +150,10 @@ async fn a_library_that_ends_in_zeros_is_damaged(fixture: &Fixture) {
     let half = bytes.len() / 2;
     bytes[half..].fill(0);
     fs::write(&path, bytes).unwrap();
-    assert_says(&fixture.builder().file(path).load().await.report().failed[0], &["zeros", "reinstall"]);
+    assert_says(
+        &fixture.builder().file(path).load().await.report().failed[0],
+        &["zeros", "reinstall"],
+    );
 }
 
 async fn shared_libraries_are_reported(fixture: &Fixture) {
@@ -112,21 +161,35 @@ async fn shared_libraries_are_reported(fixture: &Fixture) {
     let first = plugin_with_helper(&folder.join("one"), "first", "wanted_twice", 1, "0");
     let host = fixture.builder().file(first).load().await;
     assert_eq!(host.report().problems(), [""; 0]);
-    assert_says(&host.reload().await.notes[0], &["shares libwanted_twice.so", "its earlier load", "restart"]);
+    assert_says(
+        &host.reload().await.notes[0],
+        &["shares libwanted_twice.so", "its earlier load", "restart"],
+    );
     plugin_with_helper(&folder.join("one"), "first", "wanted_twice", 2, "0");
-    assert_says(&host.reload().await.notes[0], &["gets the libwanted_twice.so of its earlier load"]);
+    assert_says(
+        &host.reload().await.notes[0],
+        &["gets the libwanted_twice.so of its earlier load"],
+    );
     let second = plugin_with_helper(&folder.join("two"), "second", "wanted_twice", 3, "0");
     let report = fixture.builder().file(second).load().await.report();
-    assert_says(&report.notes[0], &["of `libfirst`", "rpi-ext set libsecond isolate true"]);
+    assert_says(
+        &report.notes[0],
+        &["of `libfirst`", "rpi-ext set libsecond isolate true"],
+    );
 }
 
 async fn shared_unique_variables_are_reported(fixture: &Fixture) {
     // g++ marks the statics of inline functions in this way.
-    let source = format!(r#"int count = 1; __asm__(".type count, %gnu_unique_object"); {REGISTER} {{ return !count; }}"#);
+    let source = format!(
+        r#"int count = 1; __asm__(".type count, %gnu_unique_object"); {REGISTER} {{ return !count; }}"#
+    );
     let plugin = compile(fixture.probes.path(), "unique", &source, &[]);
     let host = fixture.builder().file(plugin).load().await;
     assert_eq!(host.report().problems(), [""; 0]);
-    assert_says(&host.reload().await.notes[0], &["C++ statics", "-fno-gnu-unique"]);
+    assert_says(
+        &host.reload().await.notes[0],
+        &["C++ statics", "-fno-gnu-unique"],
+    );
 }
 
 async fn exhausted_thread_locals_name_the_way_out(fixture: &Fixture) {
@@ -134,29 +197,65 @@ async fn exhausted_thread_locals_name_the_way_out(fixture: &Fixture) {
         r#"static __thread char heap[1 << 20] __attribute__((tls_model("initial-exec"))); {REGISTER} {{ return heap[0]++; }}"#
     );
     let plugin = compile(fixture.probes.path(), "greedy", &source, &[]);
-    assert_says(&fixture.builder().file(plugin).load().await.report().failed[0], &["thread-local", "restart", "isolate"]);
+    assert_says(
+        &fixture.builder().file(plugin).load().await.report().failed[0],
+        &["thread-local", "restart", "isolate"],
+    );
 }
 
 async fn nothing_of_an_untrusted_project_is_opened(fixture: &Fixture) {
     let project = fixture.probes.path().join("project");
     fs::create_dir_all(project.join(".rpi/extensions")).unwrap();
-    for name in ["settings.json", "packages.json", "plugins.toml", "extensions/libpipe.so"] {
-        assert!(Command::new("mkfifo").arg(project.join(".rpi").join(name)).status().unwrap().success());
+    for name in [
+        "settings.json",
+        "packages.json",
+        "plugins.toml",
+        "extensions/libpipe.so",
+    ] {
+        assert!(
+            Command::new("mkfifo")
+                .arg(project.join(".rpi").join(name))
+                .status()
+                .unwrap()
+                .success()
+        );
     }
     let discovery = Discovery::new(&project, fixture.probes.path().join("agent"));
-    let report = fixture.builder().discover(discovery.clone()).load().await.report();
-    assert_says(&report.notes[0], &["libpipe.so", "settings.json", "not trusted"]);
+    let report = fixture
+        .builder()
+        .discover(discovery.clone())
+        .load()
+        .await
+        .report();
+    assert_says(
+        &report.notes[0],
+        &["libpipe.so", "settings.json", "not trusted"],
+    );
     assert_says(&report.notes[1], &["plugins.toml has no effect"]);
-    let report = fixture.builder().discover(discovery.approve(true)).load().await.report();
+    let report = fixture
+        .builder()
+        .discover(discovery.approve(true))
+        .load()
+        .await
+        .report();
     assert_says(&report.notes[0], &["settings.json", "not a regular file"]);
 }
 
 async fn a_trust_file_that_rpi_cannot_read_is_reported(fixture: &Fixture) {
     let folder = fixture.probes.path();
-    for (text, warnings) in [("{}", 0), ("// mine\n{}", 1), ("\u{feff}{}", 1), ("", 1), (r#"{"/x": "no"}"#, 1)] {
+    for (text, warnings) in [
+        ("{}", 0),
+        ("// mine\n{}", 1),
+        ("\u{feff}{}", 1),
+        ("", 1),
+        (r#"{"/x": "no"}"#, 1),
+    ] {
         fs::write(folder.join("trust.json"), text).unwrap();
         let sources = Discovery::new(folder, folder).sources();
-        let said = sources.notes().iter().filter(|note| note.contains("every project"));
+        let said = sources
+            .notes()
+            .iter()
+            .filter(|note| note.contains("every project"));
         assert_eq!(said.count(), warnings, "{text}");
     }
 }
@@ -165,14 +264,37 @@ async fn a_worker_opens_the_cached_copy(fixture: &Fixture) {
     let host = fixture.load_tools().await;
     let maps = fs::read_to_string(format!("/proc/{}/maps", ask(&host, "$pid").await)).unwrap();
     let line = maps.lines().find(|line| line.contains("libp-")).unwrap();
-    assert!(line.contains(".rpi-ext-cached-") && !line.ends_with("(deleted)"), "{line}");
+    assert!(
+        line.contains(".rpi-ext-cached-") && !line.ends_with("(deleted)"),
+        "{line}"
+    );
 }
 
 async fn a_worker_shares_its_symbols_with_modules(fixture: &Fixture) {
     let folder = fixture.probes.path();
-    let module = compile(folder, "module", "int version(void); int start(void) { return version(); }", &[]);
-    let plugin = plugin_with_helper(folder, "a", "interpreter", 0, &format!("!dlopen({module:?}, RTLD_NOW)"));
-    assert_eq!(fixture.builder().file(plugin).load().await.report().problems(), [""; 0]);
+    let module = compile(
+        folder,
+        "module",
+        "int version(void); int start(void) { return version(); }",
+        &[],
+    );
+    let plugin = plugin_with_helper(
+        folder,
+        "a",
+        "interpreter",
+        0,
+        &format!("!dlopen({module:?}, RTLD_NOW)"),
+    );
+    assert_eq!(
+        fixture
+            .builder()
+            .file(plugin)
+            .load()
+            .await
+            .report()
+            .problems(),
+        [""; 0]
+    );
 }
 
 async fn workers_start_side_by_side_and_keep_their_order(fixture: &Fixture) {
@@ -190,8 +312,14 @@ async fn workers_start_side_by_side_and_keep_their_order(fixture: &Fixture) {
 fn run_host(folder: &Path, plugins: &[&Path], input: &str) -> String {
     fs::write(folder.join("input"), input).unwrap();
     let mut host = Command::new(WORKER);
-    host.args(plugins).env("HOME", folder).env_remove("XDG_CACHE_HOME").env("RUST_BACKTRACE", "1");
-    let output = host.stdin(fs::File::open(folder.join("input")).unwrap()).output().unwrap();
+    host.args(plugins)
+        .env("HOME", folder)
+        .env_remove("XDG_CACHE_HOME")
+        .env("RUST_BACKTRACE", "1");
+    let output = host
+        .stdin(fs::File::open(folder.join("input")).unwrap())
+        .output()
+        .unwrap();
     String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
 }
 
@@ -201,8 +329,16 @@ fn a_backtrace_has_names_before_and_after_a_reload() {
     let plugin = probes.probe("p", json!([["panic", "oh no"]]));
     let printed = run_host(probes.path(), &[&plugin], "reload\n");
     let traces: Vec<_> = printed.split("stack backtrace:").skip(1).collect();
-    assert!(traces.len() == 2 && traces.iter().all(|trace| trace.contains("probe::steps")), "{printed}");
-    assert_eq!(fs::read_dir(probes.path().join(".cache/rpi-ext")).unwrap().count(), 1);
+    assert!(
+        traces.len() == 2 && traces.iter().all(|trace| trace.contains("probe::steps")),
+        "{printed}"
+    );
+    assert_eq!(
+        fs::read_dir(probes.path().join(".cache/rpi-ext"))
+            .unwrap()
+            .count(),
+        1
+    );
 }
 
 #[test]

@@ -107,7 +107,7 @@ async fn a_provider_needs_its_id_and_its_variable(fixture: &Fixture) {
     ]);
     let offered = async |grants: &[&str]| {
         let snapshot = snapshot(&load(fixture, &steps, grants).await);
-        let manifests = snapshot.providers().iter().flat_map(|it| &it.manifest);
+        let manifests = snapshot.providers().iter().flat_map(|it| it.manifest());
         let variables = manifests.filter(|it| it.api_key_env.is_some()).count();
         let providers = snapshot.providers().len() + snapshot.oauth_providers().len();
         (providers, variables)
@@ -122,7 +122,12 @@ async fn a_provider_needs_its_id_and_its_variable(fixture: &Fixture) {
 
 async fn a_patch_of_a_request_needs_steer(fixture: &Fixture) {
     let patch = json!([["patch", {"maxTokens": 4321}]]);
-    let reply = |text| json!([["out", final_message(json!([{"type": "text", "text": text}]), "stop")]]);
+    let reply = |text| {
+        json!([[
+            "out",
+            final_message(json!([{"type": "text", "text": text}]), "stop")
+        ]])
+    };
     let answer = json!([["if_input", "4321", reply("patched")]]);
     let answer = [reply("plain"), answer].map(|steps| steps[0].clone());
     let steps = json!([
@@ -174,12 +179,19 @@ async fn registration_and_restarts_are_confined(fixture: &Fixture) {
     let file = fixture.probes.path().join("papers/a");
     write(&file);
     let read = json!(["try", {"file": ["read", file]}]);
-    let steps = json!([read, ["if_last", "file=ok", [["tool", "unconfined"]]], ["tool", "t"]]);
+    let steps = json!([
+        read,
+        ["if_last", "file=ok", [["tool", "unconfined"]]],
+        ["tool", "t"]
+    ]);
     let grant = format!("read:{}", file.display());
     for (grants, tools, wanted) in [(&[][..], 1, "file=13"), (&[&*grant], 2, "file=ok")] {
         let host = load(fixture, &steps, grants).await;
         assert_eq!(host.tools().len(), tools);
-        fixture.poll(&host, "t", json!(["abort"])).await.unwrap_err();
+        fixture
+            .poll(&host, "t", json!(["abort"]))
+            .await
+            .unwrap_err();
         assert_eq!(outcome(fixture, &host, read.clone()).await, wanted);
     }
 }
@@ -192,7 +204,10 @@ async fn a_restart_follows_no_link_that_the_plugin_has_made(fixture: &Fixture) {
     let host = load(fixture, &json!([["tool", "t"]]), &[&grants[0], &grants[1]]).await;
     let link = json!(["try", {"link": format!("ln -s {papers} {own}/inner")}]);
     assert_eq!(outcome(fixture, &host, link).await, "link=ok");
-    fixture.poll(&host, "t", json!(["abort"])).await.unwrap_err();
+    fixture
+        .poll(&host, "t", json!(["abort"]))
+        .await
+        .unwrap_err();
     let read = json!(["try", {"file": ["read", format!("{papers}/a")]}]);
     assert_eq!(outcome(fixture, &host, read).await, "file=13");
 }
@@ -219,8 +234,12 @@ fn reach(fixture: &Fixture, plugin: &LoadedPlugin, options: &LoadOptions) -> Val
     let read = |name| json!(["read", fixture.probes.path().join(name).join("file")]);
     let attempts = json!({"one": read("one"), "two": read("two")});
     let steps = json!([["try", attempts], ["out", r#""$last""#]]);
-    let snapshot = instance.registry.snapshot(Arc::new(true.into()));
-    snapshot.command("do").unwrap().call(&steps.to_string()).unwrap()
+    let snapshot = instance.registry.snapshot();
+    snapshot
+        .command("do")
+        .unwrap()
+        .call(&steps.to_string())
+        .unwrap()
 }
 
 async fn an_instance_adds_its_sandbox_in_its_own_project(fixture: &Fixture) {
@@ -252,7 +271,12 @@ async fn a_worker_cannot_use_the_handle_of_another_plugin(fixture: &Fixture) {
         false => builder.sandbox(sandbox(&["steer"])).load().await,
     };
     for (plugin, wanted) in host.plugin_set().plugins().iter().zip(["0 ", "expired"]) {
-        let action = json!(["action", "GetActiveTools", {}, plugin.actions().unwrap().handle()]);
+        let action = json!([
+            "action",
+            "GetActiveTools",
+            {},
+            plugin.actions().unwrap().handle()
+        ]);
         let reply = outcome(fixture, &host, json!(["joined_thread", [action]])).await;
         assert_says(reply, &[wanted]);
     }

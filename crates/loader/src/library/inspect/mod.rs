@@ -27,6 +27,10 @@ pub(crate) struct Inspection {
     /// Its writable variables of which the system keeps one for the whole process.
     pub(super) unique_variables: Vec<String>,
     /// Where the last byte ends that will be mapped.
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "the property tests cut files here")
+    )]
     mapped_length: u64,
 }
 

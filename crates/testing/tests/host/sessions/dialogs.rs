@@ -13,9 +13,9 @@ tests!(
     a_dialog_is_typed_and_its_answer_reaches_the_plugin,
     cancelling_ends_a_dialog,
     a_relay_takes_questions_but_no_permissions,
-    statuses_and_panels_are_streams,
+    statuses_and_panels_are_streams;
+    in_process: a_command_is_called_again_with_each_answer,
 );
-tests!(in_process: a_command_is_called_again_with_each_answer);
 
 type Asked = mpsc::UnboundedReceiver<(Dialog, oneshot::Sender<Answer>)>;
 

@@ -17,9 +17,9 @@ tests!(
     entries_are_paged_and_validated,
     a_guarded_append_needs_the_state_that_it_read,
     all_of_a_session_is_restored,
-    a_kill_in_a_tool_call_loses_no_finished_message,
+    a_kill_in_a_tool_call_loses_no_finished_message;
+    in_process: a_version_1_file_opens_whole, a_file_that_is_refused_stays_as_it_is,
 );
-tests!(in_process: a_version_1_file_opens_whole, a_file_that_is_refused_stays_as_it_is);
 
 fn path(fixture: &Fixture) -> PathBuf {
     fixture.probes.path().join("sessions/one.jsonl")

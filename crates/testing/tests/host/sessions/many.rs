@@ -12,9 +12,9 @@ use crate::fixture::{Fixture, assert_says, on};
 tests!(
     nothing_of_one_session_is_visible_to_another,
     dropping_a_session_shuts_its_plugins_down,
-    one_plugin_is_reloaded_alone
+    one_plugin_is_reloaded_alone;
+    isolated: a_worker_starts_when_its_session_needs_it, health_counts_calls_failures_and_restarts,
 );
-tests!(isolated: a_worker_starts_when_its_session_needs_it, health_counts_calls_failures_and_restarts);
 
 async fn host(fixture: &Fixture, more: Value) -> ExtensionHost {
     Script::default()
