@@ -31,8 +31,16 @@ pub const PLAN_MODE: Published = Published::new("rpi-plan-mode", "0.2.1");
 pub const RUN_STATS: Published = Published::new("rpi-run-stats", "0.1.4");
 /// Streams over HTTP.
 pub const PROVIDERS: Published = Published::new("rpi-providers", "0.1.7");
+/// Delegates tasks to child agents.
+pub const SUBAGENTS: Published = Published::new("rpi-subagents", "0.1.12");
+/// Starts runs from a thread of its own.
+pub const GOAL: Published = Published::new("rpi-goal", "0.2.2");
+/// Opens dialogs from a tool.
+pub const ASK_USER: Published = Published::new("rpi-ask-user", "0.1.8");
+/// Asks side questions.
+pub const BTW: Published = Published::new("rpi-btw", "0.1.0");
 
-const ALL: [Published; 7] = [
+const ALL: [Published; 11] = [
     TODO,
     OUTDATED_TODO,
     PERMISSIONS,
@@ -40,6 +48,10 @@ const ALL: [Published; 7] = [
     PLAN_MODE,
     RUN_STATS,
     PROVIDERS,
+    SUBAGENTS,
+    GOAL,
+    ASK_USER,
+    BTW,
 ];
 
 impl Published {
