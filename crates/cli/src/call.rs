@@ -68,7 +68,7 @@ fn show_answer(event: &SessionEvent) {
 }
 
 /// A call as the user typed it.
-pub(crate) enum Request {
+enum Request {
     Tool {
         name: String,
         arguments: Value,
@@ -78,21 +78,18 @@ pub(crate) enum Request {
 }
 
 impl Request {
-    pub(crate) fn parse(name: &str, input: &str) -> Result<Self> {
+    fn parse(name: &str, input: &str) -> Result<Self> {
         if name.starts_with('/') {
             return Ok(Self::Command(format!("{name} {input}")));
         }
-        let input = if input.trim().is_empty() { "{}" } else { input };
-        let arguments: Map<String, Value> = serde_json::from_str(input)
-            .context(r#"the arguments must be a JSON object, such as '{"to":3}'"#)?;
         Ok(Self::Tool {
             name: name.into(),
-            arguments: arguments.into(),
+            arguments: parse_arguments(input)?,
         })
     }
 
     /// Prints progress as it comes, then the result. Dropping the future cancels the call.
-    pub(crate) async fn run(&self, session: &AgentSession, as_json: bool) -> Result<()> {
+    async fn run(&self, session: &AgentSession, as_json: bool) -> Result<()> {
         match self {
             Self::Command(line) => {
                 let reply = session.command(line).await?;
@@ -119,6 +116,14 @@ impl Request {
         }
         Ok(())
     }
+}
+
+/// Reads a tool's arguments. Blank text stands for none.
+pub(crate) fn parse_arguments(json: &str) -> Result<Value> {
+    let json = if json.trim().is_empty() { "{}" } else { json };
+    let arguments: Map<String, Value> = serde_json::from_str(json)
+        .context(r#"the arguments must be a JSON object, such as '{"to":3}'"#)?;
+    Ok(arguments.into())
 }
 
 /// A result as a person reads it.

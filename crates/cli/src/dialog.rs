@@ -1,16 +1,17 @@
-//! Answers the plugins' dialogs: from `--answer`, or else by asking on the terminal.
+//! Shows a plugin's dialog as lines of text, and reads the line that answers it.
 
 use std::io::{self, IsTerminal};
 
+use anyhow::{Result, ensure};
 use rpi_extensions::{Answer, Dialog};
 
 use crate::{input, terminal};
 
-/// Shows `dialog`, and answers it with `given` or with what the user types.
+/// Shows `dialog`, and answers it with `given` or else with what the user types on the terminal.
 pub(crate) async fn answer(dialog: Dialog, given: Option<String>) -> Answer {
     terminal::progress(&describe(&dialog));
     if let Some(given) = given {
-        terminal::progress(&format!("? {given}"));
+        terminal::progress(&format!("< {given}"));
         return given.into();
     }
     if !io::stdin().is_terminal() {
@@ -19,60 +20,53 @@ pub(crate) async fn answer(dialog: Dialog, given: Option<String>) -> Answer {
         );
         return Answer::Cancel;
     }
-    while let Ok(Some(line)) = input::read_line("? ").await {
+    while let Ok(Some(line)) = input::read_line("< ").await {
         match parse(&dialog, &line) {
-            Some(answer) => return answer,
-            None => {
-                terminal::warning("type an option's number or label, or press Ctrl-D to cancel")
-            }
+            Ok(answer) => return answer,
+            Err(error) => terminal::error(&error.to_string()),
         }
     }
     Answer::Cancel
 }
 
-/// The question, with a numbered line for each option.
+/// The question, with its context, its numbered options and its suggestion below it.
 pub(crate) fn describe(dialog: &Dialog) -> String {
-    let options =
-        dialog
-            .options
-            .iter()
-            .zip(1..)
-            .map(|(option, number)| match option.description.as_str() {
-                "" => format!("  {number}. {}", option.label),
-                description => format!("  {number}. {}: {description}", option.label),
-            });
-    let suggestion =
-        (!dialog.suggestion.is_empty()).then(|| format!("  (suggested: {})", dialog.suggestion));
-    let lines = [dialog.question.clone(), dialog.context.clone()]
-        .into_iter()
-        .chain(options)
-        .chain(suggestion);
-    lines
-        .filter(|line| !line.is_empty())
-        .collect::<Vec<_>>()
-        .join("\n")
+    let mut lines = vec![format!("? {}", dialog.question)];
+    lines.extend(dialog.context.lines().map(|line| format!("  {line}")));
+    for (option, number) in dialog.options.iter().zip(1..) {
+        lines.push(match option.description.as_str() {
+            "" => format!("  {number}. {}", option.label),
+            more => format!("  {number}. {}: {more}", option.label),
+        });
+    }
+    if !dialog.suggestion.is_empty() {
+        lines.push(format!("  (such as: {})", dialog.suggestion));
+    }
+    lines.join("\n")
 }
 
-/// Reads what the user typed: labels, the numbers of options, free text, or nothing for the
-/// suggestion. Gives `None` if that does not fit the dialog.
-pub(crate) fn parse(dialog: &Dialog, line: &str) -> Option<Answer> {
-    let line = if line.trim().is_empty() {
-        &dialog.suggestion
-    } else {
-        line
-    };
-    let numbered = |number: &str| {
+/// The labels of the dialog's options.
+pub(crate) fn labels(dialog: &Dialog) -> Vec<String> {
+    let options = dialog.options.iter();
+    options.map(|option| option.label.clone()).collect()
+}
+
+/// Reads the labels or numbers of options, or free text. An empty line dismisses the dialog.
+pub(crate) fn parse(dialog: &Dialog, line: &str) -> Result<Answer> {
+    let (line, labels) = (line.trim(), labels(dialog));
+    let label_at = |number: &str| {
         let index = number.trim().parse::<usize>().ok()?.checked_sub(1)?;
-        Some(dialog.options.get(index)?.label.clone())
+        labels.get(index).cloned()
     };
-    let by_label = Some(Answer::Options(vec![line.to_owned()]));
-    let by_number = line
-        .split(',')
-        .map(numbered)
-        .collect::<Option<_>>()
-        .map(Answer::Options);
-    [by_label, by_number, Some(line.into())]
-        .into_iter()
-        .flatten()
-        .find(|answer| dialog.accepts(answer))
+    let answer = match line.split(',').map(label_at).collect() {
+        _ if line.is_empty() => Answer::Cancel,
+        Some(chosen) if !labels.iter().any(|label| label == line) => Answer::Options(chosen),
+        _ => line.into(),
+    };
+    ensure!(
+        dialog.accepts(&answer),
+        "`{line}` is not an answer; choose from {}",
+        labels.join(", ")
+    );
+    Ok(answer)
 }

@@ -1,7 +1,6 @@
 //! Reads lines from standard input, for prompts and for the answers to dialogs.
 
 use std::io::{self, BufRead, IsTerminal, Read};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use tokio::sync::Mutex;
@@ -12,8 +11,9 @@ use crate::terminal;
 const MAX_LINE_BYTES: u64 = 16 << 20;
 
 /// A read whose caller stopped waiting. It cannot be cancelled, so the next caller gets its line.
-static UNFINISHED: LazyLock<Mutex<Option<JoinHandle<Result<Option<String>>>>>> =
-    LazyLock::new(Mutex::default);
+static UNFINISHED: Mutex<Option<Reading>> = Mutex::const_new(None);
+
+type Reading = JoinHandle<Result<Option<String>>>;
 
 /// The next line without its line end, or `None` at the end. A terminal is shown `prompt` first.
 pub(crate) async fn read_line(prompt: &str) -> Result<Option<String>> {
@@ -28,14 +28,18 @@ pub(crate) async fn read_line(prompt: &str) -> Result<Option<String>> {
     line?
 }
 
-fn read_blocking() -> Result<Option<String>> {
-    let mut line = String::new();
-    let read = io::stdin().lock().take(MAX_LINE_BYTES).read_line(&mut line);
+/// Like [`read_line`], with no prompt, on the calling thread.
+pub(crate) fn read_blocking() -> Result<Option<String>> {
+    let mut line = Vec::new();
+    let mut input = io::stdin().lock().take(MAX_LINE_BYTES);
+    let read = input.read_until(b'\n', &mut line);
     let length = read.context("cannot read standard input")? as u64;
     ensure!(
         length < MAX_LINE_BYTES,
         "a line of standard input is longer than {MAX_LINE_BYTES} bytes"
     );
+    let line = String::from_utf8(line);
+    let line = line.context("the line is not UTF-8; save or type it in that encoding")?;
     let text = line
         .trim_start_matches('\u{feff}')
         .trim_end_matches(['\r', '\n']);

@@ -11,8 +11,10 @@
 mod call;
 mod check;
 mod completions;
+mod console;
 mod dev;
 mod dialog;
+mod draft;
 mod input;
 mod install;
 mod list;
@@ -21,6 +23,7 @@ mod run;
 mod session;
 mod signals;
 mod terminal;
+mod test;
 mod uninstall;
 mod update;
 
@@ -52,6 +55,7 @@ enum Command {
     Uninstall(uninstall::Uninstall),
     New(new::New),
     Dev(dev::Dev),
+    Test(test::Test),
     Check(check::Check),
     Completions(completions::Completions),
 }
@@ -68,6 +72,7 @@ impl Command {
             Self::Uninstall(uninstall) => uninstall.run(),
             Self::New(new) => new.run(),
             Self::Dev(dev) => dev.run().await,
+            Self::Test(test) => test.run().await,
             Self::Check(check) => {
                 let checking = tokio::task::spawn_blocking(|| check.run());
                 signals::unless_stopped(checking).await??

@@ -10,6 +10,7 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use rpi_extensions::{PluginDiagnostics, printable};
 
+use crate::draft;
 use crate::signals::{self, Cause};
 
 const DIM: Style = Style::new().dimmed();
@@ -37,7 +38,7 @@ pub(crate) fn stdout_error() -> Option<&'static io::Error> {
 /// Nothing is written after a failure, so that a result never has a gap in its middle.
 fn write_stdout(text: &str) {
     if stdout_error().is_none()
-        && let Err(error) = write_all(io::stdout().lock(), text.as_bytes())
+        && let Err(error) = draft::print_above(|| write_all(io::stdout().lock(), text.as_bytes()))
     {
         STDOUT_ERROR.get_or_init(|| error);
         signals::stop(Cause::OutputLost);
@@ -47,7 +48,7 @@ fn write_stdout(text: &str) {
 /// A failure is ignored: there is nowhere left to report it, and the result may still arrive.
 fn write_stderr(styled: &str) {
     let text = styled_for(&io::stderr(), styled);
-    let _ = write_all(io::stderr().lock(), text.as_bytes());
+    let _ = draft::print_above(|| write_all(io::stderr().lock(), text.as_bytes()));
 }
 
 /// `text`, without its colours unless `stream` shows them.

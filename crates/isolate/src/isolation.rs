@@ -1,6 +1,7 @@
 //! Decides which plugins get a worker, and with what limits.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -100,6 +101,13 @@ impl Isolation {
     #[must_use]
     pub fn worker(mut self, program: impl Into<PathBuf>) -> Self {
         self.worker.program = Some(program.into());
+        self
+    }
+
+    /// Sets an environment variable for every worker. A sandboxed plugin still needs its grant.
+    #[must_use]
+    pub fn variable(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.worker.variables.push((name.into(), value.into()));
         self
     }
 

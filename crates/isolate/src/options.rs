@@ -1,5 +1,6 @@
 //! How workers are started, and how long the host waits for them.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub(crate) struct WorkerOptions {
     pub(crate) registration_limit: Duration,
     pub(crate) cancel_grace: Duration,
     pub(crate) shutdown_grace: Duration,
+    pub(crate) variables: Vec<(OsString, OsString)>,
     pub(crate) on_output: Option<OnOutput>,
 }
 
@@ -25,6 +27,7 @@ impl Default for WorkerOptions {
             registration_limit: Duration::from_secs(5),
             cancel_grace: Duration::from_secs(5),
             shutdown_grace: Duration::from_secs(2),
+            variables: Vec::new(),
             on_output: None,
         }
     }

@@ -1,4 +1,4 @@
-//! The thread that builds and watches.
+//! Builds the plugin on a thread of its own, and again whenever a file that Cargo reads is saved.
 
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
@@ -7,7 +7,7 @@ use std::time::Instant;
 use rpi_ext_packages::{Error, Rebuilder, Stopper};
 use tokio::sync::{mpsc, oneshot};
 
-pub(super) enum Event {
+pub(super) enum BuildEvent {
     Started,
     Built(Built),
     Unchanged,
@@ -24,7 +24,7 @@ pub(super) struct Built {
 }
 
 pub(super) struct Builds {
-    pub(super) events: mpsc::UnboundedReceiver<Event>,
+    pub(super) events: mpsc::UnboundedReceiver<BuildEvent>,
     stopper: Stopper,
     thread: JoinHandle<()>,
 }
@@ -47,27 +47,27 @@ impl Builds {
     }
 }
 
-fn build_on_each_change(mut rebuilder: Rebuilder, events: &mpsc::UnboundedSender<Event>) {
+fn build_on_each_change(mut rebuilder: Rebuilder, events: &mpsc::UnboundedSender<BuildEvent>) {
     let send = |event| drop(events.send(event));
     loop {
-        send(Event::Started);
+        send(BuildEvent::Started);
         match rebuilder.build() {
             Ok(Some(library)) => {
                 let ((_in_use, released), at) = (oneshot::channel(), Instant::now());
-                send(Event::Built(Built {
+                send(BuildEvent::Built(Built {
                     library,
                     at,
                     _in_use,
                 }));
                 let _ = released.blocking_recv();
             }
-            Ok(None) => send(Event::Unchanged),
-            Err(error) => send(Event::Failed(error)),
+            Ok(None) => send(BuildEvent::Unchanged),
+            Err(error) => send(BuildEvent::Failed(error)),
         }
         match rebuilder.wait() {
             Ok(true) => {}
             Ok(false) => return,
-            Err(error) => return send(Event::CannotWatch(error)),
+            Err(error) => return send(BuildEvent::CannotWatch(error)),
         }
     }
 }

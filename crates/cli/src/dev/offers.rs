@@ -1,19 +1,19 @@
-//! What a reload changed in the registrations.
+//! Lists what a reload has changed in a plugin's registrations.
 
 use std::collections::BTreeMap;
 
-use rpi_extensions::{ExtensionSession, Registration, RegistrationKind, RegistrySnapshot};
+use rpi_extensions::{PluginSet, Registration, RegistrationKind, RegistrySnapshot};
 
 /// Each registration, with what it tells the model or the user.
 #[derive(Default)]
 pub(super) struct Offers(BTreeMap<String, String>);
 
 impl Offers {
-    pub(super) fn of(session: &ExtensionSession) -> Self {
-        let plugins = session.report().loaded.iter();
-        let registrations = plugins.flat_map(|plugin| &plugin.registrations);
+    pub(super) fn of(plugins: &PluginSet) -> Self {
+        let loaded = plugins.report().loaded.iter();
+        let registrations = loaded.flat_map(|plugin| &plugin.registrations);
         let describe = |registration: &Registration| {
-            let details = session
+            let details = plugins
                 .snapshot()
                 .and_then(|all| details(all, registration));
             (registration.to_string(), details.unwrap_or_default())

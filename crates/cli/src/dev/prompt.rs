@@ -1,67 +1,98 @@
-//! Calls as they are typed or piped in.
+//! Reads the lines of `dev`, typed or piped in, one at a time and only when one is wanted.
 
-use std::io::{self, BufRead, IsTerminal, Write};
+use std::future::pending;
+use std::io::{self, IsTerminal};
+use std::string::FromUtf8Error;
 use std::thread;
 
 use anyhow::Result;
 use tokio::sync::mpsc;
 
-use crate::call::Request;
+use super::editor::{Editor, Read, TerminalMode, Wanted};
+use crate::{input, terminal};
 
 pub(super) struct Prompt {
-    pub(super) lines: mpsc::Receiver<Vec<u8>>,
-    is_typed: bool,
-    is_shown: bool,
+    requests: mpsc::UnboundedSender<Wanted>,
+    reads: mpsc::UnboundedReceiver<Read>,
+    state: State,
+    _mode: Option<TerminalMode>,
+}
+
+#[derive(PartialEq)]
+enum State {
+    Idle,
+    Reading,
+    HasLine(String),
+    Ended,
 }
 
 impl Prompt {
-    pub(super) fn open() -> Self {
-        let (sender, lines) = mpsc::channel(1);
-        thread::spawn(move || {
-            let mut lines = io::stdin().lock().split(b'\n').map_while(Result::ok);
-            lines.try_for_each(|line| sender.blocking_send(line))
-        });
-        Self {
-            lines,
-            is_typed: io::stdin().is_terminal() && io::stderr().is_terminal(),
-            is_shown: false,
-        }
+    /// Uses `editor` if a person is typing.
+    pub(super) fn open(editor: Editor) -> Result<Self> {
+        let is_typed = io::stdin().is_terminal() && io::stderr().is_terminal();
+        let (requests, mut requested) = mpsc::unbounded_channel();
+        let (sender, reads) = mpsc::unbounded_channel();
+        thread::Builder::new()
+            .name("prompt".into())
+            .spawn(move || {
+                while let Some(wanted) = requested.blocking_recv() {
+                    let read = match is_typed {
+                        true => editor.read(wanted),
+                        false => read_piped(),
+                    };
+                    let _ = sender.send(read);
+                }
+            })?;
+        Ok(Self {
+            requests,
+            reads,
+            state: State::Idle,
+            _mode: is_typed.then(TerminalMode::save),
+        })
     }
 
-    pub(super) fn show(&mut self) {
-        if self.is_typed && !self.is_shown {
-            let _ = write!(io::stderr(), "> ");
-            self.is_shown = true;
+    /// Takes the line that has been read. If there is none, it begins to read one.
+    pub(super) fn take_line(&mut self, wanted: Wanted) -> Option<String> {
+        match std::mem::replace(&mut self.state, State::Idle) {
+            State::HasLine(line) => return Some(line),
+            State::Idle if self.requests.send(wanted).is_ok() => self.state = State::Reading,
+            State::Reading => self.state = State::Reading,
+            State::Idle | State::Ended => self.state = State::Ended,
         }
+        None
     }
 
-    /// The user's Enter has ended its line.
-    pub(super) fn answered(&mut self) {
-        self.is_shown = false;
+    /// Whether the input has ended.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.state == State::Ended
     }
 
-    /// Makes way for other output.
-    pub(super) fn leave(&mut self) {
-        if std::mem::take(&mut self.is_shown) {
-            let _ = writeln!(io::stderr());
+    /// Waits for the read that is under way, and returns whether Ctrl-C ended it.
+    pub(super) async fn finish_reading(&mut self) -> bool {
+        if self.state != State::Reading {
+            return pending().await;
         }
+        let read = self.reads.recv().await.unwrap_or(Read::End);
+        let is_interrupted = matches!(read, Read::Interrupted);
+        self.state = match read {
+            Read::Text(line) => State::HasLine(line),
+            Read::Nothing | Read::Interrupted => State::Idle,
+            Read::End => State::Ended,
+        };
+        is_interrupted
     }
 }
 
-/// `TOOL [JSON]` or `/COMMAND [TEXT]`; `None` for a blank line.
-pub(super) fn parse(line: &[u8]) -> Result<Option<Request>> {
-    let Ok(line) = str::from_utf8(line) else {
-        anyhow::bail!("the line is not UTF-8; save or type it in that encoding");
-    };
-    let line = line.trim_start_matches('\u{feff}').trim();
-    let (name, input) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    let input = input.trim_start();
-    // As it would be written for `rpi-ext call`.
-    let unquoted = input
-        .strip_prefix('\'')
-        .and_then(|rest| rest.strip_suffix('\''));
-    let input = unquoted.filter(|_| !name.starts_with('/')).unwrap_or(input);
-    (!name.is_empty())
-        .then(|| Request::parse(name, input))
-        .transpose()
+fn read_piped() -> Read {
+    match input::read_blocking() {
+        Ok(line) => line.map_or(Read::End, Read::Text),
+        Err(error) => {
+            terminal::error(&error.to_string());
+            // One line in a wrong encoding does not spoil the lines after it.
+            match error.is::<FromUtf8Error>() {
+                true => Read::Nothing,
+                false => Read::End,
+            }
+        }
+    }
 }

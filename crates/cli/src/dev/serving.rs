@@ -1,46 +1,76 @@
-//! The last good build.
+//! Keeps the last good build of the plugin running in one session.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rpi_extensions::{AgentSession, ExtensionHost, ModelChoice};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use rpi_extensions::{AgentSessionBuilder, Isolation};
 
 use super::builds::Built;
+use super::editor::SharedConsole;
 use super::offers::Offers;
-use crate::{session, terminal};
+use super::panics::PluginOutput;
+use super::trace;
+use crate::console::{Console, Notices, Screen};
+use crate::terminal;
 
-#[derive(Default)]
 pub(super) struct Serving {
-    session: Option<AgentSession>,
+    pub(super) console: SharedConsole,
+    /// The library of the newest build that has loaded.
+    pub(super) library: Option<PathBuf>,
+    pub(super) output: PluginOutput,
+    /// Has an item whenever a status or a panel has changed.
+    pub(super) screen_changes: BoxStream<'static, ()>,
+    screen: Screen,
     offers: Offers,
+    notices: Notices,
+    traces: bool,
 }
 
 impl Serving {
-    pub(super) fn session(&self) -> Option<&AgentSession> {
-        self.session.as_ref()
+    pub(super) fn new(notices: Notices, traces: bool) -> Self {
+        Self {
+            console: SharedConsole::default(),
+            library: None,
+            output: PluginOutput::default(),
+            screen_changes: stream::pending().boxed(),
+            screen: Screen::default(),
+            offers: Offers::default(),
+            notices,
+            traces,
+        }
     }
 
-    fn host(&self) -> Option<&ExtensionHost> {
-        self.session().map(AgentSession::plugins)
+    pub(super) fn console(&self) -> Option<Console> {
+        self.console.lock().clone()
     }
 
-    /// Whether the new build serves now. If not, the host has said why.
-    pub(super) async fn take_up(&mut self, built: Built) -> Result<bool> {
-        let verb = if self.session.is_some() {
-            "reloaded"
-        } else {
-            "loaded"
+    /// Prints the statuses and panels that have changed.
+    pub(super) fn show_screen(&mut self) {
+        if let Some(console) = self.console() {
+            for change in self.screen.update(&console.session) {
+                terminal::progress(&change);
+            }
+        }
+    }
+
+    /// Loads a new build, and returns whether it serves now. If not, the host has said why.
+    pub(super) async fn load(&mut self, built: Built) -> Result<bool> {
+        let verb = match self.library {
+            Some(_) => "reloaded",
+            None => "loaded",
         };
-        let is_loaded = match self.host() {
-            Some(host) if host.plugin_set().loaded_paths() == [&*built.library] => {
-                host.reload().await.failed.is_empty()
+        let is_loaded = match self.console() {
+            Some(console) if self.library.as_ref() == Some(&built.library) => {
+                console.session.plugins().reload().await.failed.is_empty()
             }
             _ => self.start_afresh(&built.library).await?,
         };
-        let Some(session) = self.session.as_ref().filter(|_| is_loaded) else {
+        let Some(console) = self.console().filter(|_| is_loaded) else {
             return Ok(false);
         };
-        let offers = Offers::of(&session.plugins().plugin_set());
+        let offers = Offers::of(&console.session.plugins().plugin_set());
         let changes = match offers.changes_since(&self.offers).join("\n  ").as_str() {
             "" => "; the registrations are the same".into(),
             lines => format!("\n  {lines}"),
@@ -50,24 +80,39 @@ impl Serving {
         Ok(true)
     }
 
-    /// For the first good build, and for one whose library has a new name.
+    /// Opens a session for the first good build, or for one whose library has a new name.
     async fn start_afresh(&mut self, library: &Path) -> Result<bool> {
-        let plugins = session::builder(false).file(library);
-        let session = session::open(plugins.agent(ModelChoice::FirstAvailable)).await?;
-        if !session.plugins().report().failed.is_empty() {
+        let output = self.output.clone();
+        let isolation = Isolation::all()
+            .variable("RUST_BACKTRACE", "1")
+            // Without this, every `anyhow` error of the plugin would capture a backtrace too.
+            .variable("RUST_LIB_BACKTRACE", "0")
+            .on_output(move |plugin, line| output.print(plugin, line));
+        let adjust = |builder: AgentSessionBuilder| match self.traces {
+            true => builder.observe_actions(trace::action),
+            false => builder,
+        };
+        let opened = Console::open(library, isolation, self.notices.clone(), adjust);
+        let Some(console) = opened.await? else {
             return Ok(false);
-        }
+        };
         self.shut_down().await;
-        if let Err(veto) = session.start_plugins().await {
-            terminal::warning(&veto.to_string());
-        }
-        self.session = Some(session);
+        let session = console.session.clone();
+        let changes = stream::select(session.statuses().map(drop), session.panels().map(drop));
+        self.screen_changes = changes.boxed();
+        (*self.console.lock(), self.library) = (Some(console), Some(library.to_owned()));
+        // This is not awaited, because a handler of `SessionStart` may wait for the user's answer.
+        tokio::spawn(async move {
+            if let Err(veto) = session.start_plugins().await {
+                terminal::warning(&veto.to_string());
+            }
+        });
         Ok(true)
     }
 
     pub(super) async fn shut_down(&self) {
-        if let Some(session) = self.session() {
-            session.close().await;
+        if let Some(console) = self.console() {
+            console.session.close().await;
         }
     }
 }

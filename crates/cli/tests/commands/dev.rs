@@ -6,7 +6,8 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
-use super::user::User;
+use crate::authoring::new_with_everything;
+use crate::user::User;
 
 /// Long enough for Cargo to build the SDK, behind other tests' builds.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -144,12 +145,6 @@ fn waits_for_a_first_good_build_and_survives_a_new_name() {
     dev.ask("hello", "Hello, world!");
 }
 
-/// Makes a new crate whose plugin uses every part of the module.
-pub(crate) fn new_with_everything(user: &User, name: &str) {
-    user.ok(&["new", name]);
-    user.write(&format!("{name}/src/lib.rs"), include_str!("module/lib.rs"));
-}
-
 #[test]
 fn lines_are_read_as_people_type_them() {
     let user = User::new();
@@ -186,5 +181,44 @@ fn ctrl_c_cancels_a_call_and_then_ends_the_session() {
     dev.ask("hello {", "must be a JSON object");
     let _open = dev.child.stdin.take();
     interrupt();
+    assert_eq!(dev.finish(), Some(0));
+}
+
+#[test]
+fn the_session_outlasts_a_rebuild_and_shows_dialogs_traces_and_backtraces() {
+    let user = User::new();
+    new_with_everything(&user, "traced");
+    let mut dev = Dev::start(&user, "traced", &["--trace"]);
+    dev.expect("ms  handler for SessionStart");
+    dev.ask("/ask", "? Drink?\n  1. tea\n  2. ale");
+    dev.ask("gin", "`gin` is not an answer");
+    dev.ask("2", "? Name?");
+    dev.ask("Ada", "Some(\"ale\") for Some(\"Ada\")");
+    dev.ask("/panel one", "ms  action UiComponent");
+    dev.expect("[panel p]");
+    dev.ask("/note Be brief.", "[message] Be brief.");
+
+    user.edit("traced/src/lib.rs", "\"Orders\"", "\"Places an order\"");
+    dev.expect("~ tool `order`");
+    dev.type_in(":model says Yes.");
+    dev.ask(":prompt Still there?", "Yes.");
+    dev.ask(":request", "[user] Be brief.\n[user] Still there?");
+
+    dev.ask(":backtrace", "has not panicked");
+    dev.ask("boom", "type :backtrace");
+    dev.ask(":backtrace", "traced::register");
+    assert_eq!(dev.finish(), Some(0));
+}
+
+#[test]
+fn the_tests_run_again_when_the_code_or_a_test_is_saved() {
+    let user = User::new();
+    user.ok(&["new", "retested"]);
+    let dev = Dev::start(&user, "retested", &["--test"]);
+    dev.expect("1 passed");
+    user.edit("retested/src/lib.rs", "Hello", "Welcome");
+    dev.expect("+Welcome, Ada!");
+    user.edit("retested/tests/hello.txt", "Hello", "Welcome");
+    dev.expect("1 passed");
     assert_eq!(dev.finish(), Some(0));
 }

@@ -1,10 +1,12 @@
 //! Every command but `check`, through the binary and real Cargo.
 #![cfg(target_os = "linux")]
 
+mod authoring;
 mod dev;
 mod install;
 mod install_sandbox;
 mod running;
 mod signals;
+mod terminal;
 mod update;
 mod user;

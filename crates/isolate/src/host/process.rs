@@ -41,6 +41,7 @@ pub(super) fn spawn(
     let mut command = Command::new(program);
     // The plugin's name is there for people who read `ps`.
     command.args([WORKER_ARGUMENT, plugin, &VERSION]);
+    command.envs(launch.options.variables.iter().cloned());
     // An embedder may name a project that is not on this machine.
     if let Some(directory) = context.cwd().filter(|directory| directory.is_dir()) {
         command.current_dir(&directory).env("PWD", directory);

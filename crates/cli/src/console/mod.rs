@@ -1,0 +1,189 @@
+//! Runs typed lines against one plugin in an agent session. `dev` and `test` share this, so a test
+//! sees what a person at the `dev` prompt sees.
+
+mod completions;
+mod input;
+mod model;
+mod notice;
+mod question;
+mod screen;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rpi_ai::Provider;
+use rpi_ai::providers::faux::FauxStep;
+use rpi_ext_check::Exercise;
+use rpi_extensions::{AgentSession, AgentSessionBuilder, ExtensionHost, Isolation, SessionError};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use completions::Completions;
+pub(crate) use input::{DIRECTIVES, Input, split_word};
+pub(crate) use notice::{Notice, Notices};
+pub(crate) use question::Question;
+pub(crate) use screen::Screen;
+
+use crate::call::text_of;
+use crate::terminal;
+use model::ScriptedModel;
+
+/// How long to wait after a command for a run that one of the plugin's threads is about to start.
+const RUN_START_WAIT: Duration = Duration::from_millis(100);
+
+/// A session with one plugin, a scripted model, and a user at the other end of its [`Notices`].
+#[derive(Clone)]
+pub(crate) struct Console {
+    pub(crate) session: AgentSession,
+    model: Arc<ScriptedModel>,
+    notices: Notices,
+}
+
+impl Console {
+    /// Loads `library`, and returns `None` if that fails. The host has then printed why.
+    ///
+    /// `adjust` may set more of the session.
+    pub(crate) async fn open(
+        library: &Path,
+        isolation: Isolation,
+        notices: Notices,
+        adjust: impl FnOnce(AgentSessionBuilder) -> AgentSessionBuilder,
+    ) -> Result<Option<Self>> {
+        let model = Arc::new(ScriptedModel::new());
+        let (for_events, for_dialogs) = (notices.clone(), notices.clone());
+        let builder = ExtensionHost::builder()
+            .isolate(isolation)
+            // The faults of a plugin that is being written do not belong in the user's log.
+            .log(None)
+            .diagnostics(Arc::new(terminal::Warnings))
+            .file(library)
+            .agent(model.models()[0].clone())
+            .providers([Arc::clone(&model) as Arc<dyn Provider>])
+            .on_event(move |event| for_events.tell_of(event))
+            .on_dialog(move |dialog| for_dialogs.ask(dialog));
+        let session = adjust(builder).start().await?;
+        if session.plugins().report().loaded.is_empty() {
+            session.close().await;
+            return Ok(None);
+        }
+        Ok(Some(Self {
+            session,
+            model,
+            notices,
+        }))
+    }
+
+    /// Does what `input` asks, and waits for any run that this starts. All output goes to the notices.
+    pub(crate) async fn run(&self, input: &Input) {
+        if let Err(error) = self.try_run(input).await {
+            self.notices.send(Notice::Error(format!("{error:#}")));
+        }
+        let is_command = matches!(input, Input::Command(_));
+        let quiet = if is_command {
+            RUN_START_WAIT
+        } else {
+            Duration::ZERO
+        };
+        self.session.settled_for(quiet).await;
+    }
+
+    async fn try_run(&self, input: &Input) -> Result<()> {
+        let (session, notices) = (&self.session, self.notices.clone());
+        match input {
+            Input::Tool(call) => {
+                let on_update = move |partial| notices.send(Notice::Progress(text_of(&partial)));
+                let reply = session.call_tool(&call.name, call.arguments.clone(), on_update);
+                let reply = reply.await?;
+                match reply.is_error {
+                    true => bail!(text_of(&reply.result)),
+                    false => self.show(text_of(&reply.result)),
+                }
+            }
+            Input::Command(line) => self.show(session.command(line).await?.text),
+            Input::Prompt(text) => {
+                notices.skip_message(text);
+                match session.prompt(text.as_str()).await {
+                    // The session's events have shown how the run ended.
+                    Ok(_) | Err(SessionError::RunFailed(_) | SessionError::Cancelled) => {}
+                    Err(error) => bail!(error),
+                }
+            }
+            Input::ModelSays(text) => self.model.queue(FauxStep::text(text)),
+            Input::ModelCalls(call) => {
+                let reply = FauxStep::tool_call(&call.name, call.arguments.clone());
+                self.model.queue(reply);
+            }
+            Input::UseModel(name) => session.set_model(name.as_str()).await?,
+            Input::ShowRequest => {
+                let request = self.model.describe_last_request();
+                self.show(request.context("the scripted model has had no request yet")?);
+            }
+            Input::Event(event) => self.send_event(event).await?,
+            Input::Complete(text) => self.show_completions(text.clone()).await?,
+            Input::Reload => {
+                session.start_plugins().await?;
+                if let Some(failure) = session.plugins().reload().await.failed.first() {
+                    bail!("the plugin did not load again: {}", failure.cause);
+                }
+            }
+            Input::Backtrace => notices.send(Notice::BacktraceWanted),
+            Input::Help => self.show(help()),
+        }
+        Ok(())
+    }
+
+    /// Gives `event` to each of its handlers, and shows any code other than `CONTINUE`.
+    async fn send_event(&self, event: &Exercise) -> Result<()> {
+        let (kind, event) = event.to_event().context("that is no event")?;
+        self.session.start_plugins().await?;
+        let plugins = self.session.plugins().plugin_set();
+        let snapshot = plugins.snapshot().context("no plugin is loaded")?;
+        let mut handlers = snapshot.handlers_of(kind).to_vec();
+        handlers.retain(|handler| handler.runs_here());
+        if handlers.is_empty() {
+            bail!("the plugin has no handler for {kind}");
+        }
+        let abandoned = CancellationToken::new();
+        let _abandon_on_drop = abandoned.clone().drop_guard();
+        let codes = tokio::task::spawn_blocking(move || {
+            let codes = handlers
+                .iter()
+                .map(|it| it.handle(&event, None, &abandoned));
+            codes.collect::<Result<Vec<_>, _>>()
+        });
+        for code in codes.await??.into_iter().filter(|code| *code != 0) {
+            let known = ["CONTINUE", "ERROR", "ABORT", "CLAIMED"].get(code as usize);
+            let code = known.map_or(code.to_string(), ToString::to_string);
+            self.show(format!("[handler] returned {code}"));
+        }
+        Ok(())
+    }
+
+    async fn show_completions(&self, text: String) -> Result<()> {
+        self.session.start_plugins().await?;
+        let plugin = self.session.plugins().plugin_set().snapshot_arc();
+        let plugin = plugin.context("no plugin is loaded")?;
+        let offered = tokio::task::spawn_blocking(move || completions::ask_plugin(&plugin, &text));
+        for (text, description) in offered.await?.items {
+            self.show(text + &description.map(|it| format!("  {it}")).unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    fn show(&self, text: String) {
+        if !text.is_empty() {
+            self.notices.send(Notice::Result(text));
+        }
+    }
+}
+
+fn help() -> String {
+    let calls = [
+        ("TOOL [JSON]", "Call a tool"),
+        ("/COMMAND [TEXT]", "Run a slash command"),
+    ];
+    let rows = calls.iter().chain(&DIRECTIVES);
+    let rows = rows.map(|(form, effect)| format!("{form:26}{effect}"));
+    rows.collect::<Vec<_>>().join("\n")
+}

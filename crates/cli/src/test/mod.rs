@@ -1,0 +1,259 @@
+//! `rpi-ext test`: replays the transcripts in a crate's `tests` folder.
+
+mod pattern;
+mod replay;
+mod transcript;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use rpi_ext_packages::PluginCrate;
+use rpi_extensions::printable;
+use similar::TextDiff;
+
+use crate::install::CargoFlags;
+use crate::{signals, terminal};
+use transcript::Transcript;
+
+const EXAMPLES: &str = "\
+A test is a file tests/NAME.txt of `>` lines, as typed into `dev`, each with the lines to expect:
+
+  > hello {\"name\":\"Ada\"}
+  Hello, Ada!
+
+Examples:
+  rpi-ext test
+  rpi-ext test hello --bless";
+
+const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
+const GREEN: Style = AnsiColor::Green.on_default();
+const RED: Style = AnsiColor::Red.on_default();
+
+/// Build the plugin in this folder and replay tests/*.txt; exits with 1 if one differs
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Test {
+    /// Run only the files whose names hold one of these
+    #[arg(value_name = "NAME")]
+    filters: Vec<String>,
+    /// Rewrite the expectations to match what the plugin does
+    #[arg(long)]
+    bless: bool,
+    /// Which crate of the workspace
+    #[arg(short, long, value_name = "NAME")]
+    package: Option<String>,
+    /// Build with optimisations
+    #[arg(long)]
+    release: bool,
+    /// The time limit of each `>` line
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_TIMEOUT_SECONDS)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    timeout: u64,
+    #[command(flatten)]
+    cargo: CargoFlags,
+}
+
+impl Test {
+    pub(crate) async fn run(self) -> Result<()> {
+        let cargo = self.cargo.cargo().release(self.release);
+        let plugin = cargo.locate(".", self.package.as_deref())?;
+        let suite = Suite {
+            filters: self.filters,
+            blesses: self.bless,
+            step_limit: Duration::from_secs(self.timeout),
+            ..Suite::of(&plugin)
+        };
+        // A mistyped name is reported before the wait for the build.
+        suite.files()?;
+        let build = tokio::task::spawn_blocking(move || cargo.build(&plugin));
+        let library = signals::unless_stopped(build).await???;
+        suite.run(&library).await
+    }
+}
+
+/// The tests of one crate, and how to run them.
+#[derive(Clone)]
+pub(crate) struct Suite {
+    folder: PathBuf,
+    filters: Vec<String>,
+    blesses: bool,
+    step_limit: Duration,
+}
+
+enum Verdict {
+    Passed,
+    Blessed { diff: String },
+    Failed { diff: String },
+}
+
+impl Suite {
+    /// All the tests of `plugin`.
+    pub(crate) fn of(plugin: &PluginCrate) -> Self {
+        Self {
+            folder: plugin.folder().join("tests"),
+            filters: Vec::new(),
+            blesses: false,
+            step_limit: Duration::from_secs(DEFAULT_TIMEOUT_SECONDS),
+        }
+    }
+
+    /// The chosen test files, sorted. Having none is an error, so that CI cannot pass on nothing.
+    pub(crate) fn files(&self) -> Result<Vec<PathBuf>> {
+        let folder = self.folder.display();
+        let mut files = match fs::read_dir(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            entries => entries
+                .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+                .with_context(|| format!("cannot read {folder}"))?,
+        };
+        files.retain(|file| is_test(file));
+        ensure!(
+            !files.is_empty(),
+            "there is no .txt file in {folder}; `rpi-ext test --help` shows what a test looks like"
+        );
+        let matches = |file: &Path, filter: &str| {
+            // A shell completes the name to a path.
+            name_of(file).contains(&*name_of(Path::new(filter)))
+        };
+        for filter in &self.filters {
+            let is_used = files.iter().any(|file| matches(file, filter));
+            ensure!(is_used, "no test in {folder} has `{filter}` in its name");
+        }
+        let is_chosen = |file: &PathBuf| self.filters.iter().any(|it| matches(file, it));
+        files.retain(|file| self.filters.is_empty() || is_chosen(file));
+        files.sort();
+        Ok(files)
+    }
+
+    /// Runs each file on `library`, and prints its verdict.
+    pub(crate) async fn run(&self, library: &Path) -> Result<()> {
+        let (files, mut failed, mut blessed) = (self.files()?, 0, 0);
+        for file in &files {
+            let mut printed = Vec::new();
+            let verdict = self.run_file(library, file, &mut printed).await;
+            ensure!(signals::cause().is_none(), "cancelled");
+            let (style, label, details) = match verdict {
+                Ok(Verdict::Passed) => (GREEN, "passed", String::new()),
+                Ok(Verdict::Blessed { diff }) => (GREEN, "blessed", diff),
+                Ok(Verdict::Failed { diff }) => (RED, "failed", diff),
+                Err(error) => (
+                    RED,
+                    "failed",
+                    format!("{}\n", printable(&format!("{error:#}"))),
+                ),
+            };
+            blessed += usize::from(label == "blessed");
+            let name = printable(&name_of(file)).into_owned();
+            let mut text = format!("{style}{label:8}{style:#} tests/{name}\n{details}");
+            if label == "failed" {
+                failed += 1;
+                text.extend(
+                    printed
+                        .iter()
+                        .map(|line| format!("| {}\n", printable(line))),
+                );
+            }
+            terminal::write_styled_result(&text);
+        }
+        let counts = [
+            (files.len() - failed - blessed, "passed"),
+            (blessed, "blessed"),
+            (failed, "failed"),
+        ];
+        let counts = counts.iter().filter(|(count, _)| *count > 0);
+        let counts: Vec<_> = counts.map(|(n, label)| format!("{n} {label}")).collect();
+        terminal::result(&format!("\n{}", counts.join(", ")));
+        match (failed, self.blesses) {
+            (0, _) => Ok(()),
+            (_, true) => bail!("a test failed in a way that --bless cannot accept"),
+            (_, false) => {
+                bail!("a test failed; if its `+` lines are right, run `rpi-ext test --bless`")
+            }
+        }
+    }
+
+    async fn run_file(
+        &self,
+        library: &Path,
+        file: &Path,
+        printed: &mut Vec<String>,
+    ) -> Result<Verdict> {
+        let bytes = fs::read(file).context("cannot read the file")?;
+        let mut transcript = Transcript::parse(&bytes)?;
+        let before = transcript.render();
+        let fixtures = file.with_extension("");
+        replay::replay(
+            &mut transcript,
+            library,
+            &fixtures,
+            self.step_limit,
+            printed,
+        )
+        .await?;
+        let after = transcript.render();
+        if after == before {
+            return Ok(Verdict::Passed);
+        }
+        let diff = diff(&before, &after);
+        if !self.blesses {
+            return Ok(Verdict::Failed { diff });
+        }
+        ensure!(
+            fs::read(file).is_ok_and(|now| now == bytes),
+            "the file changed while it ran, so it was left as it is"
+        );
+        replace(file, &after).context("cannot rewrite the file")?;
+        Ok(Verdict::Blessed { diff })
+    }
+}
+
+fn name_of(file: &Path) -> std::borrow::Cow<'_, str> {
+    file.file_name().unwrap_or_default().to_string_lossy()
+}
+
+/// Editors and archivers leave hidden files, such as `.#hello.txt`, which are no tests.
+fn is_test(file: &Path) -> bool {
+    let is_text = file
+        .extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case("txt"));
+    is_text && !name_of(file).starts_with('.') && !file.is_dir()
+}
+
+/// Replaces the file whole, so that a full disk or a kill cannot leave half a test.
+fn replace(file: &Path, text: &str) -> io::Result<()> {
+    let file = fs::canonicalize(file)?;
+    let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file))?;
+    draft.write_all(text.as_bytes())?;
+    draft
+        .as_file()
+        .set_permissions(file.metadata()?.permissions())?;
+    draft.persist(&file)?;
+    Ok(())
+}
+
+/// A coloured unified diff, whose line numbers are those of the file.
+fn diff(before: &str, after: &str) -> String {
+    let mut config = TextDiff::configure();
+    let lines = config
+        .timeout(Duration::from_secs(2))
+        .diff_lines(before, after);
+    let colour = |line: &str| {
+        let style = match line.chars().next() {
+            Some('+') => GREEN,
+            Some('-') => RED,
+            _ => Style::new(),
+        };
+        format!("{style}{}{style:#}\n", printable(line))
+    };
+    lines
+        .unified_diff()
+        .to_string()
+        .lines()
+        .map(colour)
+        .collect()
+}
