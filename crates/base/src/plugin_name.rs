@@ -24,3 +24,8 @@ pub fn matches(name: &str, path: &Path) -> bool {
     let file = normalize(&path.file_name().unwrap_or_default().to_string_lossy());
     [Some(&*stem), stem.strip_prefix("lib"), Some(&*file)].contains(&Some(&normalize(name)))
 }
+
+/// `name` as one word of a command line that a user may paste into a shell.
+pub fn quoted(name: &str) -> String {
+    shlex::try_quote(name).unwrap_or_default().into_owned()
+}

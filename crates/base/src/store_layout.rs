@@ -17,13 +17,16 @@ pub const LEASE: &str = ".resource-lease";
 /// The file that exists while a change by `rpi` is unfinished.
 pub const JOURNAL: &str = "resource-transaction.json";
 
+/// Whether `path` has the extension of a library, on any system.
+pub fn has_library_extension(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    let known = ["so", "dylib", "dll", "pyd"];
+    known.iter().any(|it| extension.eq_ignore_ascii_case(it))
+}
+
 /// Whether `file` is one path component with the extension of a library.
 pub fn is_library_name(file: &str) -> bool {
-    let extension = Path::new(file).extension().unwrap_or_default();
-    !file.contains(['/', '\\', ':', '\0'])
-        && ["so", "dylib", "dll", "pyd"]
-            .iter()
-            .any(|known| extension.eq_ignore_ascii_case(known))
+    !file.contains(['/', '\\', ':', '\0']) && has_library_extension(Path::new(file))
 }
 
 /// Whether two file names mean the same file. Only Windows ignores case.

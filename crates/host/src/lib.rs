@@ -15,7 +15,7 @@ mod session;
 pub use fake::{FakeHost, FakePlugin};
 pub use host::{ExtensionHost, ExtensionHostBuilder, UnknownPlugin};
 pub use load::{load_dir, load_one, load_session, load_session_mixed};
-pub use log::{LogEntry, LogKind, PluginLog};
+pub use log::{LogEntry, LogKind, LogReader, PluginLog};
 pub use session::{
     AgentSession, AgentSessionBuilder, Answer, CommandReply, Dialog, DialogOption, Entry,
     EntryKind, FileProblem, ModelChoice, RunOutcome, SessionError, SessionEvent, ToolReply,

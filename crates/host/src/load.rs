@@ -117,7 +117,13 @@ pub(crate) fn load(
     log: Option<&PluginLog>,
     previous: &[LoadedPlugin],
 ) -> (PluginSet, Vec<LoadedPlugin>) {
-    let (files, _) = sources.scan();
+    // A scan reads every library's headers, so it is skipped unless there are names to compare.
+    let has_names = !isolation.unmatched(std::iter::empty()).is_empty();
+    let files = if has_names {
+        sources.scan().0
+    } else {
+        Vec::new()
+    };
     for name in isolation.unmatched(files.iter().map(PathBuf::as_path)) {
         sources.add_note(format!(
             "`{name}` is to be isolated, but no plugin has that name; correct or remove it"

@@ -4,13 +4,14 @@
 
 use std::fmt;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use fs4::FileExt;
 use rpi_ext_base::{AgentDir, printable};
 use rpi_ext_events::event_log_path;
+use same_file::Handle;
 
 /// A log of this size becomes the older log, so that a talkative plugin cannot fill the disk.
 const MAX_BYTES: u64 = 8 << 20;
@@ -97,18 +98,16 @@ impl PluginLog {
     /// # Errors
     /// If one of the two files exists and cannot be read.
     pub fn entries(&self) -> io::Result<Vec<LogEntry>> {
-        let mut entries = Vec::new();
-        for path in [&self.older_path(), &self.path] {
-            match fs::read(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                bytes => entries.extend(
-                    String::from_utf8_lossy(&bytes?)
-                        .lines()
-                        .map(LogEntry::parse),
-                ),
-            }
+        self.reader().read_new()
+    }
+
+    /// A reader that gives each entry once, from the oldest on, while hosts keep writing.
+    pub fn reader(&self) -> LogReader {
+        LogReader {
+            log: self.clone(),
+            current: None,
+            unfinished: Vec::new(),
         }
-        Ok(entries)
     }
 
     pub(crate) fn write(&self, kind: LogKind, plugin: &str, text: &str) {
@@ -192,6 +191,63 @@ impl PluginLog {
     }
 }
 
+/// Follows a [`PluginLog`], also when its file is moved away, emptied or deleted.
+#[derive(Debug)]
+pub struct LogReader {
+    log: PluginLog,
+    /// The file that was read last, positioned after what it held then.
+    current: Option<Handle>,
+    /// The start of a line that was still being written.
+    unfinished: Vec<u8>,
+}
+
+impl LogReader {
+    /// The entries that this reader has not given yet. It does not wait for any.
+    ///
+    /// # Errors
+    /// If a file of the log exists and cannot be read.
+    pub fn read_new(&mut self) -> io::Result<Vec<LogEntry>> {
+        // The newer file is opened first. If the log is moved in between, both are the same file.
+        let newer = open_if_present(&self.log.path)?;
+        let older = open_if_present(&self.log.older_path())?;
+        let mut files: Vec<_> = older.into_iter().chain(newer).collect();
+        files.dedup();
+        if let Some(current) = self.current.take() {
+            let read = files.iter().position(|file| *file == current);
+            files.splice(..read.map_or(0, |at| at + 1), [current]);
+        }
+        for mut handle in files {
+            let file = handle.as_file_mut();
+            if file.stream_position()? > file.metadata()?.len() {
+                file.rewind()?;
+            }
+            file.read_to_end(&mut self.unfinished)?;
+            self.current = Some(handle);
+        }
+        let end = self.unfinished.iter().rposition(|byte| *byte == b'\n');
+        let lines: Vec<_> = self
+            .unfinished
+            .drain(..end.map_or(0, |at| at + 1))
+            .collect();
+        Ok(String::from_utf8_lossy(&lines)
+            .lines()
+            .map(LogEntry::parse)
+            .collect())
+    }
+}
+
+fn open_if_present(path: &Path) -> io::Result<Option<Handle>> {
+    let opened = fs::metadata(path).and_then(|found| match found.is_file() {
+        true => Handle::from_path(path),
+        // Opening a named pipe would block.
+        false => Err(io::Error::other("it is not a regular file")),
+    });
+    match opened {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
 impl LogEntry {
     /// Reads one line of a log. A line without a time is output that an earlier release logged.
     pub fn parse(line: &str) -> Self {
@@ -262,6 +318,27 @@ mod tests {
             assert_eq!((entry.kind, &*entry.plugin), (LogKind::Output, "liba"));
             assert!(entry.time.is_some() && !entry.text.contains('\x1b'));
         }
+    }
+
+    #[test]
+    fn a_reader_gives_each_entry_once_whatever_happens_to_the_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = PluginLog::at(folder.path().join("plugins.log"));
+        let (mut reader, write) = (log.reader(), |text| log.write(LogKind::Output, "p", text));
+        let mut news = || Vec::from_iter(reader.read_new().unwrap().into_iter().map(|e| e.text));
+        assert_eq!(news(), [""; 0]);
+        write("one");
+        assert_eq!(news(), ["one"]);
+        write("two");
+        fs::rename(log.path(), log.older_path()).unwrap();
+        assert_eq!(news(), ["two"]);
+        write("a longer third");
+        assert_eq!(news(), ["a longer third"]);
+        assert_eq!(news(), [""; 0]);
+        fs::write(log.path(), "p: fo").unwrap();
+        assert_eq!(news(), [""; 0]);
+        log.append("ur\n").unwrap();
+        assert_eq!(news(), ["four"]);
     }
 
     #[test]

@@ -74,6 +74,9 @@ impl Backend for LoggedBackend {
                 plugin: plugin.clone(),
                 next: Arc::clone(&options.diagnostics),
             });
+            // The log holds what other plugins print, and the host appends to whatever is at its path.
+            let sandbox = options.sandbox.take();
+            options.sandbox = sandbox.map(|it| it.exclude(log.path()).exclude(log.older_path()));
         };
         let mut options = options.clone();
         add_log(&mut options);

@@ -86,6 +86,12 @@ impl Discovery {
         &self.agent_dir
     }
 
+    /// The libraries in the project's `.rpi/extensions`, whether or not the project is trusted. This
+    /// opens none of them and follows no link.
+    pub fn project_libraries(&self) -> Vec<PathBuf> {
+        trust::libraries_of(&self.project)
+    }
+
     /// Reads `rpi`'s settings and `plugins.toml` now. What it skips or cannot read is in [`Sources::notes`].
     pub fn sources(&self) -> Sources {
         let mut sources = Sources::new();

@@ -23,6 +23,7 @@ mod selection;
 mod settings;
 mod side_by_side;
 mod sources;
+mod store;
 mod text_file;
 mod thread_keys;
 mod trust;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use rpi_ext_base::plugin_name;
+use rpi_ext_base::{Sandbox, plugin_name};
 use rpi_ext_registry::{
     LoadCause, LoadOptions, LoadReport, LoadedPlugin, PluginLoadError, PluginSet, Requirements,
 };
@@ -33,6 +33,29 @@ pub struct Loader {
     options: LoadOptions,
     backend: Arc<dyn Backend>,
     kept: Vec<LoadedPlugin>,
+}
+
+/// What the plugins of one load obey.
+struct Rules<'a> {
+    settings: &'a SavedSettings,
+    /// The paths from which later loads take code. No sandboxed plugin may write them.
+    loaded_from: Arc<[PathBuf]>,
+}
+
+impl Rules<'_> {
+    /// The change that gives a plugin with `config` its settings, for its first and later instances.
+    fn adjustment(&self, config: PluginConfig) -> impl Fn(&mut LoadOptions) + Send + Sync + use<> {
+        // An embedder's agent folder need not be the one that the environment names.
+        let agent_dir = self.settings.path().parent().map(Path::to_owned);
+        let loaded_from = Arc::clone(&self.loaded_from);
+        move |options| {
+            config.apply(options);
+            options.sandbox = options.sandbox.take().map(|sandbox| {
+                let sandbox = agent_dir.iter().fold(sandbox, Sandbox::exclude);
+                loaded_from.iter().fold(sandbox, Sandbox::protect)
+            });
+        }
+    }
 }
 
 impl Default for Loader {
@@ -82,24 +105,45 @@ impl Loader {
         path: &Path,
         settings: &SavedSettings,
     ) -> Result<LoadedPlugin, PluginLoadError> {
-        let loaded = match settings.config_of(path) {
-            Ok(config) if config.enabled => self.load_enabled(path, config),
+        let loaded_from = [path.to_owned()].into();
+        self.load_by(
+            path,
+            &Rules {
+                settings,
+                loaded_from,
+            },
+        )
+    }
+
+    fn load_by(&self, path: &Path, rules: &Rules) -> Result<LoadedPlugin, PluginLoadError> {
+        let loaded = match rules.settings.config_of(path) {
+            Ok(config) if config.enabled => self.load_enabled(path, config, rules),
             Ok(_) => Err(LoadCause::Disabled),
             Err(mistake) => Err(LoadCause::Settings(mistake.to_string())),
         };
         loaded.map_err(|cause| PluginLoadError::new(path, cause))
     }
 
-    fn load_enabled(&self, path: &Path, config: PluginConfig) -> Result<LoadedPlugin, LoadCause> {
-        let (started, options) = (Instant::now(), self.options_for(&config));
+    fn load_enabled(
+        &self,
+        path: &Path,
+        config: PluginConfig,
+        rules: &Rules,
+    ) -> Result<LoadedPlugin, LoadCause> {
+        let (started, mut options) = (Instant::now(), self.options.clone());
+        let adjust = rules.adjustment(config.clone());
+        adjust(&mut options);
         let mut plugin = self.backend.load(path, &options)?;
         plugin.load_time = started.elapsed();
         plugin.sandbox = options.sandbox;
-        let describe = |text| format!("has a setting in plugins.toml that does nothing: {text}");
+        let describe = |text: &&str| {
+            let text = text.replace("NAME", &plugin_name::quoted(&plugin_name::of(path)));
+            format!("has a setting in plugins.toml that does nothing: {text}")
+        };
         plugin
             .notes
             .extend(config.ineffective().iter().map(describe));
-        Ok(plugin.adjust_instances(move |options| config.apply(options)))
+        Ok(plugin.adjust_instances(adjust))
     }
 
     /// Loads all that `sources` hold. What fails is in the set's report.
@@ -116,9 +160,17 @@ impl Loader {
         sources: &Sources,
         previous: &[LoadedPlugin],
     ) -> (PluginSet, Vec<LoadedPlugin>) {
-        let mut notes = sources.notes().to_vec();
-        let (files, mut failed) = sources.scan_with_notes(&mut notes);
+        let scan = sources.scan_for_load();
+        let (files, mut failed) = (&scan.files, scan.failures.clone());
+        let mut notes = [sources.notes(), &scan.notes].concat();
         let settings = sources.settings();
+        // Protecting any one name in a folder keeps a plugin from adding files to it.
+        let new_files = sources.folders().map(|folder| folder.join("new.so"));
+        let loaded_from = files.iter().cloned().chain(new_files).collect();
+        let rules = Rules {
+            settings,
+            loaded_from,
+        };
         let (mut plugins, mut disabled) = (Vec::new(), Vec::new());
         let kept = |path: &Path| self.kept.iter().find(|kept| kept.path == path).cloned();
         let loads_elsewhere = |path: &PathBuf| {
@@ -128,8 +180,8 @@ impl Loader {
                     .loads_elsewhere(path, &self.options_for(&config))
             })
         };
-        let outcomes = side_by_side::map(&files, loads_elsewhere, |path| {
-            kept(path).map_or_else(|| self.load_with(path, settings), Ok)
+        let outcomes = side_by_side::map(files, loads_elsewhere, |path| {
+            kept(path).map_or_else(|| self.load_by(path, &rules), Ok)
         });
         for (path, outcome) in files.iter().zip(outcomes) {
             match outcome {
@@ -142,11 +194,11 @@ impl Loader {
                 }
             }
         }
-        notes.extend(settings.warnings(&files));
+        notes.extend(settings.warnings(files));
         notes.extend(variables::ineffective());
         let mut report = LoadReport::new(&plugins, failed, notes);
         report.disabled = disabled;
-        report.requirements = requirements(settings, &files, &report);
+        report.requirements = requirements(settings, files, &report);
         (PluginSet::new(&plugins, report, &self.options), plugins)
     }
 
@@ -159,8 +211,13 @@ impl Loader {
     /// Whether `old` may keep running after its new build has failed to load.
     fn may_stay(&self, old: &LoadedPlugin, settings: &SavedSettings) -> bool {
         settings.config_of(&old.path).is_ok_and(|config| {
-            let options = self.options_for(&config);
-            options.sandbox.is_none() || options.sandbox == old.sandbox
+            let wanted = self.options_for(&config).sandbox;
+            let is_same = |wanted| {
+                old.sandbox
+                    .as_ref()
+                    .is_some_and(|old| old.allows_the_same_as(wanted))
+            };
+            wanted.as_ref().is_none_or(is_same)
         })
     }
 }
@@ -174,17 +231,23 @@ fn requirements(settings: &SavedSettings, files: &[PathBuf], report: &LoadReport
         ));
     }
     for name in settings.missing_required(files) {
-        requirements.block_for(name, "is missing; install it");
+        requirements.block_for(name, "is missing; see `rpi-ext doctor`, or install it");
     }
     for path in files.iter().filter(|path| settings.requires(path)) {
         let name = plugin_name::of(path);
         if report.loaded.iter().any(|plugin| plugin.path == *path) {
             requirements.require(path);
         } else if let Some(failure) = report.failed.iter().find(|f| f.path == *path) {
-            let (cause, remedy) = (&failure.cause, failure.cause.remedy());
+            let (cause, remedy) = (&failure.cause, failure.remedy());
             requirements.block_for(&name, &format!("failed to load: {cause}; {remedy}"));
         } else {
-            requirements.block_for(&name, &format!("is disabled; run `rpi-ext enable {name}`"));
+            requirements.block_for(
+                &name,
+                &format!(
+                    "is disabled; run `rpi-ext enable {}`",
+                    plugin_name::quoted(&name)
+                ),
+            );
         }
     }
     requirements

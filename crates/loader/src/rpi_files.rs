@@ -36,9 +36,13 @@ pub(crate) struct Packages {
     pub(crate) packages: Vec<Package>,
 }
 
+/// The record of a package, in `packages.json` or in the user's `native-packages.json`.
 #[derive(Deserialize)]
 pub(crate) struct Package {
     pub(crate) name: String,
+    /// The file names of its current libraries.
+    #[serde(default)]
+    pub(crate) artifacts: Vec<String>,
 }
 
 /// `trust.json`: the user's decision for each project folder.

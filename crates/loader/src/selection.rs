@@ -46,9 +46,10 @@ pub(crate) fn select(
         Ok(_) if settings.config_of(path).is_ok_and(|config| !config.enabled) => true,
         Ok(_) => {
             notes.push(format!(
-                "ignored {0}, which does not export `rpi_plugin_register`; if it is a plugin, build it \
-                 with the SDK's `export_plugin!`, and if not, run `rpi-ext disable {0}`",
-                path.display()
+                "ignored {}, which does not export `rpi_plugin_register`; if it is a plugin, build it \
+                 with the SDK's `export_plugin!`, and if not, run `rpi-ext disable {}`",
+                path.display(),
+                plugin_name::quoted(&path.to_string_lossy())
             ));
             false
         }

@@ -1,14 +1,15 @@
 //! The folders and files that a load takes its plugins from.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
+use rpi_ext_base::store_layout::has_library_extension;
 use rpi_ext_registry::{LoadCause, PluginLoadError};
 
 use crate::SavedSettings;
 use crate::selection::{self, Candidate};
-
-const LIBRARY_EXTENSIONS: [&str; 4] = ["so", "dylib", "dll", "pyd"];
+use crate::store::Store;
 
 /// Folders and files to load, in order. Where two plugins want a name, the earlier one has it.
 #[derive(Debug, Clone, Default)]
@@ -23,6 +24,18 @@ struct Source {
     path: PathBuf,
     is_folder: bool,
     origin: Origin,
+}
+
+/// What the sources hold at one moment.
+#[derive(Default)]
+pub(crate) struct Scan {
+    /// The plugins in load order, each once.
+    pub(crate) files: Vec<PathBuf>,
+    pub(crate) failures: Vec<PluginLoadError>,
+    /// What was left out, although the user may have meant it to load.
+    pub(crate) notes: Vec<String>,
+    /// While these are held, no uninstall removes the files.
+    leases: Vec<File>,
 }
 
 /// Why a folder or file is among the [`Sources`].
@@ -124,44 +137,59 @@ impl Sources {
         self.notes.push(note);
     }
 
-    /// The plugins in load order, each once, and the folders that cannot be read.
+    /// The plugins in load order, each once, and the folders and packages that cannot be read.
     ///
-    /// A folder's helper libraries, and files that other programs have left there, are not plugins.
+    /// A folder's helper libraries, earlier builds of a package, and files that other programs have
+    /// left there are not plugins.
     pub fn scan(&self) -> (Vec<PathBuf>, Vec<PluginLoadError>) {
-        self.scan_with_notes(&mut Vec::new())
+        let scan = self.scan_for_load();
+        (scan.files, scan.failures)
     }
 
-    pub(crate) fn scan_with_notes(
-        &self,
-        notes: &mut Vec<String>,
-    ) -> (Vec<PathBuf>, Vec<PluginLoadError>) {
-        let (mut files, mut failures) = (Vec::new(), Vec::new());
-        for Source {
-            path,
-            is_folder,
-            origin,
-        } in &self.entries
-        {
-            if !is_folder {
-                files.push(Candidate {
-                    path: path.clone(),
-                    is_named: true,
-                });
-                continue;
-            }
-            match libraries_in(path) {
-                Ok(found) => files.extend(found.into_iter().map(|path| Candidate {
-                    path,
-                    is_named: false,
-                })),
-                Err(error) if error.kind() == io::ErrorKind::NotFound && origin.is_optional() => {}
-                Err(error) => {
-                    let cause = LoadCause::Unreadable(error.to_string());
-                    failures.push(PluginLoadError::new(path, cause));
+    pub(crate) fn scan_for_load(&self) -> Scan {
+        let (mut scan, mut candidates) = (Scan::default(), Vec::new());
+        for source in &self.entries {
+            let found = match source.is_folder {
+                true => self.scan_folder(source, &mut scan),
+                false => Ok(vec![source.path.clone()]),
+            };
+            let is_named = !source.is_folder;
+            match found {
+                Ok(paths) => {
+                    candidates.extend(paths.into_iter().map(|path| Candidate { path, is_named }))
                 }
+                Err(cause) => scan
+                    .failures
+                    .push(PluginLoadError::new(&source.path, cause)),
             }
         }
-        (selection::select(files, &self.settings, notes), failures)
+        scan.files = selection::select(candidates, &self.settings, &mut scan.notes);
+        scan
+    }
+
+    fn scan_folder(&self, source: &Source, scan: &mut Scan) -> Result<Vec<PathBuf>, LoadCause> {
+        let store = Store::around(&source.path);
+        if let Some(store) = &store {
+            scan.leases.extend(store.lease()?);
+        }
+        let mut files = match libraries_in(&source.path) {
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound && source.origin.is_optional() =>
+            {
+                return Ok(Vec::new());
+            }
+            found => found.map_err(|error| LoadCause::Unreadable(error.to_string()))?,
+        };
+        if let Some(store) = &store {
+            store.keep_current(&mut files, &self.settings, scan);
+        }
+        Ok(files)
+    }
+
+    /// The folders, in which a later load would take any new library for a plugin.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = &Path> {
+        let folders = self.entries.iter().filter(|source| source.is_folder);
+        folders.map(|source| &*source.path)
     }
 }
 
@@ -169,12 +197,7 @@ impl Sources {
 pub(crate) fn libraries_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
     let mut files = entries.collect::<io::Result<Vec<_>>>()?;
-    files.retain(|path| {
-        let extension = path.extension().unwrap_or_default();
-        LIBRARY_EXTENSIONS
-            .iter()
-            .any(|known| extension.eq_ignore_ascii_case(known))
-    });
+    files.retain(|path| has_library_extension(path));
     files.sort();
     Ok(files)
 }

@@ -1,7 +1,7 @@
 //! Decides whether a project's plugins may load, and says what is skipped if they may not.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::rpi_files::{self, Trust};
 use crate::sources::libraries_in;
@@ -25,6 +25,18 @@ pub(crate) fn is_trusted(project: &Path, trust_file: &Path, notes: &mut Vec<Stri
         rpi_files::read(trust_file).unwrap_or_default()
     });
     fs::canonicalize(project).is_ok_and(|key| trust.get(&key) == Some(&Some(true)))
+}
+
+/// The libraries in the `.rpi/extensions` of `project`, unless a link leads there.
+pub(crate) fn libraries_of(project: &Path) -> Vec<PathBuf> {
+    let (root, folder) = (
+        project.join(".rpi"),
+        project.join(".rpi").join("extensions"),
+    );
+    if root.is_symlink() || folder.is_symlink() {
+        return Vec::new();
+    }
+    libraries_in(&folder).unwrap_or_default()
 }
 
 /// A note on what the untrusted `project` may have that is not loaded.

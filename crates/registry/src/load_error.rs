@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A library, or a folder of them, that did not load.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("skipped plugin {}: {cause}; {}", path.display(), cause.remedy())]
+#[error("skipped plugin {}: {cause}; {}", path.display(), self.remedy())]
 #[non_exhaustive]
 pub struct PluginLoadError {
     /// The file or folder.
@@ -20,6 +20,12 @@ impl PluginLoadError {
     pub fn new(path: &Path, cause: LoadCause) -> Self {
         let path = path.to_owned();
         Self { path, cause }
+    }
+
+    /// What the user can do about it, with the plugin's name in each command.
+    pub fn remedy(&self) -> String {
+        let name = rpi_ext_base::plugin_name::quoted(&rpi_ext_base::plugin_name::of(&self.path));
+        self.cause.remedy().replace("NAME", &name)
     }
 }
 
@@ -86,10 +92,22 @@ pub enum LoadCause {
     /// It needs thread-local storage of a kind that the process has run out of.
     #[error("it needs static thread-local storage, which a restart or isolation would renew")]
     NoThreadLocals,
+    /// Another program held the lease of the package store for too long.
+    #[error("another program is changing the installed plugins")]
+    StoreBusy,
+    /// The package store has the journal of an unfinished change, in the named file.
+    #[error("`rpi` has left a change to these plugins unfinished ({0})")]
+    StoreUnfinished(String),
+    /// It has several builds, and the records that name the current one are unreadable.
+    #[error("it has been upgraded, and the record of its current build cannot be read ({0})")]
+    StoreRecords(String),
+    /// The recorded build of a package is gone, and only earlier ones are left.
+    #[error("its current build is missing, and an earlier one is not used in its place")]
+    LostBuild,
 }
 
 impl LoadCause {
-    /// What the user can do about it.
+    /// What the user can do about it. In a command, `NAME` stands for the plugin's name.
     pub fn remedy(&self) -> &'static str {
         match self {
             Self::Unreadable(_) => "check the path and its permissions",
@@ -125,10 +143,15 @@ impl LoadCause {
                 "restart the program, run `rpi-ext set NAME isolate true`, or raise \
                  glibc.rtld.optional_static_tls in GLIBC_TUNABLES"
             }
-            Self::Settings(_) => "correct the file",
-            Self::Disabled => "switch it on with `rpi-ext enable`",
+            Self::Settings(_) | Self::StoreRecords(_) => "correct the file",
+            Self::Disabled => "switch it on with `rpi-ext enable NAME`",
+            Self::StoreBusy => "reload when it has finished",
+            Self::StoreUnfinished(_) => {
+                "run `rpi package recover --scope global`, or `--scope project` for a project's"
+            }
+            Self::LostBuild => "install it again, or run `rpi-ext uninstall NAME`",
             Self::NoSandbox(_) => {
-                "run it where it can be confined or, if you trust it, turn its sandbox off"
+                "run it where it can be confined or, if you trust it, run `rpi-ext set NAME sandbox false`"
             }
             Self::NoWorker(_) => {
                 "install the `rpi-ext` of this version, or set RPI_EXT_WORKER to its path"

@@ -46,6 +46,7 @@ pub struct Sandbox {
     grants: Vec<Grant>,
     memory: Option<MemoryLimit>,
     excluded: Vec<PathBuf>,
+    protected: Vec<PathBuf>,
     outer: Option<Box<Sandbox>>,
 }
 
@@ -71,7 +72,7 @@ impl Sandbox {
         self
     }
 
-    /// Leaves `folder` out of the project and of every grant, as the user's agent folder always is.
+    /// Leaves `folder`, or a file, out of the project and of every grant, as the agent folder always is.
     #[must_use]
     pub fn exclude(mut self, folder: impl Into<PathBuf>) -> Self {
         let folder = folder.into();
@@ -86,18 +87,40 @@ impl Sandbox {
         self.excluded.iter().map(PathBuf::as_path)
     }
 
+    /// Keeps every grant from writing `path`. Nothing can then be created in its folder either.
+    #[must_use]
+    pub fn protect(mut self, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        if !self.protected.contains(&path) {
+            self.protected.push(path);
+        }
+        self
+    }
+
+    /// The paths that this sandbox or an outer one [protects](Self::protect).
+    pub fn protected(&self) -> impl Iterator<Item = &Path> {
+        self.protected.iter().map(PathBuf::as_path)
+    }
+
+    /// Whether both have the same grants and memory limits, whichever paths they leave out.
+    pub fn allows_the_same_as(&self, other: &Self) -> bool {
+        let ours = self.layers().map(|layer| (&layer.grants, layer.memory));
+        ours.eq(other.layers().map(|layer| (&layer.grants, layer.memory)))
+    }
+
     /// Puts this sandbox inside `outer`, so that a plugin may do only what both allow.
     #[must_use]
     pub fn within(mut self, outer: &Self) -> Self {
         self = outer.excluded().fold(self, Self::exclude);
+        self = outer.protected().fold(self, Self::protect);
         for layer in outer.layers() {
             let is_same = |ours: &Self| ours.grants == layer.grants && ours.memory == layer.memory;
             if !self.layers().any(is_same) {
                 self.outer = Some(Box::new(Self {
                     grants: layer.grants.clone(),
                     memory: layer.memory,
-                    excluded: Vec::new(),
                     outer: self.outer.take(),
+                    ..Self::new()
                 }));
             }
         }

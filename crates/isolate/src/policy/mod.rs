@@ -6,13 +6,14 @@ mod registrations;
 use std::collections::HashSet;
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::{env, io};
 
 use parking_lot::Mutex;
 use rpi_ext_actions::{Action, ActionReply, invoke_as};
 use rpi_ext_base::{Grant, Sandbox};
+use rpi_ext_loader::copy_folder;
 use rpi_ext_process::{Confined, Confinement, sandbox_support};
 use rpi_ext_registry::{LoadCause, Plugin, Reporter};
 use serde_json::Value;
@@ -124,15 +125,4 @@ impl Policy {
 fn is_hosts_status(args: &Value) -> bool {
     let key = args["key"].as_str().unwrap_or_default().trim();
     key.split(':').next() == Some("extensions")
-}
-
-/// The folder of the libraries' private copies. Later loads run what is in it.
-fn copy_folder() -> Option<PathBuf> {
-    let setting = |name| {
-        env::var_os(name)
-            .filter(|it| !it.is_empty())
-            .map(PathBuf::from)
-    };
-    let cache = setting("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-    setting("RPI_EXT_COPY_DIR").or_else(|| Some(cache?.join("rpi-ext")))
 }

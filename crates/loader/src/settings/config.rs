@@ -43,15 +43,15 @@ impl PluginConfig {
         let ineffective = [
             (
                 is_forgotten && has_grants,
-                "`allow` has no effect without `sandbox = true`",
+                "`allow` has no effect without `sandbox = true`; run `rpi-ext set NAME sandbox true`",
             ),
             (
                 is_forgotten && own.memory.or(default.memory).is_some(),
-                "`memory` has no effect without `sandbox = true`",
+                "`memory` has no effect without `sandbox = true`; run `rpi-ext set NAME sandbox true`",
             ),
             (
                 sandbox.is_some() && own.isolate == Some(false),
-                "`isolate = false` has no effect while `sandbox = true`",
+                "`isolate = false` has no effect while `sandbox = true`; run `rpi-ext unset NAME isolate`",
             ),
         ];
         let enabled = own.enabled.or(default.enabled).unwrap_or(true);
@@ -76,7 +76,13 @@ impl PluginConfig {
         }
     }
 
-    /// A sentence for each of its settings that has no effect.
+    /// Whether only `[default]` isolates it. It then runs in process if it owns stdio.
+    pub fn is_isolated_by_default(&self) -> bool {
+        self.is_isolated_by_default
+    }
+
+    /// A sentence for each of its settings that has no effect, with the remedy after a semicolon.
+    /// `NAME` stands for the plugin's name.
     pub fn ineffective(&self) -> &[&'static str] {
         &self.ineffective
     }

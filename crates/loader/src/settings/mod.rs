@@ -141,12 +141,18 @@ impl SavedSettings {
     /// Whether tools must wait for the plugin at `library`, even if its table has a mistake.
     ///
     /// A plugin that the user has disabled is required only if its own table says so.
-    pub(crate) fn requires(&self, library: &Path) -> bool {
+    pub fn requires(&self, library: &Path) -> bool {
         let own = self.tables_of(library).map(|table| table.values.required);
         own.flatten().max().unwrap_or_else(|| {
             let is_disabled = self.config_of(library).is_ok_and(|config| !config.enabled);
             self.default.required == Some(true) && !is_disabled
         })
+    }
+
+    /// Whether tools must wait for the plugin at `library` even when its file is missing, which
+    /// takes a table of its own.
+    pub fn requires_by_name(&self, library: &Path) -> bool {
+        self.has_table(library) && self.requires(library)
     }
 
     /// The names that `required = true` is set for, and that none of `libraries` has.

@@ -30,7 +30,10 @@ const BUILD_VARIABLES: [&str; 10] = [
     "RUSTUP_TOOLCHAIN",
 ];
 
-/// What a build needs in Cargo's home folder. The credentials are not among them.
+/// Cargo's home folder may lie in one that every build reads, as `/usr/local/cargo` does.
+const CREDENTIALS: [&str; 2] = ["credentials.toml", "credentials"];
+
+/// What a build needs in Cargo's home folder.
 const IN_CARGO_HOME: [&str; 5] = ["bin", "registry", "git", "config.toml", "config"];
 
 impl Cargo {
@@ -46,6 +49,11 @@ impl Cargo {
     ) -> Result<(Self, TempDir)> {
         let cargo = self.clone().with_user_settings();
         let task = format!("fetch the dependencies of {}", plugin.name);
+        // The download of the dependencies is not confined, and would write wherever this leads.
+        let lock_file = plugin.workspace.join("Cargo.lock");
+        if lock_file.is_symlink() {
+            return Err(Error::Irregular(lock_file));
+        }
         let mut readable = cargo.toolchain(plugin, &task)?;
         readable.push(download.unwrap_or(&plugin.workspace).to_owned());
         for package in cargo.graph(&plugin.folder, &task)?.packages {
@@ -63,7 +71,9 @@ impl Cargo {
         let parent = self.chosen_target()?.unwrap_or_else(env::temp_dir);
         std::fs::create_dir_all(&parent).at("create", &parent)?;
         let target = TempDir::with_prefix_in("rpi-ext-build-", &parent).at("write in", &parent)?;
-        let confinement = Confinement::new()
+        let credentials = cargo_home().map(|home| CREDENTIALS.map(|name| home.join(name)));
+        let confinement = (credentials.into_iter().flatten())
+            .fold(Confinement::new(), Confinement::hide)
             .write(target.path())
             .temp_in(target.path());
         let confined = Self {

@@ -94,6 +94,15 @@ impl Exclusions {
         }));
     }
 
+    /// Where the dot entries of the home folder lead that are links, as dotfile managers make them.
+    pub(super) fn targets_of_dot_links(&self) -> impl Iterator<Item = PathBuf> {
+        let links = self.home.iter().flat_map(|home| {
+            let dot_entries = home.join(DOT_ENTRIES);
+            links_in(home).filter(move |link| is_within(link, &dot_entries))
+        });
+        links.map(|link| real_path(&link))
+    }
+
     /// The paths that `access` must not reach through a grant that is written as `named`.
     pub(super) fn binding(&self, named: &Path, access: Access) -> impl Iterator<Item = &Path> {
         let binds = move |exclusion: &&Exclusion| {

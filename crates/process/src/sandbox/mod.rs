@@ -95,7 +95,10 @@ impl Confinement {
     /// Links are followed now and never again, and missing `write:` folders are created.
     pub fn for_plugin(sandbox: &Sandbox, project: Option<&Path>, read_only: &[PathBuf]) -> Self {
         let mut exclusions = Exclusions::new(project, sandbox.excluded());
-        read_only.iter().for_each(|path| exclusions.protect(path));
+        let read_only = read_only.iter().map(PathBuf::as_path);
+        for path in read_only.chain(sandbox.protected()) {
+            exclusions.protect(path);
+        }
         let mut warnings = Vec::new();
         let layers = sandbox.layers();
         let layers = layers.map(|layer| paths::resolve(layer.grants(), &exclusions, &mut warnings));

@@ -169,6 +169,8 @@ impl Place {
             let dot_entries = home.join(DOT_ENTRIES);
             if home.starts_with(base) && !is_within(&self.named, &dot_entries) {
                 excluded.push(dot_entries);
+                let targets = exclusions.targets_of_dot_links();
+                excluded.extend(targets.filter(|target| !self.real.starts_with(target)));
             }
         }
         if access == Access::Read && self.is_system_information() {

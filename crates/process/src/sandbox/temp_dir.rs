@@ -2,20 +2,26 @@
 //!
 //! Its owner holds a lock on it, which tells it from one that a killed process left behind.
 
+use std::ffi::{CStr, CString};
 use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
+use rustix::fs::{
+    AtFlags, Dir, FlockOperation, Mode, OFlags, flock, open, openat, renameat, unlinkat,
+};
+use rustix::io::Errno;
 
 const PREFIX: &str = "rpi-ext-sandbox-";
 
 #[derive(Debug)]
 pub(super) struct TempDir {
     path: PathBuf,
-    _lock: File,
+    /// The folder itself, which also holds the lock.
+    folder: File,
 }
 
 impl TempDir {
@@ -39,7 +45,10 @@ impl TempDir {
                 .map(|it| flock(it, FlockOperation::LockExclusive));
             // Another process may have swept it away before we had the lock.
             if path.exists() {
-                return Ok(Self { path, _lock: lock? });
+                return Ok(Self {
+                    path,
+                    folder: lock?,
+                });
             }
         }
     }
@@ -51,7 +60,7 @@ impl TempDir {
 
 impl Drop for TempDir {
     fn drop(&mut self) {
-        remove(&self.path);
+        remove(&self.folder, &self.path);
     }
 }
 
@@ -69,44 +78,57 @@ fn sweep(parent: &Path) {
             && folder.metadata().is_ok_and(|about| about.uid() == user)
             && flock(&folder, FlockOperation::NonBlockingLockExclusive).is_ok()
         {
-            remove(&entry.path());
+            remove(&folder, &entry.path());
         }
     }
 }
 
-/// Removes `root`, however deep it is and whatever modes the program has set.
+/// Removes the folder `root`, which is at `path`, however deep it is and whatever modes it has.
 ///
-/// `fs::remove_dir_all` recurses, so a very deep tree could overflow the host's stack. This moves
-/// each inner folder up into `root` instead, where it is emptied in its turn.
-fn remove(root: &Path) {
-    let mut moved = 0_u64;
-    let mut folders = vec![root.to_owned()];
-    make_accessible(root);
-    while let Some(folder) = folders.pop() {
-        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        for entry in entries.collect::<Vec<_>>() {
-            let mut path = entry.path();
-            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                let _ = fs::remove_file(path);
-                continue;
+/// A confined process may still be running, and swap any folder for a link. So every step starts
+/// from an open folder, and follows no link. `fs::remove_dir_all` does that too, but it recurses,
+/// and a very deep tree could overflow the host's stack. This moves each inner folder up into `root`
+/// instead, where it is emptied in its turn.
+fn remove(root: &File, path: &Path) {
+    let _ = root.set_permissions(fs::Permissions::from_mode(0o700));
+    let (mut folders, mut moved) = (remove_files(root), 0_u64);
+    while let Some(name) = folders.pop() {
+        let Ok(folder) = open_inner(root, &name) else {
+            continue;
+        };
+        for inner in remove_files(&folder) {
+            // Moving a folder changes its `..`, which needs the right to write it.
+            let _ = open_inner(&folder, &inner);
+            moved += 1;
+            let higher = CString::new(format!("{PREFIX}{moved}")).expect("it has no NUL");
+            if renameat(&folder, &inner, root, &higher).is_ok() {
+                folders.push(higher);
             }
-            make_accessible(&path);
-            if folder != root {
-                moved += 1;
-                let higher = root.join(format!("{PREFIX}{moved}"));
-                if fs::rename(&path, &higher).is_ok() {
-                    path = higher;
-                }
-            }
-            folders.push(path);
         }
-        let _ = fs::remove_dir(folder);
+        let _ = unlinkat(root, &name, AtFlags::REMOVEDIR);
     }
-    let _ = fs::remove_dir(root);
+    let _ = fs::remove_dir(path);
 }
 
-fn make_accessible(folder: &Path) {
-    let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
+/// Removes all that is directly in `folder` except its folders, and gives their names.
+fn remove_files(folder: &File) -> Vec<CString> {
+    let entries = Dir::read_from(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_owned()).collect();
+    names.retain(|name| {
+        ![c".", c".."].contains(&&**name)
+            && unlinkat(folder, name, AtFlags::empty()) == Err(Errno::ISDIR)
+    });
+    names
+}
+
+/// Opens the folder `name` in `parent`, and gives its owner every right to it. A link is an error.
+fn open_inner(parent: impl AsFd, name: &CStr) -> io::Result<File> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    // Only `O_PATH` opens a folder that may not be read, and `fchmod` refuses such a descriptor.
+    let place = openat(parent, name, flags | OFlags::PATH, Mode::empty())?;
+    let by_descriptor = format!("/proc/self/fd/{}", place.as_raw_fd());
+    let _ = fs::set_permissions(by_descriptor, fs::Permissions::from_mode(0o700));
+    Ok(openat(&place, c".", flags, Mode::empty())?.into())
 }
 
 #[cfg(test)]
@@ -128,6 +150,23 @@ mod tests {
         let removal = small_stack.spawn(move || drop(private));
         removal.unwrap().join().unwrap();
         assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn removal_follows_no_link_that_takes_the_place_of_a_folder() {
+        let parent = tempfile::tempdir().unwrap();
+        let private = TempDir::create(parent.path()).unwrap();
+        let [papers, moved] = ["papers", "moved"].map(|name| parent.path().join(name));
+        fs::create_dir(&papers).unwrap();
+        fs::write(papers.join("a"), "text").unwrap();
+        std::os::unix::fs::symlink(&papers, private.path().join("inner")).unwrap();
+        assert!(open_inner(&private.folder, c"inner").is_err());
+
+        fs::rename(private.path(), &moved).unwrap();
+        std::os::unix::fs::symlink(&papers, private.path()).unwrap();
+        drop(private);
+        assert!(papers.join("a").exists());
+        assert_eq!(fs::read_dir(moved).unwrap().count(), 0);
     }
 
     #[test]

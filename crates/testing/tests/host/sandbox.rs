@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rpi_ai::{Context, SimpleStreamOptions};
 use rpi_extensions::{
-    ExtensionHost, LoadCause, LoadOptions, LoadedPlugin, Loader, Sandbox, SessionContext,
+    Discovery, ExtensionHost, LoadCause, LoadOptions, LoadedPlugin, Loader, Sandbox, SessionContext,
 };
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
@@ -25,6 +25,7 @@ tests!(
     a_failed_call_says_that_the_plugin_is_sandboxed,
     registration_and_restarts_are_confined,
     a_restart_follows_no_link_that_the_plugin_has_made,
+    an_embedders_agent_folder_is_out_of_reach,
     an_instance_adds_its_sandbox_in_its_own_project,
     an_instance_cannot_loosen_a_sandbox,
     a_worker_cannot_use_the_handle_of_another_plugin,
@@ -210,6 +211,20 @@ async fn a_restart_follows_no_link_that_the_plugin_has_made(fixture: &Fixture) {
         .unwrap_err();
     let read = json!(["try", {"file": ["read", format!("{papers}/a")]}]);
     assert_eq!(outcome(fixture, &host, read).await, "file=13");
+}
+
+async fn an_embedders_agent_folder_is_out_of_reach(fixture: &Fixture) {
+    let root = fixture.probes.path();
+    let [key, paper] = ["agent/auth.json", "papers/a"].map(|name| root.join(name));
+    [&key, &paper].into_iter().for_each(|file| write(file));
+    let builder = fixture.with(json!([["tool", "t"]]));
+    let builder = builder.discover(Discovery::new(root, root.join("agent")));
+    let host = builder
+        .sandbox(sandbox(&[&format!("read:{}", root.display())]))
+        .load()
+        .await;
+    let read = json!(["try", {"key": ["read", key], "paper": ["read", paper]}]);
+    assert_eq!(outcome(fixture, &host, read).await, "key=13 paper=ok");
 }
 
 /// Options for the project `name`. Each of the projects `one` and `two` has a file.

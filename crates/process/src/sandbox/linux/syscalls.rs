@@ -55,6 +55,8 @@ const ALWAYS_REFUSED: &[c_long] = &[
     libc::SYS_semctl,
     libc::SYS_mq_open,
     libc::SYS_mq_unlink,
+    // A build script could take Cargo's descriptor of the terminal, and read what the user types.
+    libc::SYS_pidfd_getfd,
     // These watch the rest of the system, or expose much more of the kernel.
     libc::SYS_bpf,
     libc::SYS_fanotify_init,
@@ -102,10 +104,10 @@ const CALLS_ON_PROCESSES: [c_long; 5] = [
 
 /// `TIOCSTI` and `TIOCLINUX` type into a terminal that the program has inherited.
 const TERMINAL_IOCTLS: [u32; 2] = [0x5412, 0x541c];
-/// The groups of `ioctl`s that file systems serve: the common ones, XFS, Btrfs, bcachefs and F2FS.
+/// The groups of `ioctl`s that file systems serve: the common ones, FAT, XFS, Btrfs, Ceph, bcachefs and F2FS.
 /// Landlock checks none of them. Given a descriptor that is open only for reading, some change the
 /// file, and one makes a readable snapshot of a whole subvolume.
-const FILE_SYSTEM_IOCTL_GROUPS: [u8; 6] = [b'f', b'v', b'X', 0x94, 0xbc, 0xf5];
+const FILE_SYSTEM_IOCTL_GROUPS: [u8; 8] = [b'f', b'v', b'r', b'X', 0x94, 0x97, 0xbc, 0xf5];
 /// `FICLONE`, `FICLONERANGE`, `FS_IOC_FIEMAP` and `FS_IOC_GETFLAGS`, which copying uses.
 const HARMLESS_IOCTLS: [u32; 4] = [0x4004_9409, 0x4020_940d, 0xc020_660b, 0x8008_6601];
 
