@@ -1,3 +1,5 @@
+//! `rpi-ext check`: builds or finds a library, has it checked, and prints the verdicts.
+
 use std::fmt::Write as _;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use rpi_ext_packages::Cargo;
 use rpi_extensions::printable;
 use serde_json::{Map, json};
 
+use crate::names::Names;
 use crate::terminal;
 
 const EXAMPLES: &str = "\
@@ -33,9 +36,12 @@ const STATUSES: [Status; 5] = [
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Check {
-    /// A built library, or a crate to build
-    #[arg(value_name = "FILE|DIR", default_value = ".")]
+    /// A built library, a crate to build, or a plugin by any name that `list` shows
+    #[arg(value_name = "FILE|DIR|NAME", default_value = ".")]
     path: PathBuf,
+    /// Check a plugin that has a sandbox, although the checks run it without
+    #[arg(long)]
+    no_sandbox: bool,
     /// The plugin to build, in a workspace of several
     #[arg(short, long, value_name = "P")]
     package: Option<String>,
@@ -116,10 +122,37 @@ impl Check {
 
     fn library(&self) -> Result<PathBuf> {
         if !self.path.is_dir() && !self.path.ends_with("Cargo.toml") {
-            return Ok(self.path.clone());
+            return self.built_library();
         }
         let cargo = Cargo::new().release(self.release).show_output(true);
         Ok(cargo.build(&cargo.locate(&self.path, self.package.as_deref())?)?)
+    }
+
+    /// The named file or plugin. One that the user has put in a sandbox is refused.
+    fn built_library(&self) -> Result<PathBuf> {
+        let Ok(names) = Names::from_env() else {
+            return Ok(self.path.clone());
+        };
+        let mut known = names.libraries(&self.path.to_string_lossy())?.into_iter();
+        // A file of that name in the working directory is meant before any installed plugin.
+        let is_meant = |it: &PathBuf| {
+            !self.path.exists() || same_file::is_same_file(it, &self.path).unwrap_or(false)
+        };
+        let Some(library) = known.find(is_meant) else {
+            return Ok(self.path.clone());
+        };
+        ensure!(
+            self.no_sandbox
+                || names
+                    .sources()
+                    .settings()
+                    .config_of(&library)?
+                    .sandbox
+                    .is_none(),
+            "{} is sandboxed, and the checks would run it with your rights; if you trust it, pass --no-sandbox",
+            library.display()
+        );
+        Ok(library)
     }
 }
 

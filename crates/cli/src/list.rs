@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use rpi_ext_base::plugin_name;
 use rpi_ext_packages::Package;
-use rpi_extensions::{PluginSummary, Registration, Sources};
+use rpi_extensions::{LoadReport, PluginSummary, Registration, Sources};
 use serde_json::{Value, json};
 
 use self::registrations::Catalog;
+use crate::confinement::Confinement;
 use crate::session::{self, PluginFlags};
 use crate::terminal;
 
@@ -20,7 +22,7 @@ Examples:
   rpi-ext list
   rpi-ext list --json --local-only -e target/debug/libgreeter.so";
 
-/// Show each plugin, its version and source, what it registers, and what failed to load
+/// Show each plugin, its version, source and confinement, what it registers, and what failed to load
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct List {
@@ -45,20 +47,27 @@ impl List {
             Installed::read(&mut report.notes)
         };
         let plugins = host.plugin_set();
+        let blocked = plugins.tool_block_reason();
         let catalog = Catalog {
             report: &report,
             snapshot: plugins.snapshot(),
         };
         if self.json {
-            terminal::result(&format!("{:#}", to_json(&catalog, &sources, &installed)));
-        } else if report.loaded.is_empty() {
+            let mut json = to_json(&catalog, &sources, &installed);
+            json["blocked"] = blocked.clone().into();
+            terminal::result(&format!("{json:#}"));
+        } else if report.loaded.is_empty() && report.disabled.is_empty() {
             terminal::progress("no plugin is loaded; install one, or name a library with -e");
         } else {
-            let entries: Vec<_> = report
+            let loaded = report
                 .loaded
                 .iter()
-                .map(|p| describe(p, &catalog, &sources, &installed))
-                .collect();
+                .map(|it| describe(it, &catalog, &sources, &installed));
+            let disabled = report
+                .disabled
+                .iter()
+                .map(|it| describe_disabled(it, &sources, &installed));
+            let entries: Vec<_> = loaded.chain(disabled).collect();
             terminal::result(&entries.join("\n\n"));
         }
         session.close().await;
@@ -67,6 +76,10 @@ impl List {
             failed == 0,
             "{failed} of {} failed to load",
             failed + report.loaded.len()
+        );
+        ensure!(
+            blocked.is_none(),
+            "every tool call is blocked; see `rpi-ext doctor`"
         );
         Ok(())
     }
@@ -115,6 +128,16 @@ impl Installed {
             .find(|package| is_in_store && package.owns(file))
     }
 
+    /// The lines that give the file of a plugin, and its package if it has one.
+    fn lines_of(&self, library: &Path) -> Vec<String> {
+        let mut lines = vec![format!("  file: {}", library.display())];
+        if let Some(package) = self.owner_of(library) {
+            lines.push(format!("  package: {} {}", package.name, package.version));
+            lines.push(format!("  source: {}", source(package)));
+        }
+        lines
+    }
+
     fn json_of(&self, library: &Path) -> Option<Value> {
         let package = self.owner_of(library)?;
         Some(json!({"name": package.name, "version": package.version, "source": source(package)}))
@@ -131,28 +154,50 @@ fn describe(
     sources: &Sources,
     installed: &Installed,
 ) -> String {
-    let mut lines = vec![
-        format!(
-            "{} ({}, {:.1?})",
-            plugin.name,
-            origin(plugin, sources),
-            plugin.load_time
-        ),
-        format!("  file: {}", plugin.path.display()),
-    ];
-    if let Some(package) = installed.owner_of(&plugin.path) {
-        lines.push(format!("  package: {} {}", package.name, package.version));
-        lines.push(format!("  source: {}", source(package)));
-    }
+    let PluginSummary {
+        name,
+        path,
+        load_time,
+        ..
+    } = plugin;
+    let required = if sources.settings().requires(path) {
+        ", required"
+    } else {
+        ""
+    };
+    let mut lines = vec![format!(
+        "{name} ({}{required}, {load_time:.1?})",
+        origin(path, sources)
+    )];
+    lines.extend(installed.lines_of(path));
+    lines.push(format!(
+        "  runs: {}",
+        confinement(plugin, catalog.report, sources)
+    ));
     lines.extend(catalog.lines(plugin));
     lines.join("\n")
 }
 
-fn origin(plugin: &PluginSummary, sources: &Sources) -> String {
-    sources
-        .origin_of(&plugin.path)
-        .map(|origin| origin.to_string())
-        .unwrap_or_default()
+fn describe_disabled(library: &Path, sources: &Sources, installed: &Installed) -> String {
+    let head = format!(
+        "{} ({}, disabled)",
+        plugin_name::of(library),
+        origin(library, sources)
+    );
+    [vec![head], installed.lines_of(library)]
+        .concat()
+        .join("\n")
+}
+
+fn origin(library: &Path, sources: &Sources) -> String {
+    let origin = sources.origin_of(library);
+    origin.map(|origin| origin.to_string()).unwrap_or_default()
+}
+
+fn confinement(plugin: &PluginSummary, report: &LoadReport, sources: &Sources) -> Confinement {
+    let spared = format!("plugin `{}` owns stdio", plugin.name);
+    let owns_stdio = report.notes.iter().any(|note| note.starts_with(&spared));
+    Confinement::of(&plugin.path, sources.settings(), owns_stdio)
 }
 
 fn to_json(catalog: &Catalog<'_>, sources: &Sources, installed: &Installed) -> Value {
@@ -166,19 +211,30 @@ fn to_json(catalog: &Catalog<'_>, sources: &Sources, installed: &Installed) -> V
         json!({
             "name": plugin.name,
             "path": plugin.path.to_string_lossy(),
-            "origin": origin(plugin, sources),
+            "origin": origin(&plugin.path, sources),
+            "required": sources.settings().requires(&plugin.path),
+            "confinement": confinement(plugin, report, sources).to_json(),
             "package": installed.json_of(&plugin.path),
             "loadMs": plugin.load_time.as_secs_f64() * 1e3,
             "registrations": catalog.json(plugin),
             "rejections": plugin.rejections,
         })
     });
+    let disabled = report.disabled.iter().map(|path| {
+        json!({
+            "name": plugin_name::of(path),
+            "path": path.to_string_lossy(),
+            "origin": origin(path, sources),
+            "package": installed.json_of(path),
+        })
+    });
     let failed = report.failed.iter().map(|failure| {
         json!({
+            "name": plugin_name::of(&failure.path),
             "path": failure.path.to_string_lossy(),
             "package": installed.json_of(&failure.path),
             "cause": failure.cause.to_string(),
-            "remedy": failure.cause.remedy(),
+            "remedy": failure.remedy(),
         })
     });
     let clashes = report.clashes.iter().map(|clash| {
@@ -190,6 +246,7 @@ fn to_json(catalog: &Catalog<'_>, sources: &Sources, installed: &Installed) -> V
     });
     json!({
         "plugins": Value::from_iter(plugins),
+        "disabled": Value::from_iter(disabled),
         "failed": Value::from_iter(failed),
         "clashes": Value::from_iter(clashes),
         "notes": report.notes,

@@ -11,16 +11,21 @@
 mod call;
 mod check;
 mod completions;
+mod confinement;
 mod console;
 mod dev;
 mod dialog;
+mod doctor;
 mod draft;
 mod input;
 mod install;
 mod list;
+mod log;
+mod names;
 mod new;
 mod run;
 mod session;
+mod settings;
 mod signals;
 mod terminal;
 mod test;
@@ -37,7 +42,9 @@ use signals::Cause;
 const EXAMPLES: &str = "\
 Examples:
   rpi-ext install rpi-todo
+  rpi-ext set default isolate true
   rpi-ext list
+  rpi-ext doctor
   rpi-ext call todo '{\"action\":\"list\"}'
   rpi-ext run --model sample/parrot 'Hello'
   rpi-ext new greeter && cd greeter && rpi-ext dev";
@@ -53,6 +60,10 @@ enum Command {
     Outdated(update::Outdated),
     Update(update::Update),
     Uninstall(uninstall::Uninstall),
+    #[command(flatten)]
+    Settings(settings::Edit),
+    Log(log::Log),
+    Doctor(doctor::Doctor),
     New(new::New),
     Dev(dev::Dev),
     Test(test::Test),
@@ -70,6 +81,9 @@ impl Command {
             Self::Outdated(outdated) => outdated.run().await,
             Self::Update(update) => update.run().await,
             Self::Uninstall(uninstall) => uninstall.run(),
+            Self::Settings(edit) => edit.run().await,
+            Self::Log(log) => log.run().await,
+            Self::Doctor(doctor) => doctor.run().await,
             Self::New(new) => new.run(),
             Self::Dev(dev) => dev.run().await,
             Self::Test(test) => test.run().await,

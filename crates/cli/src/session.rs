@@ -46,7 +46,11 @@ impl PluginFlags {
         if self.approve {
             discovery = discovery.approve(true);
         }
-        let builder = builder(self.in_process).discover(discovery);
+        let mut builder = builder(self.in_process).discover(discovery);
+        if !self.in_process {
+            let as_saved = Isolation::from_env().isolating_by_default();
+            builder = builder.isolate(as_saved.on_output(show_output));
+        }
         let builder = self.folders.iter().fold(builder, ExtensionHostBuilder::dir);
         Ok(self
             .extensions
@@ -57,16 +61,19 @@ impl PluginFlags {
 
 /// With nothing to load yet. It prints warnings, and what isolated plugins print.
 pub(crate) fn builder(in_process: bool) -> ExtensionHostBuilder {
-    let show = |plugin: &str, line: &str| terminal::progress(&format!("[{plugin}] {line}"));
     // Only Unix has workers.
     let isolation = if in_process || cfg!(not(unix)) {
         Isolation::none()
     } else {
-        Isolation::all().on_output(show)
+        Isolation::all().on_output(show_output)
     };
     ExtensionHost::builder()
         .isolate(isolation)
         .diagnostics(Arc::new(terminal::Warnings))
+}
+
+fn show_output(plugin: &str, line: &str) {
+    terminal::progress(&format!("[{plugin}] {line}"));
 }
 
 #[derive(Args)]

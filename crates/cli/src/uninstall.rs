@@ -2,10 +2,12 @@
 
 use anyhow::Result;
 use clap::Args;
+use rpi_ext_base::plugin_name;
 use rpi_ext_packages::Store;
+use rpi_extensions::SavedSettings;
 
 use crate::install::store;
-use crate::terminal;
+use crate::{names, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,7 +24,19 @@ pub(crate) struct Uninstall {
 impl Uninstall {
     pub(crate) fn run(self) -> Result<()> {
         let store = store()?;
-        let removal = store.uninstall(&self.name)?;
+        let removal = store.uninstall(names::in_store(&store, &self.name))?;
+        let settings = SavedSettings::from_env();
+        if let Some(file) = removal
+            .libraries
+            .iter()
+            .find(|file| settings.requires_by_name(file.as_ref()))
+        {
+            let name = plugin_name::quoted(&plugin_name::of(file.as_ref()));
+            terminal::warning(&format!(
+                "{name} is required, so every tool call is blocked while it is missing; to go \
+                 without it, run `rpi-ext set {name} required false`"
+            ));
+        }
         if let Some(package) = removal.package {
             terminal::result(&format!("uninstalled {} {}", package.name, package.version));
         } else if !removal.libraries.is_empty() {

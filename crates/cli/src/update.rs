@@ -8,7 +8,7 @@ use crate::install::grants::Consent;
 use crate::install::installer::{Installer, Job, version_at, version_of};
 use crate::install::{CargoFlags, store};
 use crate::uninstall::not_installed;
-use crate::{signals, terminal};
+use crate::{names, signals, terminal};
 
 const OUTDATED_EXAMPLES: &str = "\
 Examples:
@@ -61,7 +61,7 @@ impl Selection {
         }
         let mut named = Vec::new();
         for name in &self.names {
-            let Some(package) = store.find(name)? else {
+            let Some(package) = store.find(names::in_store(store, name))? else {
                 return Err(anyhow!(not_installed(name, store)?));
             };
             if !named.contains(&package) {

@@ -270,10 +270,10 @@ async fn try_loading(library: &Path, agreement: Option<&Agreement>) -> Result<()
     for rejection in report.loaded.iter().flat_map(|plugin| &plugin.rejections) {
         terminal::warning(&format!("a registration was rejected: {rejection}"));
     }
-    match report.failed.first().map(|failure| &failure.cause) {
+    match report.failed.first() {
         None => Ok(()),
         // Owning stdio is no fault in `rpi`, which loads the plugin in its own process.
-        Some(LoadCause::OwnsStdio) if agreement.is_none() => Ok(()),
-        Some(cause) => bail!("{cause}; {}", cause.remedy()),
+        Some(failure) if failure.cause == LoadCause::OwnsStdio && agreement.is_none() => Ok(()),
+        Some(failure) => bail!("{}; {}", failure.cause, failure.remedy()),
     }
 }

@@ -3,9 +3,8 @@
 use std::fs;
 
 use super::install::{publish, write_plugin};
-use super::user::User;
-
-const SETTINGS: &str = ".rpi/agent/plugins.toml";
+use super::settings::SETTINGS;
+use super::user::{Ran, User};
 
 /// Publishes a plugin that asks for `grants`. It refuses to load if it can read the user's
 /// `.secret`, and its build fails if its build script can.
@@ -24,6 +23,60 @@ fn publish_asking(user: &User, name: &str, version: &str, grants: &str) {
 
 fn settings(user: &User) -> String {
     fs::read_to_string(user.path(SETTINGS)).unwrap()
+}
+
+fn answering(user: &User, arguments: &[&str], answer: &str) -> Ran {
+    user.write("answer", answer);
+    let answer = fs::File::open(user.path("answer")).unwrap();
+    Ran::from(user.command(arguments).stdin(answer))
+}
+
+#[test]
+fn a_stranger_is_built_and_tried_confined_with_the_grants_that_the_user_allows() {
+    let user = User::new();
+    publish_asking(&user, "stranger", "1.0.0", r#"["net", "env:SEARCH_KEY"]"#);
+    user.run(&["install", "stranger"])
+        .assert(1, "assertion failed");
+    let install = ["install", "--sandbox", "stranger"];
+    for refusal in ["", "n\n"] {
+        answering(&user, &install, refusal).assert(1, "grants:\n  net\n  env:SEARCH_KEY\n");
+        assert!(!user.path(SETTINGS).exists() && user.packages().is_empty());
+    }
+    answering(&user, &install, "y\n").ok();
+    assert!(
+        user.ok(&["list"])
+            .contains("runs: sandboxed, with net, env:SEARCH_KEY\n")
+    );
+}
+
+#[test]
+fn an_update_stays_confined_and_widens_no_grant_without_asking() {
+    let user = User::new();
+    publish_asking(&user, "growing", "1.0.0", r#"["net"]"#);
+    user.ok(&["install", "--sandbox", "--yes", "growing"]);
+    let first = settings(&user);
+    publish_asking(&user, "growing", "1.1.0", r#"["net", "steer"]"#);
+    user.run(&["update"]).assert(1, "grants:\n  steer\n");
+    assert_eq!(user.packages()[0]["version"], "1.0.0");
+    assert!(
+        user.ok(&["update", "--keep-grants"])
+            .contains("installed growing 1.1.0")
+    );
+    assert_eq!(settings(&user), first);
+
+    publish_asking(&user, "growing", "1.2.0", r#"["steer"]"#);
+    user.ok(&["update", "--yes"]);
+    assert!(settings(&user).contains(r#"allow = ["net", "steer"]"#));
+}
+
+#[test]
+fn a_lock_file_that_is_a_link_is_not_written_through() {
+    let user = User::new();
+    write_plugin(&user, "linked", "linked-lock", "0.1.0", "0");
+    std::os::unix::fs::symlink(user.path(".profile"), user.path("linked/Cargo.lock")).unwrap();
+    user.run(&["install", "--sandbox", "--path", "linked"])
+        .assert(1, "Cargo.lock is not a regular file");
+    assert!(!user.path(".profile").exists());
 }
 
 #[test]

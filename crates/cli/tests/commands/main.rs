@@ -3,9 +3,12 @@
 
 mod authoring;
 mod dev;
+mod doctor;
 mod install;
 mod install_sandbox;
 mod running;
+mod sandbox;
+mod settings;
 mod signals;
 mod terminal;
 mod update;

@@ -31,5 +31,7 @@ mod corpus {
     mod plugins;
     mod providers;
     mod rpi;
+    mod sandbox;
+    mod settings;
     mod tui;
 }

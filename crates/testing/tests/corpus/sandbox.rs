@@ -51,7 +51,11 @@ fn call(home: &Home, tool: &str, arguments: Value) -> String {
 fn todo_needs_no_grant() {
     let home = home_with(TODO);
     allow(&home, "rpi-todo", &[]);
-    call(&home, "todo", json!({"action": "add", "text": "write tests"}));
+    call(
+        &home,
+        "todo",
+        json!({"action": "add", "text": "write tests"}),
+    );
     let list = r#"call todo {"action":"list"}"#;
     let continued = home.rpi(&[&PARROT[..], &["-c", "-p", list]].concat());
     assert_holds(&continued.answer(), &["#0: write tests"]);
@@ -110,14 +114,25 @@ fn lens_needs_the_toolchain_and_the_target_folder() {
         (name, env::var_os(name).map_or(default, Into::into))
     });
     let prepare = "cargo init -q --vcs none && cargo generate-lockfile -q --offline";
-    Exit::of(home.command("sh").args(["-c", prepare]).envs(folders.clone())).answer();
+    Exit::of(
+        home.command("sh")
+            .args(["-c", prepare])
+            .envs(folders.clone()),
+    )
+    .answer();
     let check = || {
         let mut rpi = home.limited(&RPI);
         rpi.envs(folders.clone()).args(PARROT);
         Exit::of(rpi.args(["-p", r#"call code_lens {"check":"cargo"}"#])).answer()
     };
     let [cargo, rustup] = (folders.each_ref()).map(|(_, path)| format!("read:{}", path.display()));
-    let grants = ["write:target", &cargo, &rustup, "env:CARGO_HOME", "env:RUSTUP_HOME"];
+    let grants = [
+        "write:target",
+        &cargo,
+        &rustup,
+        "env:CARGO_HOME",
+        "env:RUSTUP_HOME",
+    ];
     assert_needs((&home, "rpi-lens"), &grants, &grants[..1], "exit=0", check);
 }
 
@@ -156,7 +171,13 @@ fn a_provider_needs_the_network_its_id_and_its_variable() {
     let grants = ["net", "provider:proxy", "env:PROXY_API_KEY"];
 
     let request = serve_once(server.try_clone().unwrap());
-    assert_needs((&home, "rpi-providers"), &grants, &grants[..2], "Served", ask);
+    assert_needs(
+        (&home, "rpi-providers"),
+        &grants,
+        &grants[..2],
+        "Served",
+        ask,
+    );
     assert_holds(&request.join().unwrap(), &["bearer test-key"]);
 
     let request = serve_once(server);

@@ -31,7 +31,12 @@ fn each_grant_adds_only_its_own_path() {
 
 #[test]
 fn no_grant_reaches_the_agent_folder_or_what_it_links_to() {
-    let user = Sandboxed::new(&[".rpi/agent/trust.json", "vault/auth", "vault/other", "dev/a"]);
+    let user = Sandboxed::new(&[
+        ".rpi/agent/trust.json",
+        "vault/auth",
+        "vault/other",
+        "dev/a",
+    ]);
     user.link(".rpi/agent/auth.json", "vault/auth");
     user.link(".rpi/agent/later.json", "vault/missing");
     user.link(".rpi/agent/extensions/notes", "dev/a");
@@ -79,6 +84,41 @@ fn a_project_that_holds_the_home_folder_leaves_out_its_dot_entries() {
         Tried::of(&mut call).worked("papers");
     }
     user.allow(&["read:~/.keys"]);
+    Tried::of(&mut call).all_worked();
+}
+
+#[test]
+fn a_dot_entry_that_is_a_link_is_left_out_with_its_target() {
+    let user = Sandboxed::new(&["dotfiles/keys/a", "dotfiles/README"]);
+    user.link(".keys", "dotfiles/keys");
+    let mut call =
+        user.call(&json!({"keys": "cat dotfiles/keys/a", "beside": "cat dotfiles/README"}));
+    call.current_dir(user.path(""));
+    user.allow(&[]);
+    Tried::of(&mut call).worked("beside");
+    user.allow(&["read:~/.keys"]);
+    Tried::of(&mut call).all_worked();
+}
+
+#[test]
+fn no_grant_writes_what_a_later_load_would_run_or_reaches_the_log() {
+    let user = Sandboxed::new(&["project/plugins/data/a", "project/logs/plugins.log"]);
+    fs::copy(
+        testing::plugin("sample-count"),
+        user.path("project/plugins/libcount.so"),
+    )
+    .unwrap();
+    let mut call = user.call(&json!({
+        "new_plugin": "echo >plugins/libnew.so",
+        "other_plugin": "echo >>plugins/libcount.so",
+        "log": "cat logs/plugins.log",
+        "data": "echo >plugins/data/b",
+    }));
+    call.args(["--extensions-dir", "plugins"]);
+    call.env("RPI_EVENT_LOG_PATH", user.path("project/logs/events.jsonl"));
+    user.allow(&["write:."]);
+    Tried::of(&mut call).worked("data");
+    user.only_isolate();
     Tried::of(&mut call).all_worked();
 }
 
@@ -140,7 +180,10 @@ fn a_descriptor_of_the_host_is_not_inherited() {
     let mut shell = std::process::Command::new("sh");
     shell.args(["-c", r#"exec "$@" 9<&0"#, "sh"]).stdin(secret);
     shell.arg(call.get_program()).args(call.get_args());
-    shell.envs(call.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    shell.envs(
+        call.get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
     shell.current_dir(user.path("project"));
     user.allow(&[]);
     Tried::of(&mut shell).worked("");

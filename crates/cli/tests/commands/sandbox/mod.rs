@@ -79,7 +79,9 @@ impl Tried {
         let ran = Ran::from(command);
         let stderr = ran.stderr.clone();
         let answer = ran.ok();
-        let pairs = answer.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+        let pairs = answer
+            .split_whitespace()
+            .map(|pair| pair.split_once('=').unwrap());
         let outcomes = pairs.map(|(label, outcome)| (label.into(), outcome.into()));
         Self {
             outcomes: outcomes.collect(),
@@ -92,7 +94,12 @@ impl Tried {
     fn worked(self, labels: &str) -> Self {
         let worked = self.outcomes.iter().filter(|(_, outcome)| *outcome == "ok");
         let worked: BTreeSet<_> = worked.map(|(label, _)| &**label).collect();
-        assert_eq!(worked, labels.split_whitespace().collect(), "{}", self.stderr);
+        assert_eq!(
+            worked,
+            labels.split_whitespace().collect(),
+            "{}",
+            self.stderr
+        );
         self
     }
 

@@ -18,7 +18,16 @@ fn net_opens_tcp_and_udp_and_no_other_socket() {
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
     let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
     let _unix = UnixListener::bind(user.path("project/socket")).unwrap();
-    let pair = |kind| json!(["syscall", SYS_socketpair, AF_UNIX, kind | SOCK_CLOEXEC, 0, ""]);
+    let pair = |kind| {
+        json!([
+            "syscall",
+            SYS_socketpair,
+            AF_UNIX,
+            kind | SOCK_CLOEXEC,
+            0,
+            ""
+        ])
+    };
     let attempts = json!({
         "tcp": ["tcp", format!("localhost:{}", tcp.local_addr().unwrap().port())],
         "udp": ["udp", udp.local_addr().unwrap()],
@@ -31,7 +40,9 @@ fn net_opens_tcp_and_udp_and_no_other_socket() {
         "raw": pair(SOCK_RAW),
     });
     user.allow(&[]).tries(&attempts).worked("streams packets");
-    user.allow(&WIDEST).tries(&attempts).worked("streams packets tcp udp");
+    user.allow(&WIDEST)
+        .tries(&attempts)
+        .worked("streams packets tcp udp");
     user.only_isolate().tries(&attempts).all_worked();
 }
 
@@ -71,9 +82,13 @@ fn no_grant_reaches_another_process() {
     });
     let own = "own_child own_status own_limit";
     user.allow(&WIDEST).tries(&attempts).worked(own);
-    user.allow(&["read:/proc", &format!("read:/proc/{pid}"), "read:/proc/cpuinfo"])
-        .tries(&attempts)
-        .worked(&format!("{own} processors"));
+    user.allow(&[
+        "read:/proc",
+        &format!("read:/proc/{pid}"),
+        "read:/proc/cpuinfo",
+    ])
+    .tries(&attempts)
+    .worked(&format!("{own} processors"));
     user.only_isolate().tries(&attempts).all_worked();
     idle.wait().unwrap();
 }
@@ -82,8 +97,12 @@ fn no_grant_reaches_another_process() {
 fn memory_is_limited_by_its_setting() {
     let user = Sandboxed::new(&[]);
     let attempts = json!({"small": ["allocate", 16 << 20], "big": ["allocate", 300 << 20]});
-    user.set("sandbox = true\nmemory = \"256MiB\"").tries(&attempts).worked("small");
-    user.set("sandbox = true\nmemory = \"1GiB\"").tries(&attempts).all_worked();
+    user.set("sandbox = true\nmemory = \"256MiB\"")
+        .tries(&attempts)
+        .worked("small");
+    user.set("sandbox = true\nmemory = \"1GiB\"")
+        .tries(&attempts)
+        .all_worked();
 }
 
 /// Each call has arguments that make it fail in another way, or do nothing, if it is let through.
@@ -92,6 +111,7 @@ fn calls_that_would_get_around_the_rules_are_refused() {
     let user = Sandboxed::new(&[]);
     let attempts = json!({
         "io_uring": ["syscall", SYS_io_uring_enter, -1],
+        "descriptor": ["syscall", SYS_pidfd_getfd, -1],
         "keyring": ["syscall", SYS_keyctl, -1],
         "shared_memory": ["syscall", SYS_shmctl, -1, -1],
         "message_queue": ["syscall", SYS_mq_unlink, ""],

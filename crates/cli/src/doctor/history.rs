@@ -1,0 +1,84 @@
+//! Checks the log, and finds the recent crashes in it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::slice;
+use std::time::{Duration, SystemTime};
+
+use rpi_ext_base::plugin_name;
+use rpi_extensions::{LogEntry, LogKind, PluginLog};
+
+use super::Finding;
+use crate::log::concerns;
+
+const TOPIC: &str = "log";
+const RECENT_DAYS: u64 = 7;
+
+/// `loaded` are the libraries that load now, and `settings` is the path of the settings file.
+pub(super) fn check(log: &PluginLog, loaded: &[PathBuf], settings: &Path) -> Vec<Finding> {
+    let path = log.path().display();
+    let entries = match log.check_writable().and_then(|()| log.entries()) {
+        Ok(entries) => entries,
+        Err(error) => {
+            let text = format!("{path} cannot be used ({error}), so no crash is recorded");
+            return vec![Finding::broken(
+                TOPIC,
+                text,
+                "give yourself the right to write it, or move it away",
+            )];
+        }
+    };
+    let since = SystemTime::now() - Duration::from_secs(RECENT_DAYS * 24 * 60 * 60);
+    // The later lines of an entry are indented.
+    let is_recent =
+        |it: &&LogEntry| it.time.is_some_and(|time| time >= since) && !it.text.starts_with(' ');
+    let mut by_plugin = BTreeMap::<_, Vec<_>>::new();
+    for entry in entries.iter().filter(is_recent) {
+        if entry.kind == LogKind::Alert || is_unexplained_failure(entry, loaded, settings) {
+            by_plugin.entry(&entry.plugin).or_default().push(entry);
+        }
+    }
+    let mut findings: Vec<_> = by_plugin
+        .values()
+        .filter_map(|entries| summarize(entries))
+        .collect();
+    if findings.is_empty() {
+        findings.push(Finding::ok(
+            TOPIC,
+            format!("{path} has no crash or hang in the last {RECENT_DAYS} days"),
+        ));
+    }
+    findings
+}
+
+/// Whether a plugin that loads now failed to load with the same file and settings, as it may under
+/// another host or in another shell.
+fn is_unexplained_failure(entry: &LogEntry, loaded: &[PathBuf], settings: &Path) -> bool {
+    let is_unchanged =
+        |path: &Path| fs::metadata(path).and_then(|it| it.modified()).ok() < entry.time;
+    let is_its = |library: &&PathBuf| concerns(entry, slice::from_ref(library));
+    entry.kind == LogKind::Failure
+        && loaded
+            .iter()
+            .find(is_its)
+            .is_some_and(|library| is_unchanged(library))
+        && is_unchanged(settings)
+}
+
+fn summarize(entries: &[&LogEntry]) -> Option<Finding> {
+    let (last, count) = (entries.last()?, entries.len());
+    let times = if count == 1 {
+        "once".into()
+    } else {
+        format!("{count} times")
+    };
+    let text = format!(
+        "{} crashed, hung or failed {times} in the last {RECENT_DAYS} days; the last entry is:\n{last}",
+        last.plugin
+    );
+    let name = plugin_name::quoted(&last.plugin);
+    let remedy =
+        format!("read `rpi-ext log {name}`; then update or disable it, or tell its author");
+    Some(Finding::warning(TOPIC, text, remedy))
+}

@@ -1,0 +1,58 @@
+//! The published `rpi` obeys `plugins.toml`, and reads it again at each reload.
+
+use rpi_extensions::{SavedSettings, SettingsEditor, SettingsTable};
+use serde_json::json;
+
+use crate::home::{Case, Home, assert_holds};
+use crate::terminal::Terminal;
+
+on_both_backends!(
+    a_plugin_that_is_disabled_is_gone_after_a_reload,
+    rpis_own_tools_wait_for_a_required_plugin,
+);
+
+/// Edits the file as `rpi-ext set` does.
+fn set(home: &Home, library: &str, key: &str, value: &str) {
+    let path = SavedSettings::path_in(home.extensions().parent().unwrap());
+    let mut editor = SettingsEditor::open(path).unwrap();
+    editor
+        .set(SettingsTable::Plugin(library.as_ref()), key, value)
+        .unwrap();
+    editor.save().unwrap();
+}
+
+fn a_plugin_that_is_disabled_is_gone_after_a_reload(case: Case) {
+    let home = Home::with_parrot(case.is_isolated);
+    let status = json!(["action", "SetStatus", {"key": "guest", "value": "the guest is here"}]);
+    home.add_probe(
+        "guest",
+        json!([["tool", "visit"], status, ["note", "loaded"]]),
+    );
+    let tui = Terminal::open(&home);
+    tui.sees("the guest is here");
+
+    set(&home, "libguest.so", "enabled", "false");
+    tui.reload();
+    tui.loses("the guest is here");
+    tui.enter("call visit {}");
+    tui.sees("not found");
+    tui.settle();
+    assert_eq!(home.probes.journal.starting_with("loaded").len(), 1);
+
+    set(&home, "libguest.so", "enabled", "true");
+    tui.enter("/reload");
+    tui.sees("the guest is here");
+}
+
+fn rpis_own_tools_wait_for_a_required_plugin(case: Case) {
+    let home = Home::with_parrot(case.is_isolated);
+    let write = || home.ask(r#"call write {"path":"made","content":"x"}"#);
+    set(&home, "libguard.so", "required", "true");
+    assert_holds(&write(), &["`guard` is missing"]);
+    home.add_truncated("guard");
+    assert_holds(&write(), &["`libguard` failed to load", "reinstall"]);
+    assert!(!home.project().join("made").exists());
+    home.add_probe("guard", json!([]));
+    write();
+    assert!(home.project().join("made").exists());
+}
