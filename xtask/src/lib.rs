@@ -1,7 +1,9 @@
 //! The builds that tests and development tasks need.
 
 pub mod corpus;
+pub mod cross;
 pub mod rpi;
+pub mod wine;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -49,7 +51,7 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Runs a [`cargo`] command to its end.
+/// Runs a command to its end.
 ///
 /// # Errors
 /// If it cannot start, or fails.
@@ -58,7 +60,8 @@ pub fn run(command: &mut Command) -> Result<()> {
         .status()
         .with_context(|| format!("cannot start {command:?}"))?;
     let arguments: Vec<_> = command.get_args().collect();
-    ensure!(status.success(), "cargo {arguments:?} failed: {status}");
+    let program = command.get_program().display();
+    ensure!(status.success(), "{program} {arguments:?} failed: {status}");
     Ok(())
 }
 
@@ -71,6 +74,10 @@ pub fn build_plugins() -> Result<PathBuf> {
     build
         .args(["build", "--quiet", "--target-dir"])
         .arg(&target);
+    if cfg!(windows) {
+        // The libraries in `dlls` are examples, because a package can have only one of its own.
+        build.args(["--lib", "--examples"]);
+    }
     for entry in fs::read_dir(root().join("test-plugins"))? {
         build.arg("--package").arg(entry?.file_name());
     }

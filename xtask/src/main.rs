@@ -4,10 +4,11 @@ mod bench;
 mod install;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::ffi::OsString;
 
 use anyhow::Result;
 use clap::Parser;
-use xtask::{SAMPLES, build_plugins, cargo, run};
+use xtask::{SAMPLES, build_plugins, cargo, run, wine};
 
 const DEMO_PROMPT: &str = "call count {\"to\":3}\ncall timer {\"ms\":200}";
 
@@ -22,9 +23,22 @@ enum Task {
     /// Build the test plugins, and print their folder
     Plugins,
     /// Run the tests
-    Test,
+    Test {
+        /// Build for Windows, and run under Wine
+        #[arg(long)]
+        windows: bool,
+        /// More arguments for `cargo test`, such as a part of a test's name
+        #[arg(trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Type-check for macOS, and for Windows with MSVC
+    CheckTargets,
     /// Build published plugins from the Cargo registry, and run their tests
-    Corpus,
+    Corpus {
+        /// Instead, build `rpi` for Windows, and run its tests under Wine
+        #[arg(long)]
+        windows: bool,
+    },
     /// Build the published `rpi` against this checkout, and print where it is
     Rpi,
     /// Run mixed calls, streams and events on both backends, with cancels, reloads and kills
@@ -43,14 +57,21 @@ fn main() -> Result<()> {
         Task::Install(options) => install::install(&options),
         Task::Demo => demo(),
         Task::Plugins => build_plugins().map(|folder| println!("{}", folder.display())),
-        Task::Test => {
+        Task::Test { windows, arguments } if windows && cfg!(not(windows)) => {
+            wine::test(&arguments)
+        }
+        Task::Test { arguments, .. } => {
             build_plugins()?;
-            run(cargo().args(["test", "--workspace", "--locked"]))
+            run(cargo()
+                .args(["test", "--workspace", "--locked"])
+                .args(arguments))
         }
         Task::Soak { operations } => run(cargo()
             .args(["run", "--package", "testing", "--example", "soak"])
             .arg(operations.to_string())),
-        Task::Corpus => xtask::corpus::test(),
+        Task::CheckTargets => xtask::cross::check(),
+        Task::Corpus { windows: true } => wine::test_rpi(),
+        Task::Corpus { windows: false } => xtask::corpus::test(),
         Task::Rpi => xtask::rpi::build().map(|program| println!("{}", program.display())),
     }
 }

@@ -17,7 +17,12 @@ const VERSION: &str = "0.16.0";
 /// # Errors
 /// If it cannot be fetched or built, or Cargo chose another `rpi-extensions` than ours.
 pub fn build() -> Result<PathBuf> {
-    let output = patched_cargo("build")?
+    build_with(&mut patched_cargo("build")?)
+}
+
+/// `command` is [`patched_cargo`] for `build`.
+pub(crate) fn build_with(command: &mut Command) -> Result<PathBuf> {
+    let output = command
         .args(["--bin", "rpi", "--no-default-features"])
         .arg("--message-format=json-render-diagnostics")
         .arg("--target-dir")

@@ -1,12 +1,12 @@
 //! Decides which checks run, and in what order.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::job::{Ended, Job};
+use crate::job::Job;
 use crate::report::Outcome;
-use crate::{Check, Error, Exercise, Report, Status, Verdict};
+use crate::{Check, Error, Exercise, Report, Status, Verdict, process};
 
 const MAX_TIME_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -118,7 +118,7 @@ impl Run<'_> {
             return Ok(Outcome::skipped(reason).verdict(check, name, String::new()));
         }
         let job = self.job(check, subject);
-        let mut ended = run_in_worker(&self.checker.library, &job)?;
+        let mut ended = process::run(&self.checker.library, &job).map_err(Error::Process)?;
         if !ended.has_answered {
             self.exercises.retain(|exercise| Some(exercise) != subject);
         } else if check.is_repeatable_hook() {
@@ -163,14 +163,4 @@ impl Run<'_> {
             limit: self.checker.limit,
         }
     }
-}
-
-#[cfg(unix)]
-fn run_in_worker(library: &Path, job: &Job) -> Result<Ended, Error> {
-    crate::process::run(library, job).map_err(Error::Process)
-}
-
-#[cfg(not(unix))]
-fn run_in_worker(_: &Path, _: &Job) -> Result<Ended, Error> {
-    Err(Error::Unsupported)
 }

@@ -17,16 +17,13 @@
 //! # Ok::<(), rpi_ext_check::Error>(())
 //! ```
 #![forbid(unsafe_code)]
-#![cfg_attr(not(unix), allow(dead_code))]
 
 mod check;
 mod checker;
 mod exercise;
 mod job;
-#[cfg(unix)]
 mod process;
 mod report;
-#[cfg(unix)]
 mod worker;
 
 pub use check::Check;
@@ -53,8 +50,8 @@ pub enum Error {
     /// The process for a check could not be started.
     #[error("cannot start a process for a check ({0})")]
     Process(std::io::Error),
-    /// This system cannot run checks.
-    #[error("checks run only on Unix")]
+    /// This system cannot run checks. Linux, macOS and Windows all can.
+    #[error("checks do not run on this system")]
     Unsupported,
 }
 
@@ -62,7 +59,6 @@ pub enum Error {
 ///
 /// In a process that was started for a check, it never returns.
 pub fn serve_if_checker() {
-    #[cfg(unix)]
     if std::env::args_os()
         .nth(1)
         .is_some_and(|first| first == job::ARGUMENT)

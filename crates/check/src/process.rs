@@ -136,9 +136,9 @@ fn drain_messages(messages: &Receiver<Message>, stage: &mut String) -> Option<Ou
 }
 
 fn describe_exit(exit: Exit) -> String {
-    match exit {
-        Exit::Crashed(status) => format!("the process died ({status})"),
-        other => format!("the process {other}"),
+    match exit.crash_cause() {
+        Some(cause) => format!("the process died ({cause})"),
+        None => format!("the process {exit}"),
     }
 }
 

@@ -61,8 +61,7 @@ impl PluginFlags {
 
 /// With nothing to load yet. It prints warnings, and what isolated plugins print.
 pub(crate) fn builder(in_process: bool) -> ExtensionHostBuilder {
-    // Only Unix has workers.
-    let isolation = if in_process || cfg!(not(unix)) {
+    let isolation = if in_process {
         Isolation::none()
     } else {
         Isolation::all().on_output(show_output)

@@ -184,7 +184,6 @@ impl Isolation {
 }
 
 impl Isolation {
-    #[cfg(unix)]
     fn load_in_worker(
         &self,
         path: &Path,
@@ -208,14 +207,6 @@ impl Isolation {
             *limit = set.unwrap_or(*limit);
         }
         crate::host::load(&worker, path, options)
-    }
-
-    #[cfg(not(unix))]
-    fn load_in_worker(&self, _: &Path, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
-        Err(match options.sandbox {
-            Some(_) => LoadCause::NoSandbox("that works only on Linux".into()),
-            None => LoadCause::NoIsolation,
-        })
     }
 }
 

@@ -16,15 +16,11 @@
 //! ```
 #![forbid(unsafe_code)]
 
-#[cfg(unix)]
 mod host;
 mod isolation;
 mod options;
-#[cfg(unix)]
 mod policy;
-#[cfg(unix)]
 mod wire;
-#[cfg(unix)]
 mod worker;
 
 pub use isolation::Isolation;
@@ -34,7 +30,6 @@ use options::WorkerOptions;
 ///
 /// In a process that was started as a worker, it never returns.
 pub fn serve_if_worker() {
-    #[cfg(unix)]
     match std::env::args_os().nth(1) {
         Some(argument) if argument == wire::WORKER_ARGUMENT => worker::serve(),
         _ => {

@@ -30,7 +30,6 @@ mod trust;
 mod variables;
 
 pub use abi::Relay;
-#[cfg(unix)]
 pub use abi::{MappedLibrary, RegistrationAttempt};
 pub use discovery::{Discovery, DiscoveryError};
 pub use exit::shut_down_at_exit;
@@ -41,11 +40,9 @@ pub use settings::{PluginConfig, SavedSettings, SettingsEditor, SettingsError, S
 pub use sources::{Origin, Sources};
 
 /// The former name of [`MappedLibrary`].
-#[cfg(unix)]
 #[deprecated = "use `MappedLibrary`"]
 pub type Specimen = MappedLibrary;
 
 /// The former name of [`RegistrationAttempt`].
-#[cfg(unix)]
 #[deprecated = "use `RegistrationAttempt`"]
 pub type Trial = RegistrationAttempt;

@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rpi_ext_registry::LoadCause;
 
 /// How many keys stay free for the host and for the libraries that plugins use.
-#[cfg(unix)]
 const SPARE_KEYS: usize = 96;
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
@@ -65,7 +64,17 @@ fn has_keys_for(instances: usize) -> bool {
     has_enough
 }
 
-#[cfg(not(unix))]
-fn has_keys_for(_: usize) -> bool {
-    true
+/// Windows hands out the lowest free of its 1,088 keys, so the next one tells how many are taken.
+/// Built with MinGW, the standard library takes one for each thread-local variable.
+#[cfg(windows)]
+fn has_keys_for(instances: usize) -> bool {
+    use windows_sys::Win32::System::Threading::{TlsAlloc, TlsFree};
+    const TOTAL: usize = 1088;
+    // SAFETY: the key is never used. If there is none, it is `u32::MAX`, which `TlsFree` refuses.
+    let next = unsafe {
+        let key = TlsAlloc();
+        TlsFree(key);
+        key as usize
+    };
+    next < TOTAL.saturating_sub(SPARE_KEYS + instances)
 }

@@ -1,6 +1,6 @@
 //! A child process, as its parent sees it.
 
-use std::process::{self, Command, ExitStatus};
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
@@ -18,25 +18,22 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Debug)]
 pub struct Child {
     /// `None` once it is reaped.
-    process: Mutex<Option<process::Child>>,
+    pub(crate) process: Mutex<Option<system::Process>>,
     output: Output,
     confined: Mutex<Option<Confined>>,
 }
 
 impl Child {
-    /// Starts `command`, which prints to `output`. It gets `channel` as its standard input, from
-    /// where it takes it with [`take_channel`](crate::current::take_channel).
+    /// Starts `command`, which prints to `output`. It gets `channel` by way of its standard input,
+    /// and takes it with [`take_channel`](crate::current::take_channel).
     ///
     /// # Errors
     /// If the system cannot start it.
     pub fn spawn(mut command: Command, channel: Channel, mut output: Output) -> io::Result<Self> {
         let printing = output.take_writer()?;
-        command
-            .stdin(system::as_stdin(channel))
-            .stdout(printing.try_clone()?)
-            .stderr(printing);
+        command.stdout(printing.try_clone()?).stderr(printing);
         Ok(Self {
-            process: Mutex::new(Some(command.spawn()?)),
+            process: Mutex::new(Some(system::Process::spawn(command, channel)?)),
             output,
             confined: Mutex::default(),
         })
@@ -53,7 +50,10 @@ impl Child {
 
     /// Whether it has ended. Its channel may still be open then, because a fork holds it too.
     pub fn has_exited(&self) -> bool {
-        self.process.lock().as_ref().is_none_or(system::has_exited)
+        self.process
+            .lock()
+            .as_ref()
+            .is_none_or(system::Process::has_exited)
     }
 
     /// Waits up to `limit` for it to end, and tells whether it has. Time for which this process is
@@ -75,19 +75,18 @@ impl Child {
     ///
     /// Only the first call learns how it ended.
     pub fn kill(&self) -> Exit {
-        let Some(mut process) = self.process.lock().take() else {
+        let Some(process) = self.process.lock().take() else {
             return Exit::Unknown;
         };
-        let was_running = !system::has_exited(&process);
-        if was_running {
-            let _ = process.kill();
-        }
-        system::kill_tree(process.id());
-        let status = process.wait();
+        let was_running = !process.has_exited();
+        let status = process.end(was_running);
         drop(self.confined.lock().take());
         match status {
             Ok(status) if was_running && system::is_kill(status) => Exit::Killed,
-            Ok(status) => status.code().map_or(Exit::Crashed(status), Exit::Code),
+            Ok(status) => match (status.code(), system::crash_cause(status)) {
+                (Some(code), None) => Exit::Code(code),
+                _ => Exit::Crashed(status),
+            },
             Err(_) if was_running => Exit::Killed,
             Err(_) => Exit::Unknown,
         }
@@ -131,25 +130,36 @@ pub enum Exit {
     Unknown,
 }
 
+impl Exit {
+    /// The signal or, on Windows, the exception that it crashed of.
+    pub fn crash_cause(self) -> Option<String> {
+        match self {
+            Self::Crashed(status) => system::crash_cause(status),
+            _ => None,
+        }
+    }
+}
+
 /// Completes a sentence that starts with "it".
 impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Code(code) => write!(f, "exited with code {code}"),
             Self::Killed => f.write_str("was killed"),
-            Self::Crashed(status) if system::is_kill(*status) => {
+            Self::Crashed(status) if cfg!(unix) && system::is_kill(*status) => {
                 write!(
                     f,
                     "crashed ({status}); the system sends that signal when memory runs out"
                 )
             }
-            Self::Crashed(status) => write!(f, "crashed ({status})"),
+            Self::Crashed(_) => write!(f, "crashed ({})", self.crash_cause().unwrap_or_default()),
             Self::Unknown => f.write_str("ended; a host that ignores SIGCHLD cannot learn how"),
         }
     }
 }
 
-#[cfg(test)]
+// These need a Unix shell. The host's tests of crashes and hangs cover Windows.
+#[cfg(all(test, unix))]
 mod tests {
     use std::io::Read;
 

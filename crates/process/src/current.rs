@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::process::{self, Command};
+use std::process::Command;
 use std::{env, io};
 
 use crate::{Channel, system};
@@ -12,7 +12,7 @@ use crate::{Channel, system};
 /// # Errors
 /// If standard input cannot be replaced.
 pub fn take_channel() -> io::Result<Channel> {
-    system::take_stdin()
+    system::take_channel()
 }
 
 /// This process and all that it starts, once it [leads](lead_tree) them.
@@ -31,7 +31,7 @@ pub fn lead_tree() -> io::Result<Tree> {
 impl Tree {
     /// Kills the descendants, and then this process.
     pub fn kill(self) {
-        system::kill_tree(process::id());
+        system::kill_own_tree();
     }
 }
 
@@ -60,6 +60,8 @@ pub fn spare_file() -> Option<File> {
 }
 
 /// Runs `command` in place of this process. It returns only if that cannot be started.
+///
+/// On Windows this process stays to wait for it, and exits with its code.
 pub fn replace_with(command: &mut Command) -> io::Error {
     system::replace_process(command)
 }
@@ -69,12 +71,51 @@ pub fn exit_at_once(code: i32) -> ! {
     system::exit_at_once(code)
 }
 
-/// The ids of the other processes in the tree that this one leads. Only Linux lists them.
+/// The ids of the other processes in the tree that this one leads. macOS lists none.
 pub fn descendants() -> impl Iterator<Item = u32> {
-    system::descendants(process::id())
+    system::descendants()
 }
 
-/// Keeps a crash of this process from leaving a core file.
+/// A thread or a process that is running.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Task {
+    /// The system's number for it.
+    pub id: u32,
+    /// Its name, if it was given one.
+    pub name: Option<String>,
+}
+
+/// The [`descendants`] that still run, with their names.
+pub fn descendant_tasks() -> Vec<Task> {
+    system::descendant_tasks()
+}
+
+/// The threads that a loaded library may have started, or `None` on macOS, which lists none.
+///
+/// On Linux these are all but the main thread and the caller. Windows also tells which threads this
+/// program or the system started, so those are left out there.
+pub fn other_threads() -> Option<Vec<Task>> {
+    system::other_threads()
+}
+
+/// Reads this process's memory by way of the system, so that a wrong address does no harm.
+#[derive(Debug)]
+pub struct Memory(system::Memory);
+
+impl Memory {
+    /// Gives `None` on macOS, which has no such way.
+    pub fn open() -> Option<Self> {
+        system::Memory::open().map(Self)
+    }
+
+    /// Fills `buffer` from `address` on, as far as that is mapped. Gives the number of bytes.
+    pub fn read(&self, address: usize, buffer: &mut [u8]) -> usize {
+        self.0.read(address, buffer)
+    }
+}
+
+/// Keeps a crash of this process from leaving a core file, or opening a dialog on Windows.
 ///
 /// # Errors
 /// If the system refuses.

@@ -1,34 +1,37 @@
 //! Starts, confines, watches and kills a child process.
 //!
-//! The parent holds a [`Child`], which talks over a [`Channel`] and prints to an [`Output`]. One
-//! thread reads from all children, and calls a [`Listener`] for each. The child sets itself up with
-//! the functions in [`current`].
+//! The parent holds a [`Child`], which talks over a [`Channel`] and prints to an [`Output`]. A
+//! [`Listener`] gets what a child sends unasked. The child sets itself up with the functions in
+//! [`current`].
 //!
-//! What differs between systems is in the module `system`, which so far only Unix has.
+//! What differs between systems is in the folders `unix` and `windows`, which offer the same names.
 
-#[cfg(unix)]
 mod child;
-#[cfg(unix)]
 pub mod current;
-#[cfg(unix)]
 mod listener;
-#[cfg(unix)]
 mod output;
 mod sandbox;
-#[cfg(unix)]
 mod shortage;
 #[cfg(unix)]
 pub mod signals;
-#[cfg(unix)]
-#[path = "unix/mod.rs"]
+#[cfg_attr(unix, path = "unix/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
 
+use std::fs::File;
+
+pub use child::{Child, Exit};
+pub use listener::{Flow, LISTENER_TICK, Listener, Resume, listen};
+pub use output::Output;
 pub use sandbox::{Confined, Confinement, SandboxError, sandbox_support};
-#[cfg(unix)]
-pub use {
-    child::{Child, Exit},
-    listener::{Flow, LISTENER_TICK, Listener, Resume, listen},
-    output::Output,
-    shortage::Shortage,
-    system::{Attachment, AttachmentReader, Channel, Program},
-};
+pub use shortage::Shortage;
+pub use system::{AttachmentReader, Channel, Program, reopen_read_only};
+
+/// Something open that can be sent to a child.
+#[derive(Debug, Clone, Copy)]
+pub enum Attachment<'a> {
+    /// A file. The child can do with it what the sender can.
+    File(&'a File),
+    /// One end of another channel.
+    Channel(&'a Channel),
+}

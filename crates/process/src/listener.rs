@@ -1,4 +1,4 @@
-//! Reading from many children without a thread for each.
+//! Reading what children send unasked.
 
 use std::io::{self, PipeReader};
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use crate::{Channel, system};
 /// How often [`Listener::tick`] is called.
 pub const LISTENER_TICK: Duration = Duration::from_millis(500);
 
-/// Takes what a child sends. One thread calls the listeners of all children, so no method may block.
+/// Takes what a child sends. On Unix one thread calls the listeners of all children, so no method
+/// may block.
 pub trait Listener: Send + 'static {
     /// Takes the next bytes. After [`Flow::Pause`], no more come until `resume` is used.
     fn received(&mut self, bytes: &[u8], resume: Resume) -> Flow;
@@ -52,7 +53,7 @@ pub(crate) enum Source {
 /// Gives `listener` all that arrives on `channel`, until either end closes it.
 ///
 /// # Errors
-/// If the system has no thread or descriptor to spare. Only the first call needs those.
+/// If the system has no thread or descriptor to spare. On Unix, only the first call needs those.
 pub fn listen(channel: Arc<Channel>, listener: impl Listener) -> io::Result<()> {
     system::listen(Source::Channel(channel), Box::new(listener))
 }

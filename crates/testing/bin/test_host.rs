@@ -26,6 +26,7 @@ fn main() {
                 "{:?}",
                 load_one(path, Arc::new(NullDiagnostics), None).err()
             ),
+            ("exit", code) => std::process::exit(code.parse().unwrap()),
             ("cd", folder) => println!("{:?}", std::env::set_current_dir(folder)),
             ("session", id) => println!("{:?}", set_session(id)),
             (command, args) => {

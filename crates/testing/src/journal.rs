@@ -1,7 +1,10 @@
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+#[cfg(windows)]
+use std::net::{TcpListener as Listener, TcpStream as Stream};
+#[cfg(unix)]
+use std::os::unix::net::{UnixListener as Listener, UnixStream as Stream};
+use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -18,7 +21,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(60);
 /// `waiting at {gate}`, and blocks until the gate is [opened](Self::open).
 #[derive(Debug, Default)]
 pub struct Journal {
-    socket: PathBuf,
+    socket: String,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -27,13 +30,13 @@ pub struct Journal {
 struct State {
     lines: Vec<String>,
     open_gates: HashSet<String>,
-    waiting: HashMap<String, Vec<UnixStream>>,
+    waiting: HashMap<String, Vec<Stream>>,
     is_closed: bool,
 }
 
 impl Journal {
-    pub(crate) fn listen(socket: PathBuf) -> Arc<Self> {
-        let listener = UnixListener::bind(&socket).unwrap();
+    pub(crate) fn listen(folder: &Path) -> Arc<Self> {
+        let (listener, socket) = bind(folder);
         let journal = Arc::new(Self {
             socket,
             ..Self::default()
@@ -44,7 +47,7 @@ impl Journal {
     }
 
     /// Tells whether to go on.
-    fn hear(&self, mut probe: UnixStream) -> bool {
+    fn hear(&self, mut probe: Stream) -> bool {
         let mut line = String::new();
         let _ = probe.read_to_string(&mut line);
         let mut state = self.state.lock();
@@ -66,7 +69,7 @@ impl Journal {
         !state.is_closed
     }
 
-    pub(crate) fn socket(&self) -> &Path {
+    pub(crate) fn socket(&self) -> &str {
         &self.socket
     }
 
@@ -75,7 +78,7 @@ impl Journal {
         state.is_closed = true;
         state.waiting.clear();
         drop(state);
-        let _ = UnixStream::connect(&self.socket);
+        let _ = Stream::connect(&self.socket);
     }
 
     /// Adds a line.
@@ -145,4 +148,19 @@ impl PluginDiagnostics for Journal {
     fn unsupported(&self, message: &str) {
         self.note(message);
     }
+}
+
+/// Gives a socket, and its address for the probes.
+#[cfg(unix)]
+fn bind(folder: &Path) -> (Listener, String) {
+    let path = folder.join("journal").display().to_string();
+    (Listener::bind(&path).unwrap(), path)
+}
+
+/// Rust has no Unix sockets on Windows.
+#[cfg(windows)]
+fn bind(_: &Path) -> (Listener, String) {
+    let listener = Listener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    (listener, address)
 }

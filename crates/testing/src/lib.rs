@@ -3,6 +3,7 @@
 mod footprint;
 mod journal;
 mod plugins;
+pub mod system;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,8 @@ use tempfile::TempDir;
 
 pub use footprint::Footprint;
 pub use journal::{Journal, TIMEOUT};
+#[cfg(windows)]
+pub use plugins::dll;
 pub use plugins::plugin;
 
 const SCRIPT_MARK: &[u8] = b"<the probe's script goes here>!";
@@ -48,7 +51,7 @@ impl ProbeDir {
     /// An empty one.
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let journal = Journal::listen(folder.path().join("journal"));
+        let journal = Journal::listen(folder.path());
         Self { journal, folder }
     }
 
@@ -58,6 +61,8 @@ impl ProbeDir {
     }
 
     /// Writes `lib{name}.so`, whose registration plays `steps`. See `test-plugins/probe`.
+    ///
+    /// The host goes by a file's content, so this name serves on every system.
     pub fn probe(&self, name: &str, steps: Value) -> PathBuf {
         let path = self.path().join(format!("lib{name}.so"));
         self.probe_at(&path, steps);

@@ -5,6 +5,10 @@ use std::sync::LazyLock;
 
 /// By way of the command: `cargo package` refuses a library that depends on an unpublished one.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    // Under Wine, `cargo xtask` has built them before.
+    if let Some(folder) = std::env::var_os("RPI_EXT_TEST_PLUGINS") {
+        return std::path::absolute(folder).unwrap();
+    }
     let built = Command::new(env!("CARGO"))
         .args(["xtask", "plugins"])
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
@@ -19,4 +23,10 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
 pub fn plugin(package: &str) -> PathBuf {
     let stem = package.replace('-', "_");
     FOLDER.join(format!("{DLL_PREFIX}{stem}{DLL_SUFFIX}"))
+}
+
+/// One of the libraries in `test-plugins/dlls`.
+#[cfg(windows)]
+pub fn dll(name: &str) -> PathBuf {
+    FOLDER.join("examples").join(format!("{name}.dll"))
 }

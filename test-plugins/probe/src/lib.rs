@@ -7,6 +7,7 @@
 //! The probe also watches the host. It notes `violation: …` in the test's journal for a call that
 //! overlaps another or follows `destroy`, and for a string that is freed twice or is not its own.
 
+#[cfg(unix)]
 mod attempt;
 mod fault;
 mod journal;
@@ -14,6 +15,9 @@ mod later;
 mod memory;
 mod register;
 mod steps;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
 mod tool;
 
 use std::ptr;

@@ -12,7 +12,7 @@ use rpi_plugin_sdk::{
 use serde_json::Value;
 
 use crate::memory::{self, hand_over};
-use crate::{fault, host, journal, register};
+use crate::{fault, host, journal, register, system};
 
 /// How often the step `count` has run in this load of the library.
 static COUNT: AtomicU64 = AtomicU64::new(0);
@@ -101,6 +101,7 @@ impl Scene {
             "patch" => return Some(self.patch(&text()).to_string()),
             "emit" | "is_cancelled" | "await_cancel" => return self.streaming(name, step),
 
+            #[cfg(unix)]
             "try" => return Some(crate::attempt::step(&step[1])),
             "print" => println!("{}", text()),
             "eprint" => eprintln!("{}", text()),
@@ -111,9 +112,10 @@ impl Scene {
             "spin" => fault::spin(),
             "keep_host" => crate::KEEPS_HOST.store(true, Ordering::SeqCst),
             "read_whole_table" => fault::read_whole_table(),
-            "fork" => fault::fork(),
-            "garbage" => fault::garbage(),
-            "spawn" => return Some(fault::spawn().to_string()),
+            #[cfg(unix)]
+            "fork" => system::fork(),
+            "garbage" => system::garbage(),
+            "spawn" => return Some(system::spawn().to_string()),
             _ => return Some(register::step(self, name, step).to_string()),
         }
         None

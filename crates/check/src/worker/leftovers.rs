@@ -1,10 +1,10 @@
 //! Checks the shutdown, and finds the threads and processes that outlive it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, process, thread};
 
+use rpi_ext_process::current::{self, Task};
 use rpi_plugin_sdk::EventTag;
 
 use super::Checked;
@@ -43,7 +43,7 @@ pub(super) fn shutdown(instance: &Instance<'_>) -> Checked {
 pub(super) fn threads(instance: &Instance<'_>, exercises: &[Exercise]) -> Checked {
     instance.shut_down();
     let left = Leftovers::lingering(&Leftovers::default());
-    let left = left.ok_or_else(|| Outcome::skipped("this system has no /proc"))?;
+    let left = left.ok_or_else(|| Outcome::skipped("this system does not list threads"))?;
     let mut outcome = Outcome::passed("no thread or process is left");
     let awaits_shutdown_event = !exercises.iter().any(Exercise::ends_session)
         && !instance
@@ -72,14 +72,14 @@ pub(super) fn threads(instance: &Instance<'_>, exercises: &[Exercise]) -> Checke
     Ok(outcome)
 }
 
-/// The plugin's threads and processes: each one's folder in `/proc`, and its name.
+/// The plugin's threads and processes: each one's id and name.
 #[derive(Default)]
 pub(super) struct Leftovers {
     threads: Tasks,
     processes: Tasks,
 }
 
-type Tasks = BTreeMap<PathBuf, String>;
+type Tasks = BTreeMap<u32, String>;
 
 impl Leftovers {
     /// Lists those that were not there `before`, and do not end soon. Returns `None` if the system
@@ -103,27 +103,10 @@ impl Leftovers {
 
     /// Lists those that run now.
     pub(super) fn now() -> Option<Self> {
-        let main = process::id().to_string();
-        let this = fs::read_link("/proc/thread-self").ok()?;
-        let (_, unnamed) = if_running("/proc/self".into())?;
-        let threads = fs::read_dir("/proc/self/task").ok()?.flatten();
-        let threads = threads
-            .filter(|task| task.file_name() != *main && !this.ends_with(task.file_name()))
-            .filter_map(|task| if_running(task.path()))
-            // A thread without a name has its parent's.
-            .map(|(task, name)| {
-                (
-                    task,
-                    if name == unnamed {
-                        "unnamed".into()
-                    } else {
-                        name
-                    },
-                )
-            })
+        let entry = |task: Task| (task.id, task.name.unwrap_or_else(|| "unnamed".into()));
+        let threads = (current::other_threads()?.into_iter().map(entry))
             .filter(|(_, name)| name == POOL_THREAD || !name.starts_with(HOST_THREADS));
-        let processes = rpi_ext_process::current::descendants()
-            .filter_map(|pid| if_running(format!("/proc/{pid}").into()));
+        let processes = current::descendant_tasks().into_iter().map(entry);
         Some(Self {
             threads: threads.collect(),
             processes: processes.collect(),
@@ -146,13 +129,4 @@ fn describe(tasks: &Tasks, noun: &str) -> Option<String> {
         .collect();
     let names = names.into_iter().take(5).collect::<Vec<_>>().join(", ");
     (!tasks.is_empty()).then(|| format!("{} ({names})", counted(tasks.len(), noun)))
-}
-
-/// Returns `task` with its name, unless it has ended.
-fn if_running(task: PathBuf) -> Option<(PathBuf, String)> {
-    // The file reads `pid (name) state …`, where the name may hold anything.
-    let stat = fs::read(task.join("stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
-    (!rest.starts_with(['Z', 'X'])).then(|| (task, name.to_owned()))
 }

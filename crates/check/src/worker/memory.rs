@@ -1,14 +1,14 @@
 //! Finds out which handles a plugin has kept without running it, by reading its statics.
 //!
-//! The memory is read as a file, so a word that only looks like a pointer does no harm.
+//! The memory is read by way of the system, so a word that only looks like a pointer does no harm.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs;
 use std::mem::offset_of;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use object::{Object, ObjectSection, ObjectSymbol};
+use object::{Object, ObjectSection};
+use rpi_ext_process::current::Memory;
 use rpi_plugin_sdk::PluginApi;
 
 const WORD: usize = size_of::<usize>();
@@ -31,7 +31,7 @@ pub(super) struct Fingerprint {
 ///
 /// Returns `None` if the statics cannot be read.
 pub(super) fn held(library: &Path, entry: usize, prints: [Fingerprint; 2]) -> Option<[bool; 2]> {
-    let memory = File::open("/proc/self/mem").ok()?;
+    let memory = Memory::open()?;
     let slot = prints[0].table + offset_of!(PluginApi, runtime_action);
     let action = *words(&memory, slot, WORD).first()?;
     let sections = statics(library, entry)?.into_iter();
@@ -67,9 +67,8 @@ pub(super) fn held(library: &Path, entry: usize, prints: [Fingerprint; 2]) -> Op
 fn statics(library: &Path, entry: usize) -> Option<Vec<(usize, usize)>> {
     let bytes = fs::read(library).ok()?;
     let file = object::File::parse(&*bytes).ok()?;
-    let symbol = file
-        .dynamic_symbols()
-        .find(|symbol| symbol.name() == Ok("rpi_plugin_register"))?;
+    let mut exports = file.exports().ok()?.into_iter();
+    let symbol = exports.find(|export| export.name() == b"rpi_plugin_register")?;
     let base = entry.checked_sub(symbol.address() as usize)?;
     let sections = [".data", ".bss"].into_iter().filter_map(|name| {
         let section = file.section_by_name(name)?;
@@ -81,9 +80,9 @@ fn statics(library: &Path, entry: usize) -> Option<Vec<(usize, usize)>> {
 }
 
 /// Reads up to `size` bytes at `address`, as far as they are mapped.
-fn words(memory: &File, address: usize, size: usize) -> Vec<usize> {
+fn words(memory: &Memory, address: usize, size: usize) -> Vec<usize> {
     let mut bytes = vec![0; size];
-    let count = memory.read_at(&mut bytes, address as u64).unwrap_or(0);
+    let count = memory.read(address, &mut bytes);
     let words = bytes[..count].as_chunks().0.iter();
     words.map(|word| usize::from_ne_bytes(*word)).collect()
 }

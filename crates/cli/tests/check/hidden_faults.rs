@@ -56,6 +56,7 @@ fn a_thread_is_found_whichever_callback_leaks_it() {
     }
 }
 
+#[cfg(unix)] // It needs a C compiler.
 #[test]
 fn a_call_has_only_the_stack_that_rpi_gives_it() {
     let source = |kilobytes: u32| {

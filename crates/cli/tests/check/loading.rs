@@ -1,33 +1,35 @@
 //! The checks of the whole plugin.
 
 use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
 
 use serde_json::json;
 use testing::{ProbeDir, plugin};
 
-use crate::{Report, check, probe};
+use crate::{check, probe};
 
 /// For faults that the probe cannot have, being one library on the current SDK.
-fn compile(dir: &ProbeDir, source: &str) -> PathBuf {
+#[cfg(unix)]
+fn compile(dir: &ProbeDir, source: &str) -> std::path::PathBuf {
     fs::write(dir.path().join("plugin.c"), source).unwrap();
-    let mut cc = Command::new("cc");
+    let mut cc = std::process::Command::new("cc");
     cc.current_dir(dir.path())
         .args(["-shared", "-fPIC", "-o", "libc-plugin.so", "plugin.c"]);
     assert!(cc.status().unwrap().success());
     dir.path().join("libc-plugin.so")
 }
 
-pub(crate) fn in_c(source: &str, only: &str) -> Report {
+#[cfg(unix)]
+pub(crate) fn in_c(source: &str, only: &str) -> crate::Report {
     in_c_with(source, &["--only", only])
 }
 
-pub(crate) fn in_c_with(source: &str, flags: &[&str]) -> Report {
+#[cfg(unix)]
+pub(crate) fn in_c_with(source: &str, flags: &[&str]) -> crate::Report {
     let dir = ProbeDir::new();
     check(&dir, &compile(&dir, source), flags)
 }
 
+#[cfg(unix)] // It needs a C compiler.
 #[test]
 fn imports_must_resolve() {
     in_c(
@@ -55,6 +57,7 @@ fn a_file_must_be_a_whole_library() {
     check(&dir, &path, &[]).finds("imports", "failed", "cut short");
 }
 
+#[cfg(unix)] // It needs a C compiler.
 #[test]
 fn the_entry_point_must_be_current() {
     in_c("int other(void) { return 0; }", "exports")
@@ -67,12 +70,27 @@ fn the_entry_point_must_be_current() {
     );
 }
 
+#[cfg(windows)]
+#[test]
+fn a_dll_needs_its_imports_and_a_current_entry_point() {
+    let dir = ProbeDir::new();
+    let alone = |name| {
+        let path = dir.path().join("alone.dll");
+        fs::copy(testing::dll(name), &path).unwrap();
+        check(&dir, &path, &["--only", "exports"])
+    };
+    alone("needy").finds("imports", "failed", "helper.dll");
+    alone("helper").finds("exports", "failed", "does not export");
+    alone("outdated").finds("exports", "failed", "`rpi_plugin_register_v2`");
+    check(&dir, &testing::dll("needy"), &["--only", "exports"]).is("exports", "passed");
+}
+
 #[test]
 fn registration_must_succeed() {
     for (step, status, text) in [
         (json!(["return", 7]), "failed", "status 7"),
         (json!(["panic", "oh"]), "failed", "panicked"),
-        (json!("segfault"), "crashed", "SIGSEGV"),
+        (json!("segfault"), "crashed", testing::system::SEGFAULT),
         (
             json!(["exit", 0]),
             "crashed",
@@ -237,8 +255,8 @@ fn a_kept_first_handle_is_found_without_a_call() {
     let only_first = "hold only its first handle";
     probe(json!(["keep_host"]), "reload", &[]).finds("reload", "warning", only_first);
 
-    let copy = "memcpy(malloc(api[1]), api, api[1])";
-    for kept in ["api", copy] {
+    #[cfg(unix)] // It needs a C compiler.
+    for kept in ["api", "memcpy(malloc(api[1]), api, api[1])"] {
         let source = |condition| {
             format!(
                 "#include <stdlib.h>\n#include <string.h>\nvoid *kept;\n\
@@ -295,7 +313,11 @@ fn threads_and_processes_must_end() {
         &[],
     )
     .finds("threads", "failed", "1 thread (unnamed)")
-    .finds("threads", "warning", "1 program (sleep)");
+    .finds(
+        "threads",
+        "warning",
+        &format!("1 program ({})", testing::system::SPAWNED),
+    );
     probe(
         json!([["joined_thread", []], ["lifecycle", [], []]]),
         "threads",

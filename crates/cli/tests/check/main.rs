@@ -1,17 +1,19 @@
 //! `rpi-ext check`: the samples pass, and each check has a plugin that does not.
-#![cfg(target_os = "linux")]
+#![cfg(any(target_os = "linux", windows))]
 
+#[cfg(not(wine))] // It needs Cargo.
 mod corpus;
 mod exercises;
 mod hidden_faults;
 mod hooks;
+#[cfg(unix)] // It needs a C compiler.
 mod later;
 mod loading;
 mod program;
 
+use std::env;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use serde_json::{Value, json};
 use testing::{ProbeDir, plugin};
@@ -26,7 +28,7 @@ fn rpi_ext(dir: &ProbeDir) -> Command {
     command
         .current_dir(dir.path())
         .stdin(Stdio::null())
-        .env("HOME", dir.path())
+        .env(testing::system::HOME, dir.path())
         .env("RPI_EXT_COPY_DIR", dir.path().join("copies"))
         .env("RPI_OFFLINE", "1")
         .env("RUST_BACKTRACE", "0")
@@ -169,6 +171,7 @@ fn no_handler_or_provider_runs_unasked() {
     assert_eq!(lines, ["registered"]);
 }
 
+#[cfg(not(wine))] // It needs Cargo.
 #[test]
 fn a_new_crate_is_built_and_passes() {
     let dir = ProbeDir::new();
@@ -182,7 +185,7 @@ fn a_new_crate_is_built_and_passes() {
     );
     check(&dir, "checked".as_ref(), &["--call", "hello", "{}"]).is_clean_but_for(&["chunks"]);
 
-    fs::write(dir.path().join("checked/src/lib.rs"), "broken").unwrap();
+    std::fs::write(dir.path().join("checked/src/lib.rs"), "broken").unwrap();
     let ran = rpi_ext(&dir).args(["check", "checked"]).output().unwrap();
     assert_eq!((ran.status.code(), &ran.stdout[..]), (Some(1), &b""[..]));
     assert!(String::from_utf8_lossy(&ran.stderr).contains("src/lib.rs"));

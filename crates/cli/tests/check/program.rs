@@ -2,7 +2,6 @@
 
 use std::process::Stdio;
 
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde_json::json;
 use testing::ProbeDir;
 
@@ -10,19 +9,10 @@ use crate::{check, probe, rpi_ext};
 
 /// Blocks until each process that the probe has noted is gone.
 fn await_deaths(dir: &ProbeDir) {
-    use rustix::event::{PollFd, PollFlags, poll};
     let pids = dir.journal.starting_with("pid ");
     assert_eq!(pids.len(), 2);
     for pid in pids {
-        let pid = Pid::from_raw(pid.parse().unwrap()).unwrap();
-        match pidfd_open(pid, PidfdFlags::empty()) {
-            Ok(process) => {
-                let (mut watched, limit) =
-                    ([PollFd::new(&process, PollFlags::IN)], testing::TIMEOUT);
-                assert_eq!(poll(&mut watched, Some(&limit.try_into().unwrap())), Ok(1));
-            }
-            Err(error) => assert_eq!(error, rustix::io::Errno::SRCH),
-        }
+        testing::system::wait_for_death(pid.parse().unwrap());
     }
 }
 

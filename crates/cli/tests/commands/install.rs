@@ -34,6 +34,7 @@ pub(crate) fn publish(user: &User, name: &str, version: &str, body: &str) {
     user.write(&format!("{folder}/.cargo-checksum.json"), checksums);
 }
 
+#[cfg(not(wine))] // It needs Cargo.
 #[test]
 fn a_new_plugin_is_installed_listed_called_and_removed() {
     let user = User::new();
@@ -82,6 +83,7 @@ fn a_new_plugin_is_installed_listed_called_and_removed() {
     assert!(user.names_in(".rpi/agent/extensions").is_empty());
 }
 
+#[cfg(not(wine))] // It needs Cargo.
 #[test]
 fn a_bare_version_is_exact_and_one_that_would_not_load_is_refused() {
     let user = User::new();
@@ -169,6 +171,7 @@ fn completions_know_the_subcommands_and_their_flags() {
     assert!(script.contains("uninstall") && script.contains("--offline"));
 }
 
+#[cfg(not(wine))] // It needs Cargo.
 #[test]
 #[ignore = "downloads and builds a published plugin"]
 fn corpus_todo_installs_from_the_registry_and_answers() {

@@ -1,15 +1,23 @@
 //! Every command but `check`, through the binary and real Cargo.
-#![cfg(target_os = "linux")]
+#![cfg(any(target_os = "linux", windows))]
+// The tests that are left out on Windows have helpers that nothing else uses.
+#![cfg_attr(windows, allow(dead_code, unused_imports))]
 
+#[cfg(unix)] // It drives a terminal through tmux.
 mod authoring;
+#[cfg(unix)] // It sends signals.
 mod dev;
 mod doctor;
 mod install;
+#[cfg(target_os = "linux")]
 mod install_sandbox;
 mod running;
 mod sandbox;
 mod settings;
+#[cfg(unix)]
 mod signals;
+#[cfg(unix)]
 mod terminal;
+#[cfg(not(wine))] // It needs Cargo.
 mod update;
 mod user;

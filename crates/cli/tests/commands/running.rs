@@ -1,6 +1,7 @@
 //! `list`, `call` and `run`.
 
 use std::fs;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rpi_plugin_sdk::EventTag;
@@ -31,8 +32,7 @@ fn list_shows_plugins_failures_and_clashes() {
     let user = with_samples();
     let listed = user.ok(&["list"]);
     assert!(
-        listed.contains("libsample_count (global, ")
-            && listed.contains("  tools:\n    count  Count"),
+        listed.contains("sample_count (global, ") && listed.contains("  tools:\n    count  Count"),
         "{listed}"
     );
 
@@ -55,7 +55,10 @@ fn list_shows_plugins_failures_and_clashes() {
     assert!(tool["description"].as_str().unwrap().starts_with("Count"));
     assert_eq!(tool["parameters"]["properties"]["to"]["type"], "integer");
     assert_eq!(loser["registrations"], report["clashes"][0]["lost"]);
-    assert_eq!(report["failed"][0]["path"], "extra/libbroken.so");
+    assert_eq!(
+        report["failed"][0]["path"],
+        json!(Path::new("extra").join("libbroken.so"))
+    );
     assert_eq!(
         report["clashes"][0]["lost"],
         json!([{"kind": "tool", "name": "count"}])
@@ -101,10 +104,8 @@ fn call_survives_a_crash_and_shows_what_the_plugin_printed() {
     let dir = ProbeDir::new();
     let arguments = json!({"polls": [[["print", "\u{1b}[31mdebugging"], "segfault"]]}).to_string();
     let ran = with_probe(&dir, json!([["tool", "t"]])).run(&["call", "t", &arguments]);
-    ran.assert(
-        1,
-        "error: tool `t` failed: plugin `libp` crashed (signal: 11 (SIGSEGV)",
-    );
+    ran.assert(1, "error: tool `t` failed: plugin `libp` crashed (");
+    ran.assert(1, testing::system::SEGFAULT);
     ran.assert(1, r"[libp] \u{1b}[31mdebugging");
     assert_eq!(ran.stdout, "");
 }
@@ -190,6 +191,7 @@ fn run_reports_a_veto_a_missing_key_and_a_failed_request() {
     assert!(dir.journal.lines()[0].contains(r#""apiKey":"k-1""#));
 }
 
+#[cfg(unix)] // Windows sends Ctrl-C only to a whole console, and so to the tests too.
 #[test]
 fn ctrl_c_cancels_a_call_and_a_run() {
     let arguments =

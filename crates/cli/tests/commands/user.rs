@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use serde_json::Value;
 use tempfile::TempDir;
+use testing::system;
 
 /// All tests build in one target folder, so each needs crate names of its own.
 pub(crate) struct User {
@@ -59,9 +60,9 @@ impl User {
             .args(arguments)
             .current_dir(self.home.path())
             .stdin(Stdio::null())
-            .env("HOME", self.home.path())
-            .env("TMPDIR", self.path("tmp"))
-            .env("XDG_CACHE_HOME", self.path("cache"))
+            .env(system::HOME, self.home.path())
+            .env(system::TEMP, self.path("tmp"))
+            .env(system::CACHE_HOME, self.path("cache"))
             .env("RPI_OFFLINE", "1")
             .env("CARGO_TERM_COLOR", "never")
             .env(

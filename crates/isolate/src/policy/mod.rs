@@ -5,7 +5,6 @@ mod registrations;
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
 use std::{env, io};
@@ -72,7 +71,7 @@ impl Policy {
     /// A descriptor of `library` that only reads, if the plugin is sandboxed. Other instances run
     /// the same file.
     pub(crate) fn reopen(&self, library: &File) -> io::Result<Option<File>> {
-        let reopen = |_| File::open(format!("/proc/self/fd/{}", library.as_raw_fd()));
+        let reopen = |_| rpi_ext_process::reopen_read_only(library);
         self.sandbox.as_ref().map(reopen).transpose()
     }
 

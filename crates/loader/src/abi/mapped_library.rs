@@ -79,6 +79,7 @@ impl MappedLibrary {
 
 /// Maps `size` writable bytes, at most a page, that end where an unreadable page starts. They are
 /// never freed.
+#[cfg(unix)]
 fn before_guard_page(size: usize) -> io::Result<*mut u8> {
     use libc::{MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE};
     // SAFETY: these map two new pages, wherever there is room, and change only the first.
@@ -90,5 +91,21 @@ fn before_guard_page(size: usize) -> io::Result<*mut u8> {
             return Err(io::Error::last_os_error());
         }
         Ok(start.cast::<u8>().wrapping_add(page - size))
+    }
+}
+
+#[cfg(windows)]
+fn before_guard_page(size: usize) -> io::Result<*mut u8> {
+    use windows_sys::Win32::System::Memory::{
+        MEM_COMMIT, MEM_RESERVE, PAGE_NOACCESS, PAGE_READWRITE, VirtualAlloc,
+    };
+    const PAGE: usize = 4096;
+    // SAFETY: these reserve two new pages, wherever there is room, and commit only the first.
+    unsafe {
+        let start = VirtualAlloc(ptr::null(), 2 * PAGE, MEM_RESERVE, PAGE_NOACCESS);
+        if start.is_null() || VirtualAlloc(start, PAGE, MEM_COMMIT, PAGE_READWRITE).is_null() {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(start.cast::<u8>().wrapping_add(PAGE - size))
     }
 }

@@ -12,7 +12,6 @@ mod callback;
 mod event;
 mod later;
 mod lenient;
-#[cfg(unix)]
 mod mapped_library;
 mod registrars;
 mod registration;
@@ -26,7 +25,6 @@ use std::ptr;
 use rpi_plugin_sdk::PluginApi;
 
 pub use action::Relay;
-#[cfg(unix)]
 pub use mapped_library::{MappedLibrary, RegistrationAttempt};
 pub(crate) use registration::register;
 

@@ -38,6 +38,10 @@ impl CachedLibrary {
     /// # Errors
     /// If it cannot be read or copied, or is no whole library for this system.
     pub fn open(original: &Path) -> Result<Self, LoadCause> {
+        if cfg!(windows) {
+            // No process could delete the private copies that it had loaded.
+            copy::sweep_copies();
+        }
         let source = super::read(original)?;
         let slot = Slot::new(&source, original);
         if let Some(found) = slot.as_ref().and_then(|slot| slot.find(&source)) {
@@ -45,9 +49,13 @@ impl CachedLibrary {
         }
         // What is no library is not worth copying.
         inspect(&source)?;
-        let (file, path) = match slot.and_then(|slot| slot.fill(&source, original).ok()) {
-            Some((file, path)) => (file, Some(path)),
-            None => (copy::snapshot(&source)?, None),
+        let (file, path) = match slot.as_ref().map(|slot| slot.fill(&source, original)) {
+            Some(Ok((file, path))) => (file, Some(path)),
+            // Windows does not replace a copy that another process has just made.
+            _ => match slot.and_then(|slot| slot.find(&source)) {
+                Some(found) => return Ok(found),
+                None => (copy::snapshot(&source)?, None),
+            },
         };
         // The original may have been rewritten since it was inspected.
         let inspection = inspect(&file)?;
@@ -93,13 +101,32 @@ fn name_of_descriptor(file: &File) -> Option<PathBuf> {
     Some(rustix::fs::getpath(file).ok()?.into_string().ok()?.into())
 }
 
-#[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]
+#[cfg(windows)]
+fn name_of_descriptor(file: &File) -> Option<PathBuf> {
+    use std::os::windows::ffi::OsStringExt;
+    use std::os::windows::io::AsRawHandle;
+    use windows_sys::Win32::Storage::FileSystem::GetFinalPathNameByHandleW;
+    let mut name = vec![0; 1 << 15];
+    let (handle, room) = (file.as_raw_handle(), name.len() as u32);
+    // SAFETY: `file` keeps the handle open, and `name` has that much room.
+    let length = unsafe { GetFinalPathNameByHandleW(handle, name.as_mut_ptr(), room, 0) };
+    Some(std::ffi::OsString::from_wide(name.get(..length as usize)?).into())
+}
+
+#[cfg(not(any(
+    target_os = "linux",
+    target_os = "android",
+    target_vendor = "apple",
+    windows
+)))]
 fn name_of_descriptor(_: &File) -> Option<PathBuf> {
     None
 }
 
 fn is_same_file(file: &File, path: &Path) -> bool {
     match (file.metadata(), fs::symlink_metadata(path)) {
+        // Windows lets nobody rename or delete a copy that is held.
+        (Ok(_), Ok(_)) if cfg!(windows) => true,
         (Ok(open), Ok(named)) => Stamp::of(&open).is_same_file(&Stamp::of(&named)),
         _ => false,
     }
@@ -116,14 +143,12 @@ struct Slot {
 }
 
 impl Slot {
-    /// Gives `None` where there is no cache: without a home folder, and on systems whose file
-    /// metadata cannot tell every change.
+    /// Gives `None` without a home folder, where there is no cache.
     fn new(source: &File, original: &Path) -> Option<Self> {
         let stamp = Stamp::of(&source.metadata().ok()?);
-        let is_settled = stamp
-            .changed()?
-            .elapsed()
-            .is_ok_and(|age| age > SETTLED_AFTER);
+        // Where metadata cannot tell every change, no file ever counts as settled.
+        let age = stamp.changed().and_then(|time| time.elapsed().ok());
+        let is_settled = age.is_some_and(|age| age > SETTLED_AFTER);
         let (folder, original) = (copy::copy_folder()?, path::absolute(original).ok()?);
         let family = format!(
             "{PREFIX}{}-{:016x}-",
@@ -150,7 +175,7 @@ impl Slot {
             .metadata()
             .ok()
             .filter(|m| is_private_file(m) && m.len() == self.stamp.len)?;
-        if found.modified().ok() != self.stamp.modified {
+        if !self.is_settled || found.modified().ok() != self.stamp.modified {
             same_content(source, &file).ok().filter(|same| *same)?;
             self.mark_verified(&file, source);
         }
@@ -162,12 +187,12 @@ impl Slot {
         })
     }
 
-    fn fill(self, source: &File, original: &Path) -> io::Result<(File, PathBuf)> {
+    fn fill(&self, source: &File, original: &Path) -> io::Result<(File, PathBuf)> {
         copy::create_folder(&self.folder)?;
         self.make_room();
         let file = PrivateCopy::create(source, original, &self.folder)?.keep_as(&self.path)?;
         self.mark_verified(&file, source);
-        Ok((file, self.path))
+        Ok((file, self.path.clone()))
     }
 
     /// Gives the copy the original's modification time, which spares later loads a comparison.
@@ -255,7 +280,7 @@ pub(crate) fn same_content(one: &File, other: &File) -> io::Result<bool> {
     }
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
 mod tests {
     use super::*;
 

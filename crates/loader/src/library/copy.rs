@@ -67,8 +67,27 @@ impl PrivateCopy {
 
     /// Renames the copy to `path`, where it stays. Gives the handle that holds it.
     pub(super) fn keep_as(self, path: &Path) -> io::Result<File> {
+        if cfg!(windows) {
+            // Windows renames no file that is held.
+            drop(self.held);
+            self.path.persist(path)?;
+            return hold(path);
+        }
         self.path.persist(path)?;
         Ok(self.held)
+    }
+
+    /// Takes the copy out of its folder, although it is loaded. Windows can only move it then, and
+    /// only within its drive, so it goes where the next load sweeps.
+    pub(super) fn clear_away(self) {
+        drop(self.held);
+        if cfg!(windows)
+            && let (Some(folder), Some(name)) = (copy_folder(), self.path.file_name())
+        {
+            // Unlike `fs::rename`, this replaces nothing.
+            let place = folder.join(name);
+            let _ = self.path.persist_noclobber(place);
+        }
     }
 }
 
@@ -104,7 +123,12 @@ pub fn sweep_copies() {
 /// Later loads run what is in it, so no sandboxed plugin may be allowed to write there.
 pub fn copy_folder() -> Option<PathBuf> {
     chosen_folder().or_else(|| {
-        let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+        let variable = if cfg!(windows) {
+            "LOCALAPPDATA"
+        } else {
+            "XDG_CACHE_HOME"
+        };
+        let cache = env::var_os(variable).map(PathBuf::from);
         // The XDG specification says to ignore a relative path.
         let cache = cache.filter(|path| path.is_absolute());
         Some(

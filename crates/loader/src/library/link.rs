@@ -64,3 +64,19 @@ fn open(path: &Path, _: Process) -> Result<Library, libloading::Error> {
     unsafe { windows::Library::load_with_flags(path, LOAD_WITH_ALTERED_SEARCH_PATH) }
         .map(Library::from)
 }
+
+/// The first of `needed` that is neither beside `library` nor where Windows looks, which does not
+/// say which DLL it has missed.
+#[cfg(windows)]
+pub(super) fn missing_dll<'a>(library: &Path, needed: &'a [String]) -> Option<&'a String> {
+    use libloading::os::windows::{self, LOAD_LIBRARY_AS_DATAFILE};
+    needed.iter().find(|name| {
+        // These names stand for parts of the system, and are no files.
+        let is_virtual = name.to_lowercase().starts_with("api-ms-");
+        // SAFETY: no code of a library runs when it is opened as data.
+        let find = || unsafe {
+            windows::Library::load_with_flags(name.as_str(), LOAD_LIBRARY_AS_DATAFILE)
+        };
+        !is_virtual && !library.with_file_name(name).is_file() && find().is_err()
+    })
+}

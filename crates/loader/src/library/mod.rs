@@ -5,6 +5,8 @@
 //! | The first of a build in a process | The cached copy |
 //! | A later one, which needs statics of its own | A new copy, deleted when the plugin shuts down |
 //! | One that looks for files in its folder | A new copy there, deleted as soon as it is mapped |
+//!
+//! Windows deletes no library that is loaded, so there a later load sweeps the new copies away.
 
 mod cache;
 mod copy;
@@ -25,6 +27,8 @@ pub use cache::CachedLibrary;
 pub(crate) use cache::same_content;
 pub(crate) use copy::PrivateCopy;
 pub use copy::{copy_folder, snapshot_library, sweep_copies};
+#[cfg(windows)]
+pub(crate) use inspect::PeHeaders;
 pub(crate) use inspect::{Inspection, inspect};
 pub(crate) use stamp::Stamp;
 
@@ -103,13 +107,28 @@ impl<'a> Build<'a> {
         } else {
             self.map_copy(process)
         };
-        let mut mapped = mapped.map_err(explain)?;
+        let mut mapped = mapped.map_err(|cause| self.explain(cause))?;
         if process == Process::Shared {
             mapped
                 .notes
                 .extend(sharing::record(&self.original, self.inspection));
         }
         Ok(mapped)
+    }
+
+    /// Improves on what the system's loader says.
+    fn explain(&self, cause: LoadCause) -> LoadCause {
+        match cause {
+            // glibc has a small reserve for the thread-locals of allocators and the like, and every
+            // load of such a library takes from it for good.
+            LoadCause::Unlinkable(why) if why.contains("static TLS") => LoadCause::NoThreadLocals,
+            #[cfg(windows)]
+            LoadCause::Unlinkable(why) => {
+                let missing = link::missing_dll(&self.original, &self.inspection.needed);
+                LoadCause::Unlinkable(missing.map_or(why, |name| format!("{name} is missing")))
+            }
+            cause => cause,
+        }
     }
 
     fn links_from_own_folder(&self) -> bool {
@@ -129,7 +148,11 @@ impl<'a> Build<'a> {
 
     fn map_in_own_folder(&self, process: Process) -> Result<Mapped, LoadCause> {
         let (mapped, note) = match PrivateCopy::beside(self.content, &self.original) {
-            Ok(copy) => return Ok(Mapped::new(link_copy(&copy, process)?, None)),
+            Ok(copy) => {
+                let linked = link_copy(&copy, process);
+                copy.clear_away();
+                return Ok(Mapped::new(linked?, None));
+            }
             Err(error) if self.links_from_own_folder() => (
                 self.map_original(process),
                 format!(
@@ -185,15 +208,6 @@ fn link_in_folder(copy: &Path, process: Process) -> Result<EntryPoint, LoadCause
         }
         _ => cause,
     })
-}
-
-/// glibc has a small reserve for the thread-locals of allocators and the like, and every load of
-/// such a library takes from it for good.
-fn explain(cause: LoadCause) -> LoadCause {
-    match cause {
-        LoadCause::Unlinkable(why) if why.contains("static TLS") => LoadCause::NoThreadLocals,
-        cause => cause,
-    }
 }
 
 #[cfg(target_os = "linux")]

@@ -1,4 +1,5 @@
 //! Real Cargo on small crates that need nothing from the network.
+#![cfg(not(wine))] // Wine has no Cargo.
 
 #[cfg(target_os = "linux")]
 mod confined;

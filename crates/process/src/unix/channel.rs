@@ -15,7 +15,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recv, recvmsg, send, sendmsg, sockopt,
 };
 
-use crate::Child;
+use crate::{Attachment, Child};
 
 const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(1));
 /// A large message then needs fewer switches between the processes. The system may grant less.
@@ -38,15 +38,6 @@ const CLOSE_ON_EXEC: RecvFlags = RecvFlags::empty();
 #[derive(Debug)]
 pub struct Channel(pub(super) UnixStream);
 
-/// Something open that can be sent to a child.
-#[derive(Debug, Clone, Copy)]
-pub enum Attachment<'a> {
-    /// A file. The child can do with it what the sender can.
-    File(&'a File),
-    /// One end of another channel.
-    Channel(&'a Channel),
-}
-
 impl Channel {
     /// Makes both ends.
     ///
@@ -60,7 +51,8 @@ impl Channel {
         Ok((Self(one), Self(other)))
     }
 
-    /// Makes each read or write that has waited for `limit` fail with `WouldBlock`.
+    /// Makes each read or write that has waited for `limit` fail with `WouldBlock`. The next
+    /// write must then repeat the same bytes, because Windows may have sent some of them.
     ///
     /// # Errors
     /// If `limit` is zero.

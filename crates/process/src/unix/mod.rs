@@ -1,30 +1,30 @@
 //! Children on Unix.
 
 mod channel;
+mod introspection;
+mod process;
 mod program;
 mod read_loop;
 mod tree;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::{CommandExt, parent_id};
+use std::process::Command;
 
-use rustix::process::{Pid, Resource, Rlimit, WaitId, WaitIdOptions, setrlimit, waitid};
+use rustix::process::{Resource, Rlimit, setrlimit};
 
-pub use channel::{Attachment, AttachmentReader, Channel};
+pub use channel::{AttachmentReader, Channel};
+pub(crate) use introspection::{Memory, descendant_tasks, other_threads};
+pub(crate) use process::{Process, crash_cause, is_kill};
 pub use program::Program;
 pub(crate) use read_loop::{listen, resume};
-pub(crate) use tree::{descendants, kill_tree, lead_tree};
+pub(crate) use tree::{descendants, kill_own_tree, lead_tree};
 
 use crate::{Shortage, signals};
 
-pub(crate) fn as_stdin(channel: Channel) -> Stdio {
-    OwnedFd::from(channel.0).into()
-}
-
-pub(crate) fn take_stdin() -> io::Result<Channel> {
+pub(crate) fn take_channel() -> io::Result<Channel> {
     let channel = io::stdin().as_fd().try_clone_to_owned()?;
     rustix::stdio::dup2_stdin(null_device()?)?;
     Ok(Channel(channel.into()))
@@ -66,11 +66,6 @@ pub(crate) fn exit_at_once(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-/// Whether `status` is what `Child::kill` causes.
-pub(crate) fn is_kill(status: ExitStatus) -> bool {
-    status.signal() == Some(libc::SIGKILL)
-}
-
 pub(crate) fn shortage(error_number: i32) -> Option<Shortage> {
     match error_number {
         libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS => Some(Shortage::Descriptors),
@@ -80,16 +75,18 @@ pub(crate) fn shortage(error_number: i32) -> Option<Shortage> {
     }
 }
 
-/// Leaves the child unreaped, so that its id still names its tree.
-pub(crate) fn has_exited(child: &Child) -> bool {
-    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    !matches!(waitid(WaitId::Pid(Pid::from_child(child)), peek), Ok(None))
-}
-
 pub(crate) fn disable_core_dumps() -> io::Result<()> {
     let none = Rlimit {
         current: Some(0),
         maximum: Some(0),
     };
     Ok(setrlimit(Resource::Core, none)?)
+}
+
+/// Opens `file` again so that it can only be read, for a sandboxed child.
+///
+/// # Errors
+/// If no descriptor is to spare, or the system is not Linux.
+pub fn reopen_read_only(file: &File) -> io::Result<File> {
+    File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))
 }

@@ -18,10 +18,14 @@ pub(crate) fn lead_tree() -> io::Result<()> {
     Ok(())
 }
 
+pub(crate) fn kill_own_tree() {
+    kill_tree(process::id());
+}
+
 /// Kills the session of `leader`, its own group last.
 ///
 /// `leader` must be this process or an unreaped child, so that the id is still its own.
-pub(crate) fn kill_tree(leader: u32) {
+pub(super) fn kill_tree(leader: u32) {
     // A search reads the ids of all processes. So callers that come during one share the next, and
     // the cost of killing many trees at once grows with their number, not with its square.
     static WAITING: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
@@ -54,7 +58,8 @@ fn kill_descendants(leaders: &BTreeSet<u32>) {
     }
 }
 
-pub(crate) fn descendants(leader: u32) -> impl Iterator<Item = u32> {
+pub(crate) fn descendants() -> impl Iterator<Item = u32> {
+    let leader = process::id();
     all_processes().filter(move |&id| id != leader && session_of(id) == leader)
 }
 

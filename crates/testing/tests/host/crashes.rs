@@ -1,18 +1,18 @@
 //! Workers that die, or cannot start.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use rpi_agent::AgentEvent;
 use rpi_extensions::{Isolation, LoadCause};
 use rpi_plugin_sdk::EventTag::*;
 use serde_json::{Value, json};
+use testing::system::{ABORT, KILL, SEGFAULT, kill};
 
 use crate::events::approve;
 use crate::fixture::{Fixture, WORKER, ask, assert_says, on, play, request};
-use crate::processes::kill;
 
 tests!(isolated:
+    #[cfg(unix)]
     a_fork_of_the_worker_does_not_hide_its_death,
     a_restart_may_register_other_texts,
     only_what_crashed_or_was_asked_for_ends_a_row_of_crashes,
@@ -32,10 +32,10 @@ tests!(isolated:
 fn deaths() -> [(Value, &'static str); 5] {
     let after_words = |step| json!([["eprint", "last words"], step]);
     [
-        (after_words(json!("segfault")), "SIGSEGV"),
-        (after_words(json!("abort")), "SIGABRT"),
+        (after_words(json!("segfault")), SEGFAULT),
+        (after_words(json!("abort")), ABORT),
         (after_words(json!(["exit", 3])), "exited with code 3"),
-        (json!([["panic", "last words"]]), "SIGABRT"),
+        (json!([["panic", "last words"]]), ABORT),
         (
             json!([["eprint", "last words"], "garbage", "spin"]),
             "sent garbage",
@@ -122,9 +122,9 @@ async fn all_calls_under_way_fail_and_other_plugins_do_not_notice(fixture: &Fixt
     fixture.journal.sees_times(2, "waiting at gate").await;
     fixture.journal.sees_times(2, "update idle").await;
 
-    kill(ask(&host, "$pid").await, "KILL");
+    kill(ask(&host, "$pid").await);
     for call in doomed {
-        assert_says(call.await.unwrap().unwrap_err(), &["`libp`", "SIGKILL"]);
+        assert_says(call.await.unwrap().unwrap_err(), &["`libp`", KILL]);
     }
     assert!(!dialogs.is_pending("q"));
     let status = || {
@@ -178,7 +178,7 @@ async fn a_crash_loop_stops_until_a_reload(fixture: &Fixture) {
         assert_says(
             error,
             &[if attempt <= 5 {
-                "SIGABRT"
+                ABORT
             } else {
                 "reload to try it again"
             }],
@@ -236,16 +236,11 @@ async fn what_a_plugin_prints_is_logged_as_text(fixture: &Fixture) {
 }
 
 async fn a_wrong_worker_is_a_load_failure(fixture: &Fixture) {
-    let other_version = fixture.probes.path().join("old-worker");
-    fs::write(
-        &other_version,
-        "#!/bin/sh\necho unknown subcommand >&2; exit 2",
-    )
-    .unwrap();
-    fs::set_permissions(&other_version, fs::Permissions::from_mode(0o755)).unwrap();
+    // This test program refuses a worker's arguments, as an old `rpi-ext` does.
+    let other_program = std::env::current_exe().unwrap();
     for (worker, why) in [
         (fixture.probes.path().join("missing"), "cannot be started"),
-        (other_version, "old-worker"),
+        (other_program, "is no worker for this version"),
     ] {
         let report = fixture
             .with(json!([["note", "ran"]]))
@@ -316,10 +311,11 @@ async fn a_crash_takes_its_components_off_the_screen(fixture: &Fixture) {
     assert_eq!(shown(), 1);
 }
 
+#[cfg(unix)] // Windows has no fork.
 async fn a_fork_of_the_worker_does_not_hide_its_death(fixture: &Fixture) {
     let host = fixture.load_tools().await;
     let died = play(&host, json!(["fork", "abort"])).await;
-    assert_says(died.unwrap_err(), &["SIGABRT"]);
+    assert_says(died.unwrap_err(), &[ABORT]);
     let asleep = fixture.poll(
         &host,
         "woken",
@@ -335,7 +331,7 @@ async fn a_fork_of_the_worker_does_not_hide_its_death(fixture: &Fixture) {
     };
     assert_says(
         tokio::join!(asleep, kill_when_idle).0.unwrap_err(),
-        &["SIGABRT"],
+        &[ABORT],
     );
 }
 

@@ -19,25 +19,26 @@ pub(crate) const WORKER: &str = env!("CARGO_BIN_EXE_test-host");
 
 /// Makes tests of `async fn(Fixture)`s, for the named backends or else for both.
 macro_rules! tests {
-    ($backend:ident: $($name:ident),+ $(,)?) => {
+    ($backend:ident: $($(#[$cfg:meta])* $name:ident),+ $(,)?) => {
         mod $backend {
-            $(#[test]
+            $($(#[$cfg])*
+            #[test]
             fn $name() {
                 crate::fixture::run(stringify!($backend) == "isolated", super::$name);
             })+
         }
     };
-    ($($name:ident),+; in_process: $($only:ident),+ $(,)?) => {
-        tests!(in_process: $($name),+, $($only),+);
-        tests!(isolated: $($name),+);
+    ($($(#[$cfg:meta])* $name:ident),+; in_process: $($only:tt)+) => {
+        tests!(in_process: $($(#[$cfg])* $name),+, $($only)+);
+        tests!(isolated: $($(#[$cfg])* $name),+);
     };
-    ($($name:ident),+; isolated: $($only:ident),+ $(,)?) => {
-        tests!(in_process: $($name),+);
-        tests!(isolated: $($name),+, $($only),+);
+    ($($(#[$cfg:meta])* $name:ident),+; isolated: $($only:tt)+) => {
+        tests!(in_process: $($(#[$cfg])* $name),+);
+        tests!(isolated: $($(#[$cfg])* $name),+, $($only)+);
     };
-    ($($name:ident),+ $(,)?) => {
-        tests!(in_process: $($name),+);
-        tests!(isolated: $($name),+);
+    ($($all:tt)+) => {
+        tests!(in_process: $($all)+);
+        tests!(isolated: $($all)+);
     };
 }
 

@@ -121,7 +121,7 @@ async fn a_stuck_shutdown_is_killed(fixture: &Fixture) {
     }
     drop(fixture.load(json!([["lifecycle", [], ["segfault"]]])).await);
     assert_says(
-        fixture.warnings.sees("SIGSEGV").await,
+        fixture.warnings.sees(testing::system::SEGFAULT).await,
         &["failed to shut down"],
     );
     assert_eq!(fixture.warnings.lines().len(), 3);

@@ -1,6 +1,9 @@
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+#[cfg(unix)]
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use rpi_extensions::{LoadCause, RegistrationKind};
 use serde_json::json;
@@ -8,15 +11,18 @@ use serde_json::json;
 use crate::fixture::{Fixture, ask, assert_says, play, snapshot};
 
 tests!(
+    #[cfg(unix)]
     each_broken_library_says_why_and_the_rest_load,
     a_failed_registration_leaves_nothing_behind,
     a_folder_loads_by_name_and_a_clash_names_both,
     each_load_has_fresh_statics_and_survives_being_written_over,
+    #[cfg(unix)]
     a_library_finds_its_neighbour_through_origin,
     failures_show_in_the_footer_until_a_clean_load,
 );
 
 /// The faults of C libraries that Rust will not build.
+#[cfg(unix)]
 pub(crate) fn compile(folder: &Path, name: &str, source: &str, flags: &[&str]) -> PathBuf {
     let (source_file, library) = (
         folder.join(format!("{name}.c")),
@@ -33,6 +39,7 @@ pub(crate) fn compile(folder: &Path, name: &str, source: &str, flags: &[&str]) -
     library
 }
 
+#[cfg(unix)] // See `dlls` for Windows.
 async fn each_broken_library_says_why_and_the_rest_load(fixture: &Fixture) {
     let folder = fixture.probes.path();
     let good = fs::read(fixture.probe("good", json!([["tool", "t"]]))).unwrap();
@@ -179,6 +186,7 @@ async fn each_load_has_fresh_statics_and_survives_being_written_over(fixture: &F
     );
 }
 
+#[cfg(unix)] // See `dlls` for Windows.
 async fn a_library_finds_its_neighbour_through_origin(fixture: &Fixture) {
     let folder = fixture.probes.path();
     compile(folder, "helper", "int status(void) { return 0; }", &[]);

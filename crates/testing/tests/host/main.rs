@@ -6,12 +6,15 @@ mod fixture;
 mod actions;
 mod crashes;
 mod discovery;
+#[cfg(windows)]
+mod dlls;
 mod embedding;
 mod events;
 mod hangs;
 mod hooks;
 mod interleavings;
 mod later_sdks;
+#[cfg(not(wine))] // It asks Cargo.
 mod layering;
 mod libraries;
 mod limits;
@@ -25,6 +28,8 @@ mod registration;
 mod sandbox;
 mod sessions;
 mod settings;
+#[cfg(unix)]
+mod shared_objects;
 mod shutdown;
 mod streams;
 mod tools;

@@ -2,69 +2,37 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
-use testing::{Footprint, ProbeDir, TIMEOUT};
+use testing::ProbeDir;
+use testing::system::{self, ABORT, SEGFAULT, until, wait_for_death};
 
 use crate::fixture::{WORKER, assert_says, off_thread, on};
 
-/// The system has no event for most of what these tests wait for.
-fn until(what: &str, is_so: impl Fn() -> bool) {
-    let deadline = Instant::now() + TIMEOUT;
-    while !is_so() {
-        assert!(Instant::now() < deadline, "it never came about that {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
-}
-
-fn stat(pid: u64) -> Option<String> {
-    fs::read_to_string(format!("/proc/{pid}/stat")).ok()
-}
-
 /// Dead, and reaped by us.
 pub(crate) async fn ended(pid: u64) {
-    off_thread(move || until("the worker is reaped", || stat(pid).is_none())).await;
+    off_thread(move || until("the worker is reaped", || system::is_reaped(pid))).await;
 }
 
-/// An orphan is reaped by whatever adopts it, or never.
-fn wait_for_death(pid: u64) {
-    until("it is dead", || {
-        stat(pid).is_none_or(|stat| stat.contains(") Z "))
-    });
-}
-
-pub(crate) fn kill(target: impl ToString, signal: &str) {
-    let script = format!("kill -s {signal} -- {}", target.to_string());
-    assert!(
-        Command::new("sh")
-            .args(["-c", &script])
-            .status()
-            .unwrap()
-            .success()
-    );
-}
-
-struct Host {
+pub(crate) struct Host {
     child: Child,
     stdout: BufReader<ChildStdout>,
-    problems: String,
+    pub(crate) problems: String,
 }
 
 impl Host {
-    fn start(probes: &ProbeDir, steps: Value, variables: &[(&str, &str)]) -> Self {
+    pub(crate) fn start(probes: &ProbeDir, steps: Value, variables: &[(&str, &str)]) -> Self {
         let mut command = Command::new(WORKER);
         command
             .arg(probes.probe("p", steps))
             .env("RPI_EXT_COPY_DIR", copies(probes))
             .envs(variables.iter().copied());
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let mut child = command
-            .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
@@ -93,17 +61,13 @@ impl Host {
         line.trim_end().to_owned()
     }
 
-    fn ask(&mut self, line: &str) -> String {
+    pub(crate) fn ask(&mut self, line: &str) -> String {
         self.send(line);
         self.read()
     }
 
-    fn play(&mut self, steps: Value) -> String {
+    pub(crate) fn play(&mut self, steps: Value) -> String {
         self.ask(&format!("do {steps}"))
-    }
-
-    fn footprint(&self) -> Footprint {
-        Footprint::of(self.child.id())
     }
 }
 
@@ -114,23 +78,33 @@ impl Drop for Host {
     }
 }
 
-fn copies(probes: &ProbeDir) -> PathBuf {
+pub(crate) fn copies(probes: &ProbeDir) -> PathBuf {
     probes.path().join("copies")
 }
 
 #[test]
 fn hooks_run_on_a_normal_exit_and_cannot_prevent_it() {
-    for isolate in ["", "all"] {
+    for (isolate, calls_exit) in [("", false), ("", true), ("all", false), ("all", true)] {
         let probes = ProbeDir::new();
         let steps = json!([["lifecycle", [["note", "begin"]], [["wait", "never"]]]]);
-        drop(Host::start(&probes, steps, &[("RPI_EXT_ISOLATE", isolate)]));
+        let mut host = Host::start(&probes, steps, &[("RPI_EXT_ISOLATE", isolate)]);
+        if calls_exit {
+            host.send("exit 7");
+            assert_eq!(host.child.wait().unwrap().code(), Some(7));
+        }
+        drop(host);
         assert_eq!(probes.journal.lines(), ["begin", "waiting at never"]);
     }
 }
 
 #[test]
 fn workers_and_their_children_die_with_the_host_and_leave_no_files() {
-    for signal in ["KILL", "TERM"] {
+    let ways: &[fn(u64)] = &[
+        system::kill,
+        #[cfg(unix)]
+        |pid| system::signal(pid, "TERM"),
+    ];
+    for end in ways {
         let probes = ProbeDir::new();
         let mut host = Host::isolated(&probes, json!([["command", "do"]]));
         host.send(&format!(
@@ -142,7 +116,7 @@ fn workers_and_their_children_die_with_the_host_and_leave_no_files() {
             ])
         ));
         let pids = probes.journal.wait_for(1, "pids");
-        kill(host.child.id(), signal);
+        end(host.child.id().into());
         pids.split(' ')
             .skip(1)
             .for_each(|pid| wait_for_death(pid.parse().unwrap()));
@@ -162,20 +136,22 @@ fn a_worker_that_crashes_takes_its_children_along() {
         .play(json!(["spawn", ["out", "$last"]]))
         .parse()
         .unwrap();
-    let inherited: Vec<_> = fs::read_dir(format!("/proc/{child}/fd"))
-        .unwrap()
-        .flat_map(|fd| fs::read_link(fd.unwrap().path()))
-        .collect();
-    assert!(
-        !format!("{inherited:?}").contains("socket:"),
-        "a child can reach the protocol: {inherited:?}"
-    );
-    assert_says(host.play(json!(["segfault"])), &["SIGSEGV"]);
+    #[cfg(target_os = "linux")]
+    for descriptor in fs::read_dir(format!("/proc/{child}/fd")).unwrap() {
+        let inherited = format!("{:?}", fs::read_link(descriptor.unwrap().path()));
+        assert!(
+            !inherited.contains("socket:"),
+            "a child can reach the protocol"
+        );
+    }
+    assert_says(host.play(json!(["segfault"])), &[SEGFAULT]);
     wait_for_death(child);
 }
 
+#[cfg(target_os = "linux")] // It reads `/proc`.
 #[test]
 fn a_signal_to_the_hosts_group_does_not_reach_a_worker() {
+    use system::{signal, stat};
     let probes = ProbeDir::new();
     let mut host = Host::isolated(&probes, json!([["command", "do"]]));
     let worker = host
@@ -186,12 +162,12 @@ fn a_signal_to_the_hosts_group_does_not_reach_a_worker() {
         .parse()
         .unwrap();
     // The terminal sends Ctrl-C to the same group; this one the host survives.
-    kill(format!("-{}", host.child.id()), "STOP");
+    signal(format!("-{}", host.child.id()), "STOP");
     until("the host is stopped", || {
         stat(host.child.id().into()).unwrap().contains(") T ")
     });
     let state = stat(worker).unwrap();
-    kill(format!("-{}", host.child.id()), "CONT");
+    signal(format!("-{}", host.child.id()), "CONT");
     assert!(!state.contains(") T "), "{state}");
 }
 
@@ -204,12 +180,14 @@ fn a_worker_follows_the_hosts_directory_and_session() {
         &[("RPI_EXT_ISOLATE", "p"), ("RPI_SESSION_ID", "first")],
     );
     assert_eq!(host.play(json!([["out", "\"$session\""]])), "\"first\"");
-    host.ask("cd /");
+    let root = std::path::absolute("/").unwrap();
+    host.ask(&format!("cd {}", root.display()));
     host.ask("session second");
     assert_eq!(
-        host.play(json!([["out", "\"$session in $cwd\""]])),
-        "\"second in /\""
+        host.play(json!([["note", "$cwd"], ["out", "\"$session\""]])),
+        "\"second\""
     );
+    assert_eq!(probes.journal.lines(), [root.display().to_string()]);
     assert_ne!(
         host.play(json!([["out", "$pid"]])),
         host.child.id().to_string()
@@ -226,11 +204,13 @@ fn the_worker_variable_is_obeyed() {
             ("RPI_EXT_WORKER", "/no/such/worker"),
         ],
     );
-    assert_says(&host.problems, &["/no/such/worker cannot be started"]);
+    assert_says(&host.problems, &["worker cannot be started", "such"]);
 }
 
+#[cfg(target_os = "linux")] // It reads `/proc`.
 #[test]
 fn five_hundred_isolated_reloads_leave_the_host_flat() {
+    use testing::Footprint;
     let probes = ProbeDir::new();
     let mut host = Host::isolated(
         &probes,
@@ -240,31 +220,34 @@ fn five_hundred_isolated_reloads_leave_the_host_flat() {
             on(EventTag::TurnStart, json!([]))
         ]),
     );
+    let pid = host.child.id();
     let reload =
         |host: &mut Host, times| (0..times).for_each(|_| assert_eq!(host.ask("reload"), "[]"));
     let Footprint {
         threads,
         descriptors,
         ..
-    } = host.footprint();
+    } = Footprint::of(pid);
     reload(&mut host, 50);
-    let memory = host.footprint().private_kib;
+    let memory = Footprint::of(pid).private_kib;
     reload(&mut host, 450);
     until("descriptors are as at first", || {
-        host.footprint().descriptors <= descriptors
+        Footprint::of(pid).descriptors <= descriptors
     });
     until("threads are as at first", || {
-        host.footprint().threads <= threads
+        Footprint::of(pid).threads <= threads
     });
     assert!(
-        host.footprint().private_kib < memory + 1024,
+        Footprint::of(pid).private_kib < memory + 1024,
         "from {memory} to {} KiB",
-        host.footprint().private_kib
+        Footprint::of(pid).private_kib
     );
 }
 
+#[cfg(target_os = "linux")] // It reads `/proc`. See `dlls` for Windows.
 #[test]
 fn copies_are_private_and_those_of_a_killed_process_are_swept() {
+    use std::os::unix::fs::PermissionsExt;
     let probes = ProbeDir::new();
     drop(Host::start(&probes, json!([]), &[]));
     assert_eq!(
@@ -300,6 +283,7 @@ fn copies_are_private_and_those_of_a_killed_process_are_swept() {
     );
 }
 
+#[cfg(unix)] // It needs a C compiler.
 #[test]
 fn a_host_out_of_thread_keys_refuses_to_reload_and_lives() {
     let probes = ProbeDir::new();
@@ -317,6 +301,7 @@ fn a_host_out_of_thread_keys_refuses_to_reload_and_lives() {
     );
 }
 
+#[cfg(unix)] // It needs a C compiler.
 #[test]
 fn at_exit_hooks_run_before_the_plugins_own_clean_up() {
     let probes = ProbeDir::new();
@@ -384,11 +369,11 @@ fn the_free_functions_isolate_and_log_what_plugins_print() {
     let other = probes.probe("other", json!([["eprint", "hello"], "abort"]));
     assert_says(
         Host::start(&probes, json!([]), &variables).ask(&format!("load_one {}", other.display())),
-        &["SIGABRT"],
+        &[ABORT],
     );
     assert_says(
         fs::read_to_string(probes.path().join("plugins.log")).unwrap(),
-        &["output  libother: hello\n", "failure libother: ", "SIGABRT"],
+        &["output  libother: hello\n", "failure libother: ", ABORT],
     );
 }
 
@@ -405,4 +390,22 @@ fn a_plugin_sees_the_session_that_its_own_action_began() {
             "\"new\""
         );
     }
+}
+
+#[test]
+fn hosts_that_start_at_once_lose_no_plugin() {
+    let probes = ProbeDir::new();
+    let plugin = probes.probe("p", json!([]));
+    // A reload makes a private copy, and sweeps those of the other hosts.
+    fs::write(probes.path().join("input"), "reload\n".repeat(3)).unwrap();
+    let start_often = || {
+        for _ in 0..5 {
+            let mut host = Command::new(WORKER);
+            host.arg(&plugin).env("RPI_EXT_COPY_DIR", copies(&probes));
+            host.stdin(fs::File::open(probes.path().join("input")).unwrap());
+            let printed = String::from_utf8(host.output().unwrap().stdout).unwrap();
+            assert_eq!(printed, "[]\n".repeat(4));
+        }
+    };
+    std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(start_often)));
 }

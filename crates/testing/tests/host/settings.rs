@@ -292,7 +292,7 @@ async fn crashes_failures_and_output_are_logged(fixture: &Fixture) {
     for (kind, plugin, text) in [
         (LogKind::Failure, "libb", "status 7"),
         (LogKind::Output, "liba", "reading the index"),
-        (LogKind::Alert, "liba", "SIGABRT"),
+        (LogKind::Alert, "liba", testing::system::ABORT),
     ] {
         let is_it = |e: &rpi_extensions::LogEntry| {
             e.kind == kind && e.plugin == plugin && e.text.contains(text)

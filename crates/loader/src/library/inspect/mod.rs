@@ -10,6 +10,8 @@ use object::{ReadCache, ReadRef};
 use rpi_ext_registry::LoadCause;
 
 use super::reader::Reader;
+#[cfg(windows)]
+pub(crate) use pe::Headers as PeHeaders;
 
 /// What a library's headers say about loading it.
 #[derive(Debug, Default)]
@@ -82,7 +84,7 @@ fn damaged(why: impl ToString) -> LoadCause {
     LoadCause::Damaged(why.to_string())
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(all(test, any(target_os = "linux", windows)))]
 mod tests {
     use std::sync::LazyLock;
 
@@ -91,9 +93,14 @@ mod tests {
 
     use super::*;
 
-    /// This test program is position-independent, so it has a library's headers.
-    static PROGRAM: LazyLock<Vec<u8>> =
-        LazyLock::new(|| std::fs::read(std::env::current_exe().unwrap()).unwrap());
+    /// On Linux this test program has a library's headers, being position-independent.
+    static PROGRAM: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let library = match std::env::var_os("SystemRoot").filter(|_| cfg!(windows)) {
+            Some(root) => std::path::Path::new(&root).join(r"System32\kernel32.dll"),
+            None => std::env::current_exe().unwrap(),
+        };
+        std::fs::read(library).unwrap()
+    });
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 128, ..Default::default() })]
@@ -105,7 +112,8 @@ mod tests {
         }
 
         #[test]
-        fn a_file_whose_mapped_bytes_end_in_zeros_never_passes(share in 0.0..1.0) {
+        // A DLL ends in padding, and may have debugging data, which no loader reads.
+        fn a_file_whose_mapped_bytes_end_in_zeros_never_passes(share in 0.0..if cfg!(windows) { 0.2 } else { 1.0 }) {
             let (mut bytes, whole) = (PROGRAM.clone(), inspect_bytes(&PROGRAM[..]).unwrap());
             bytes[(whole.mapped_length as f64 * share) as usize..].fill(0);
             prop_assert!(inspect_bytes(&bytes[..]).is_err());

@@ -1,0 +1,119 @@
+//! Children on Windows.
+
+mod channel;
+mod exception;
+mod handover;
+mod introspection;
+mod pipe;
+mod process;
+mod program;
+mod readers;
+
+use std::fs::File;
+use std::io;
+use std::os::windows::io::{HandleOrNull, OwnedHandle};
+use std::process::Command;
+
+use windows_sys::Win32::Foundation::{
+    ERROR_COMMITMENT_LIMIT, ERROR_NO_SYSTEM_RESOURCES, ERROR_NOT_ENOUGH_MEMORY,
+    ERROR_NOT_ENOUGH_QUOTA, ERROR_OUTOFMEMORY, HANDLE,
+};
+use windows_sys::Win32::System::Diagnostics::Debug::{
+    SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SetErrorMode,
+};
+use windows_sys::Win32::System::Threading::{GetCurrentProcess, TerminateProcess};
+use windows_sys::core::BOOL;
+
+pub use channel::Channel;
+pub(crate) use exception::crash_cause;
+pub use handover::AttachmentReader;
+pub(crate) use handover::take_channel;
+pub(crate) use introspection::{Memory, descendant_tasks, descendants, other_threads};
+pub(crate) use process::{Process, is_kill};
+pub use program::Program;
+pub(crate) use readers::{listen, resume};
+
+use crate::Shortage;
+
+pub(crate) fn null_device() -> io::Result<File> {
+    File::open(r"\\.\NUL")
+}
+
+/// The parent has put this process in a job, which is the tree.
+pub(crate) fn lead_tree() -> io::Result<()> {
+    Ok(())
+}
+
+/// The descendants die when the parent ends the job, or by its own death closes it.
+pub(crate) fn kill_own_tree() {
+    exit_at_once(1)
+}
+
+/// The id that this gives is never used, because the job ends with the parent.
+pub(crate) fn follow_parent() -> u32 {
+    let _ = disable_core_dumps();
+    0
+}
+
+/// The system kills this process when the parent dies.
+pub(crate) fn is_parent_alive(_: u32) -> bool {
+    true
+}
+
+pub(crate) fn replace_process(command: &mut Command) -> io::Error {
+    match process::run_in_job(command) {
+        Ok(status) => exit_at_once(status.code().unwrap_or(1)),
+        Err(error) => error,
+    }
+}
+
+pub(crate) fn exit_at_once(code: i32) -> ! {
+    // SAFETY: the handle of the current process is a constant that is always valid.
+    unsafe { TerminateProcess(GetCurrentProcess(), code.cast_unsigned()) };
+    unreachable!("a process may always terminate itself")
+}
+
+/// Windows has no fixed limit of handles or threads, so running out of either is a lack of memory.
+pub(crate) fn shortage(error_number: i32) -> Option<Shortage> {
+    matches!(
+        error_number.cast_unsigned(),
+        ERROR_NOT_ENOUGH_MEMORY
+            | ERROR_OUTOFMEMORY
+            | ERROR_NO_SYSTEM_RESOURCES
+            | ERROR_COMMITMENT_LIMIT
+            | ERROR_NOT_ENOUGH_QUOTA
+    )
+    .then_some(Shortage::Memory)
+}
+
+/// A dialog would keep a crashed process alive until somebody answered it.
+pub(crate) fn disable_core_dumps() -> io::Result<()> {
+    // SAFETY: this takes flags and touches no memory.
+    unsafe { SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX) };
+    Ok(())
+}
+
+/// Opens `file` again so that it can only be read, for a sandboxed child.
+///
+/// # Errors
+/// If no descriptor is to spare, or the system is not Linux.
+pub fn reopen_read_only(_: &File) -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+fn check(succeeded: BOOL) -> io::Result<()> {
+    match succeeded {
+        0 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+/// Takes the result of a call that gives null when it fails.
+///
+/// # Safety
+/// `handle` is null, or an open handle that nothing else will close.
+unsafe fn owned(handle: HANDLE) -> io::Result<OwnedHandle> {
+    // SAFETY: the caller's promise.
+    let handle = unsafe { HandleOrNull::from_raw_handle(handle) };
+    handle.try_into().map_err(|_| io::Error::last_os_error())
+}
