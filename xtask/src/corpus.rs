@@ -39,8 +39,12 @@ pub const GOAL: Published = Published::new("rpi-goal", "0.2.2");
 pub const ASK_USER: Published = Published::new("rpi-ask-user", "0.1.8");
 /// Asks side questions.
 pub const BTW: Published = Published::new("rpi-btw", "0.1.0");
+/// Keeps a workflow in session entries, and watches runs.
+pub const DURABLE: Published = Published::new("rpi-durable", "0.3.1");
+/// Runs servers on a runtime of its own.
+pub const SERVER: Published = Published::new("rpi-server", "0.3.8");
 
-const ALL: [Published; 11] = [
+const ALL: [Published; 13] = [
     TODO,
     OUTDATED_TODO,
     PERMISSIONS,
@@ -52,6 +56,8 @@ const ALL: [Published; 11] = [
     GOAL,
     ASK_USER,
     BTW,
+    DURABLE,
+    SERVER,
 ];
 
 impl Published {

@@ -1,4 +1,4 @@
-//! A plugin's shared: the gate that its calls pass, and its shutdown.
+//! A loaded plugin: the gate that its calls pass, and its shutdown.
 
 use std::fmt;
 use std::path::{Path, PathBuf};

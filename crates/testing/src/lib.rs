@@ -115,4 +115,6 @@ pub fn declare_model(provider: &str) -> Value {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
-struct Readme;
+#[doc = include_str!("../../../docs/sessions.md")]
+#[doc = include_str!("../../../docs/embedding.md")]
+struct Manual;

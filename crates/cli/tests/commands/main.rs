@@ -13,6 +13,7 @@ mod install;
 mod install_sandbox;
 mod running;
 mod sandbox;
+mod sessions;
 mod settings;
 #[cfg(unix)]
 mod signals;

@@ -3,6 +3,7 @@
 //! A skill is a Markdown file whose front matter has a `description`. It is a folder's `SKILL.md`,
 //! or a file that was named or lies directly in a named folder.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -32,7 +33,7 @@ struct FrontMatter {
 
 /// The skills that the model may use, the first of each name. Problems go to `warn`.
 pub(super) fn find(roots: impl Iterator<Item = PathBuf>, warn: &dyn Fn(&str)) -> Vec<Skill> {
-    let mut skills: Vec<Skill> = Vec::new();
+    let (mut skills, mut names) = (Vec::new(), HashSet::new());
     for root in roots {
         let is_wanted = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy();
@@ -61,9 +62,7 @@ pub(super) fn find(roots: impl Iterator<Item = PathBuf>, warn: &dyn Fn(&str)) ->
                 }
             });
             match found {
-                Ok(Some(skill)) if skills.iter().all(|other| other.name != skill.name) => {
-                    skills.push(skill)
-                }
+                Ok(Some(skill)) if names.insert(skill.name.clone()) => skills.push(skill),
                 Ok(_) => {}
                 Err(why) => warn(&format!("a plugin's skill is left out ({why})")),
             }

@@ -18,13 +18,17 @@ pub(crate) struct Embedder {
     pub(crate) memory: Arc<MemoryHost>,
 }
 
+/// Runs `test` on a started host that has `plugins`.
+pub(crate) fn embed(case: Case, plugins: &[Published], test: impl AsyncFnOnce(Embedder)) {
+    in_scratch_home(case, plugins, async || test(Embedder::start().await).await);
+}
+
 /// Runs the calling test again in a scratch home that has `plugins`, and there runs `test`.
 ///
 /// A plugin in process has that process's home, working directory and signal handlers.
-pub(crate) fn embed(case: Case, plugins: &[Published], test: impl AsyncFnOnce(Embedder)) {
+pub(crate) fn in_scratch_home(case: Case, plugins: &[Published], test: impl AsyncFnOnce()) {
     if env::var_os(IS_CHILD).is_some() {
-        let runtime = Runtime::new().unwrap();
-        return runtime.block_on(async { test(Embedder::start().await).await });
+        return Runtime::new().unwrap().block_on(test());
     }
     let home = Home::new(case.is_isolated);
     plugins

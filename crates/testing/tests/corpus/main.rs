@@ -32,6 +32,7 @@ mod corpus {
     mod providers;
     mod rpi;
     mod sandbox;
+    mod sessions;
     mod settings;
     mod tui;
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use rpi_agent::{AgentContext, AgentEmitter, AgentEvent, AgentMessage, run_agent_loop};
-use rpi_ai::{AssistantMessage, AssistantMessageEvent, Content, StopReason, UserMessage};
+use rpi_ai::{AssistantMessage, AssistantMessageEvent, Content, Model, StopReason, UserMessage};
 use serde_json::{Value, json};
 use testing::{Journal, TIMEOUT};
 use tokio::task::JoinHandle;
@@ -22,7 +22,8 @@ const OPENING: &str =
 
 on_both_backends!(
     a_reply_streams_and_its_tool_call_runs,
-    cancelling_hangs_up_on_the_server
+    cancelling_hangs_up_on_the_server,
+    a_session_streams_from_it_with_its_own_key,
 );
 
 fn a_reply_streams_and_its_tool_call_runs(case: Case) {
@@ -83,6 +84,30 @@ fn cancelling_hangs_up_on_the_server(case: Case) {
     });
 }
 
+fn a_session_streams_from_it_with_its_own_key(case: Case) {
+    embed(case, &[PROVIDERS], async |app| {
+        let (server, model) = serve_model(&app);
+        let session = app.host.agent(model).api_key("deepseek", "ada's-key");
+        let session = session.start().await.unwrap();
+        let answer = tokio::spawn(async move { session.prompt("Hello").await });
+        let mut request = Request::accept(&server);
+        assert_holds(&request.head, &["bearer ada's-key"]);
+        request.send(json!({"content": "Hi"}), None);
+        request.finish("stop");
+        assert_eq!(answer.await.unwrap().unwrap(), "Hi");
+    });
+}
+
+/// A server, and one of the plugin's models that points at it.
+fn serve_model(app: &Embedder) -> (TcpListener, Model) {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut models = app.host.models().into_iter();
+    let model = models.find(|model| model.provider == "deepseek" && model.id == "deepseek-flash");
+    let mut model = model.unwrap();
+    model.base_url = format!("http://{}/v1", server.local_addr().unwrap());
+    (server, model)
+}
+
 /// A run of the agent loop, and the server that its model points at.
 struct Run {
     server: TcpListener,
@@ -92,13 +117,9 @@ struct Run {
 }
 
 impl Run {
-    fn start(Embedder { host, .. }: &Embedder) -> Self {
-        let server = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut models = host.models().into_iter();
-        let model =
-            models.find(|model| model.provider == "deepseek" && model.id == "deepseek-flash");
-        let mut config = host.loop_config(model.unwrap());
-        config.model.base_url = format!("http://{}/v1", server.local_addr().unwrap());
+    fn start(app: &Embedder) -> Self {
+        let (host, (server, model)) = (&app.host, serve_model(app));
+        let mut config = host.loop_config(model);
         config.api_key = Some("test-key".into());
         let (signal, deltas) = (config.signal.clone(), Arc::<Journal>::default());
         let messages = run_agent_loop(
@@ -128,9 +149,22 @@ impl Run {
         }
     }
 
-    /// Reads the next request, and begins its response.
     fn accept(&self) -> Request {
-        let (mut socket, _) = self.server.accept().unwrap();
+        Request::accept(&self.server)
+    }
+}
+
+struct Request {
+    /// In lower case.
+    head: String,
+    body: Value,
+    socket: TcpStream,
+}
+
+impl Request {
+    /// Reads the next request, and begins its response.
+    fn accept(server: &TcpListener) -> Self {
+        let (mut socket, _) = server.accept().unwrap();
         socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let (mut reader, mut head) = (BufReader::new(&socket), String::new());
         while reader.read_line(&mut head).unwrap() > "\r\n".len() {}
@@ -144,18 +178,9 @@ impl Run {
             "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n"
         )
         .unwrap();
-        Request { head, body, socket }
+        Self { head, body, socket }
     }
-}
 
-struct Request {
-    /// In lower case.
-    head: String,
-    body: Value,
-    socket: TcpStream,
-}
-
-impl Request {
     fn send(&mut self, delta: Value, finish_reason: Option<&str>) {
         let choice = json!({"index": 0, "delta": delta, "finish_reason": finish_reason});
         let event = format!("data: {}\n\n", json!({"choices": [choice]}));

@@ -17,7 +17,6 @@ use xtask::SAMPLES;
 use crate::fixture::{Fixture, assert_says, model, on, outcome, play, snapshot};
 
 tests!(
-    a_wish_for_a_reload_in_session_start_does_not_loop,
     a_panic_in_the_diagnostics_stops_nothing,
     the_samples_run_a_turn,
     plugins_observe_and_approve_a_turn_of_a_built_in_provider,
@@ -314,24 +313,6 @@ async fn every_call_has_a_span_that_names_its_plugin(fixture: &Fixture) {
             "finish shutdown",
         ],
     );
-}
-
-async fn a_wish_for_a_reload_in_session_start_does_not_loop(fixture: &Fixture) {
-    let host = fixture
-        .load(json!([on(
-            SessionStart,
-            json!([
-                ["action", "Reload"],
-                ["action", "Reload"],
-                ["note", "started"]
-            ])
-        )]))
-        .await;
-    host.start().await.unwrap();
-    fixture.journal.sees_times(2, "started").await;
-    // This waits its turn behind any further reload.
-    host.shutdown().await;
-    assert_eq!(fixture.journal.lines().len(), 2);
 }
 
 async fn a_panic_in_the_diagnostics_stops_nothing(fixture: &Fixture) {

@@ -17,6 +17,7 @@ mod later_sdks;
 #[cfg(not(wine))] // It asks Cargo.
 mod layering;
 mod libraries;
+mod lifecycle;
 mod limits;
 mod loading;
 mod mending;

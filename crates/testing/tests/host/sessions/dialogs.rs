@@ -1,18 +1,21 @@
 //! Dialogs, statuses and panels.
 
+use std::future::pending;
+
 use futures::StreamExt;
 use rpi_extensions::{AgentSession, Answer, Dialog, FakePlugin, ModelChoice};
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{RELAY_UI_DIALOG, act, builder, play};
+use super::{RELAY_UI_DIALOG, act, action, builder, play, replies};
 use crate::fixture::{Fixture, assert_says, on};
 
 tests!(
     a_dialog_is_typed_and_its_answer_reaches_the_plugin,
     cancelling_ends_a_dialog,
     a_relay_takes_questions_but_no_permissions,
+    the_id_of_a_blocked_call_can_be_used_again,
     statuses_and_panels_are_streams;
     in_process: a_command_is_called_again_with_each_answer,
 );
@@ -213,4 +216,18 @@ async fn a_command_is_called_again_with_each_answer(fixture: &Fixture) {
             .unwrap_err(),
         &["`/pick`", "on_dialog"],
     );
+}
+
+async fn the_id_of_a_blocked_call_can_be_used_again(fixture: &Fixture) {
+    let guard = json!([["if_input", "forbidden", [["return", 1]]]]);
+    let (builder, script) = builder(fixture, json!([on(EventTag::ToolCall, guard)]));
+    let session = builder.on_dialog(|_| pending()).start().await.unwrap();
+    let open = json!({"requestId": "q", "toolCallId": "same", "ui": {"question": "Go?"}});
+    script
+        .calls_as("same", "a", json!([["note", "forbidden"]]))
+        .calls_as("same", "a", json!([action("UiDialog", open)]));
+    session.prompt("Go").await.unwrap();
+    assert_says(script.messages(1).concat(), &["blocked"]);
+    let opened = replies(fixture).pop().unwrap().unwrap();
+    assert_eq!(opened["status"], "pending");
 }

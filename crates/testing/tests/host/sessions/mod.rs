@@ -46,8 +46,12 @@ impl Script {
 
     /// Queues a call of a probe's tool, which plays `steps` and then finishes.
     fn calls(&self, tool: &str, steps: Value) -> &Self {
+        let (sent, queued) = (self.requests.lock().len(), self.replies.lock().len());
+        self.calls_as(&format!("call-{sent}-{queued}"), tool, steps)
+    }
+
+    fn calls_as(&self, id: &str, tool: &str, steps: Value) -> &Self {
         let mut replies = self.replies.lock();
-        let id = format!("call-{}-{}", self.requests.lock().len(), replies.len());
         let call =
             json!({"type": "toolCall", "id": id, "name": tool, "arguments": tool_arguments(steps)});
         replies.push_back(vec![serde_json::from_value(call).unwrap()]);

@@ -1,0 +1,114 @@
+//! The order of a host's start, reloads and shutdown, when they overlap with calls and each other.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use rpi_agent::tool_execution_scope::ToolExecutionScope;
+use rpi_ai::{Context, SimpleStreamOptions};
+use rpi_ext_actions::{Action, invoke};
+use rpi_extensions::ExtensionHost;
+use rpi_plugin_sdk::EventTag::SessionStart;
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+
+use crate::fixture::{Fixture, assert_says, model, off_thread, on, play, snapshot};
+
+tests!(
+    new_plugins_get_no_call_before_their_session_start,
+    a_reload_asked_for_during_a_reload_follows_it,
+    a_plugin_that_always_asks_for_a_reload_does_not_loop,
+    nothing_starts_or_acts_after_a_shutdown,
+    a_scope_is_busy_until_a_cancelled_provider_has_returned,
+    a_command_with_a_slash_clashes_with_one_without,
+);
+
+/// Starts a host, and reloads it to a build whose `SessionStart` plays `steps` and then waits.
+async fn begin_reload(fixture: &Fixture, steps: Value) -> (ExtensionHost, JoinHandle<()>) {
+    let host = fixture.load(json!([["tool", "t"]])).await;
+    host.start().await.unwrap();
+    let start = json!([["repeat", 1, steps], ["wait", "start"], "count"]);
+    fixture.probe("p", json!([["tool", "t"], on(SessionStart, start)]));
+    let reloading = host.clone();
+    let reload = tokio::spawn(async move { drop(reloading.reload().await) });
+    fixture.journal.sees("waiting at start").await;
+    (host, reload)
+}
+
+async fn new_plugins_get_no_call_before_their_session_start(fixture: &Fixture) {
+    let (host, reload) = begin_reload(fixture, json!([])).await;
+    let (tool, steps) = (
+        &host.tools()[0],
+        json!({"polls": [[["done", "starts: $count"]]]}),
+    );
+    let mut call = tool.execute("id", steps, Default::default(), Arc::new(drop));
+    assert!((&mut call).now_or_never().is_none());
+    assert_eq!(host.calls_under_way().len(), 1);
+    fixture.journal.open("start");
+    assert_eq!(crate::fixture::outcome(call.await).unwrap(), "starts: 1");
+    reload.await.unwrap();
+}
+
+async fn a_reload_asked_for_during_a_reload_follows_it(fixture: &Fixture) {
+    let (host, _) = begin_reload(fixture, json!([["action", "Reload"]])).await;
+    let started = on(SessionStart, json!([["note", "third build"]]));
+    fixture.probe("p", json!([["tool", "third"], started]));
+    fixture.journal.open("start");
+    fixture.journal.sees("third build").await;
+    assert_eq!(host.tools()[0].label(), "third");
+}
+
+async fn a_plugin_that_always_asks_for_a_reload_does_not_loop(fixture: &Fixture) {
+    let steps = json!([
+        ["action", "Reload"],
+        ["action", "Reload"],
+        ["note", "started"]
+    ]);
+    let host = fixture.load(json!([on(SessionStart, steps)])).await;
+    host.start().await.unwrap();
+    fixture.warnings.sees("the last request is ignored").await;
+    host.shutdown().await;
+    assert_eq!(fixture.journal.lines().len(), 4);
+}
+
+async fn nothing_starts_or_acts_after_a_shutdown(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
+    let first = host.bridge();
+    host.reload().await;
+    play(&host, json!([])).await.unwrap();
+    host.shutdown().await;
+    for bridge in [first, host.bridge()] {
+        let plugin = bridge.admit("late");
+        let reply = invoke(plugin.handle(), Action::GetActiveTools as u32, b"{}");
+        assert_says(format!("{reply:?}"), &["stale"]);
+    }
+    assert_says(host.start().await.unwrap_err(), &["shut down"]);
+}
+
+async fn a_scope_is_busy_until_a_cancelled_provider_has_returned(fixture: &Fixture) {
+    let steps = json!([["wait", "provider"], ["note", "provider returns"]]);
+    let host = fixture.load(json!([["stream", "s", steps]])).await;
+    let (scope, options) = (
+        Arc::new(ToolExecutionScope::default()),
+        SimpleStreamOptions::default(),
+    );
+    let request = async { host.stream_fn(Vec::new())(&model("s"), &Context::default(), &options) };
+    let stream = scope.run(request).await;
+    fixture.journal.sees("waiting at provider").await;
+    options.signal.cancel();
+    stream.result().await.unwrap();
+    assert!(scope.wait_idle().now_or_never().is_none());
+    fixture.journal.open("provider");
+    scope.wait_idle().await;
+    assert_eq!(fixture.journal.lines().pop().unwrap(), "provider returns");
+}
+
+async fn a_command_with_a_slash_clashes_with_one_without(fixture: &Fixture) {
+    let second = fixture.probe("q", json!([["command", "x"]]));
+    let host = fixture.with(json!([["command", "/x"]])).file(second);
+    let host = host.load().await;
+    assert_says(host.report().problems().concat(), &["libp", "libq", "x`"]);
+    let commands = snapshot(&host);
+    assert_eq!(commands.commands().len(), 1);
+    let command = commands.command("x").unwrap().clone();
+    off_thread(move || command.call("[]")).await.unwrap();
+}
