@@ -95,29 +95,31 @@ enum Identity {
 ///
 /// Of two names for one file, one that has saved settings is used, so that no link evades them.
 fn without_repeats(files: impl Iterator<Item = PathBuf>, settings: &SavedSettings) -> Vec<PathBuf> {
-    let (mut kept, mut places) = (Vec::<PathBuf>::new(), HashMap::new());
+    // Each file so far has its place in `kept`, which it may share with others.
+    let (mut kept, mut by_identity) = (Vec::<PathBuf>::new(), HashMap::new());
+    let mut by_name = HashMap::<_, Vec<(PathBuf, usize)>>::new();
     for path in files {
         let inode = fs::metadata(&path)
             .ok()
             .and_then(|found| Stamp::of(&found).identity());
         let resolved = || Identity::Path(fs::canonicalize(&path).unwrap_or_else(|_| path.clone()));
         let identity = inode.map_or_else(resolved, Identity::Inode);
-        let is_copy = |earlier: &PathBuf| {
-            earlier.file_name() == path.file_name() && is_identical(earlier, &path)
-        };
-        match places
-            .get(&identity)
-            .copied()
-            .or_else(|| kept.iter().position(is_copy))
-        {
-            Some(place) if settings.has_table(&path) && !settings.has_table(&kept[place]) => {
-                kept[place] = path
+        let namesakes = by_name
+            .entry(path.file_name().map(ToOwned::to_owned))
+            .or_default();
+        let place = *by_identity.entry(identity).or_insert_with(|| {
+            let original = namesakes
+                .iter()
+                .find(|(earlier, _)| is_identical(earlier, &path));
+            original.map_or(kept.len(), |(_, place)| *place)
+        });
+        namesakes.push((path.clone(), place));
+        match kept.get_mut(place) {
+            Some(earlier) if settings.has_table(&path) && !settings.has_table(earlier) => {
+                *earlier = path
             }
             Some(_) => {}
-            None => {
-                places.insert(identity, kept.len());
-                kept.push(path);
-            }
+            None => kept.push(path),
         }
     }
     kept
