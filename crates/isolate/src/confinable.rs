@@ -32,7 +32,10 @@ impl PluginTemplate for Template {
     fn instantiate(&self, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
         match options.sandbox {
             Some(_) => self.isolation.load(&self.path, options),
-            None => Ok(confinable(self.in_process.instantiate(options)?, &self.isolation)),
+            None => Ok(confinable(
+                self.in_process.instantiate(options)?,
+                &self.isolation,
+            )),
         }
     }
 }

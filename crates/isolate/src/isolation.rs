@@ -11,6 +11,7 @@ use rpi_ext_loader::{Backend, InProcess};
 use rpi_ext_registry::{LoadCause, LoadOptions, LoadedPlugin, WorkerSettings};
 
 use crate::WorkerOptions;
+use crate::confinable::confinable;
 
 /// Which plugins get a process of their own, and its limits. The others run in this one.
 ///
@@ -162,6 +163,14 @@ impl Isolation {
         is_wished || options.sandbox.is_some() || self.names(path)
     }
 
+    fn load_in_process(
+        &self,
+        path: &Path,
+        options: &LoadOptions,
+    ) -> Result<LoadedPlugin, LoadCause> {
+        Ok(confinable(InProcess::new().load(path, options)?, self))
+    }
+
     fn names(&self, path: &Path) -> bool {
         let is_listed =
             |names: &Vec<String>| names.iter().any(|name| plugin_name::matches(name, path));
@@ -217,7 +226,7 @@ impl Backend for Isolation {
 
     fn load(&self, path: &Path, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
         if !self.isolates(path, options) {
-            let (mut plugin, saved) = (InProcess::new().load(path, options)?, options.worker);
+            let (mut plugin, saved) = (self.load_in_process(path, options)?, options.worker);
             let limit = saved
                 .registration_limit
                 .or(saved.cancel_grace)
@@ -232,7 +241,7 @@ impl Backend for Isolation {
             options.worker.except_stdio_owner && options.sandbox.is_none() && !self.names(path);
         match self.load_in_worker(path, options) {
             Err(LoadCause::OwnsStdio) if may_stay_in_process => {
-                let mut plugin = InProcess::new().load(path, options)?;
+                let mut plugin = self.load_in_process(path, options)?;
                 plugin.notes.push(format!(
                     "owns stdio, so it runs in process although plugins are isolated by default; \
                      confirm that with `rpi-ext set {} isolate false`",

@@ -16,6 +16,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod confinable;
 mod host;
 mod isolation;
 mod options;

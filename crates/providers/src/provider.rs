@@ -99,6 +99,7 @@ impl Provider for PluggableProvider {
             producer,
             messages,
             mender: Mender::new(context),
+            plugin: Arc::clone(self.registered.site().plugin()),
         };
         if !self.snapshot.is_active() {
             let stale = "extensions provider registry is stale (session swapped/reloaded)";

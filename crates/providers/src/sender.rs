@@ -1,7 +1,10 @@
 //! Makes sure that a request's stream ends in exactly one terminal event.
 
+use std::sync::Arc;
+
 use futures::FutureExt;
-use rpi_ai::{AssistantMessage, AssistantMessageEventStreamProducer};
+use rpi_ai::{AssistantMessage, AssistantMessageEventStreamProducer, StopReason};
+use rpi_ext_registry::Plugin;
 
 use crate::answer::Mender;
 use crate::reply::{MessageFactory, terminal};
@@ -11,11 +14,16 @@ pub(crate) struct StreamSender {
     pub(crate) producer: AssistantMessageEventStreamProducer,
     pub(crate) messages: MessageFactory,
     pub(crate) mender: Mender,
+    pub(crate) plugin: Arc<Plugin>,
 }
 
 impl StreamSender {
     pub(crate) fn end(&mut self, mut message: AssistantMessage) {
         self.mender.mend(&mut message);
+        if message.stop_reason == StopReason::Error {
+            let explain = |text| self.plugin.explain_failure(text);
+            message.error_message = message.error_message.map(explain);
+        }
         // The stream keeps room for its terminal event, so this never waits. It ignores a second one.
         self.producer.push(terminal(message)).now_or_never();
     }

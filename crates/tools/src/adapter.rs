@@ -127,6 +127,9 @@ impl AgentTool for PluginToolAdapter {
             // This is boxed so that the many calls with no transform have a small future.
             outcome = Box::pin(transform_outcome(snapshot, call, outcome, images, &signal)).await;
         }
-        outcome.map_err(AgentError::Tool)
+        outcome.map_err(|text| match signal.is_cancelled() {
+            true => AgentError::Tool(text),
+            false => AgentError::Tool(self.handle.site().plugin().explain_failure(text)),
+        })
     }
 }

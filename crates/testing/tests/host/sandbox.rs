@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use rpi_ai::{Context, SimpleStreamOptions};
 use rpi_extensions::{
-    Discovery, ExtensionHost, LoadCause, LoadOptions, LoadedPlugin, Loader, Sandbox, SessionContext,
+    Discovery, ExtensionHost, LoadCause, LoadOptions, LoadedPlugin, Loader, MemoryHost, Sandbox,
+    SessionContext,
 };
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
@@ -38,7 +39,7 @@ fn sandbox(grants: &[&str]) -> Sandbox {
 
 async fn load(fixture: &Fixture, steps: &Value, grants: &[&str]) -> ExtensionHost {
     let builder = fixture.with(steps.clone()).sandbox(sandbox(grants));
-    builder.load().await
+    builder.actions(Arc::new(MemoryHost::new(""))).load().await
 }
 
 /// What `step` gives in the tool `t`.
@@ -280,6 +281,7 @@ async fn an_instance_cannot_loosen_a_sandbox(fixture: &Fixture) {
 async fn a_worker_cannot_use_the_handle_of_another_plugin(fixture: &Fixture) {
     let neighbour = fixture.probe("neighbour", json!([]));
     let builder = fixture.with(json!([["tool", "t"]])).file(neighbour);
+    let builder = builder.actions(Arc::new(MemoryHost::new("")));
     // Without a sandbox, only a worker is limited to its own handles.
     let host = match fixture.is_isolated {
         true => builder.load().await,
