@@ -74,7 +74,7 @@ pub struct ServedAction<'a> {
     pub plugin: &'a str,
     /// Which action it was.
     pub action: Action,
-    /// Its arguments.
+    /// The arguments that the plugin passed.
     pub args: &'a Value,
     /// What the plugin got back.
     pub reply: &'a ActionReply,

@@ -16,7 +16,7 @@ pub enum Check {
     Imports,
     /// It exports the current entry point.
     Exports,
-    /// Its registration succeeds.
+    /// The plugin's registration succeeds.
     Registration,
     /// The host accepted everything that it tried to register.
     Rejections,
@@ -82,7 +82,7 @@ impl Check {
         Self::Threads,
     ];
 
-    /// Its name in reports.
+    /// The check's name in reports.
     pub fn name(self) -> &'static str {
         match self {
             Self::Imports => "imports",

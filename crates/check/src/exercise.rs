@@ -19,7 +19,7 @@ pub enum Exercise {
     Tool {
         /// The tool.
         name: String,
-        /// Its arguments.
+        /// The arguments to call the tool with.
         arguments: Map<String, Value>,
     },
     /// A slash command.

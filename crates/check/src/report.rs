@@ -16,7 +16,7 @@ pub(crate) const MAX_FINDINGS: usize = 20;
 pub enum Status {
     /// It did not run, or had nothing to judge.
     Skipped,
-    /// It found nothing.
+    /// The check found nothing wrong.
     Passed,
     /// The plugin works, but not everywhere or not well.
     Warning,

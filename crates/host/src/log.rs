@@ -30,7 +30,7 @@ pub struct PluginLog {
 pub struct LogEntry {
     /// When it was written. Logs of earlier releases have no times.
     pub time: Option<SystemTime>,
-    /// What it tells of.
+    /// The kind of problem or output.
     pub kind: LogKind,
     /// The plugin's name, or `-` if the line concerns no single plugin.
     pub plugin: String,
@@ -140,7 +140,7 @@ impl PluginLog {
     /// Checks that entries can be written, and creates the file if it is missing.
     ///
     /// # Errors
-    /// Says why they cannot.
+    /// If the log's file cannot be opened for writing.
     pub fn check_writable(&self) -> io::Result<()> {
         self.append("")
     }

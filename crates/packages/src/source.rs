@@ -17,7 +17,7 @@ pub enum Source {
     Path {
         /// The crate or workspace.
         folder: PathBuf,
-        /// Which of its crates.
+        /// The crate to build, if the workspace has several.
         package: Option<String>,
     },
     /// A git repository.
@@ -26,7 +26,7 @@ pub enum Source {
         url: String,
         /// A branch, tag or commit. `None` means the default branch.
         rev: Option<String>,
-        /// Which of its crates.
+        /// The crate to build, if the repository has several.
         package: Option<String>,
     },
 }

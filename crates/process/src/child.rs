@@ -120,7 +120,7 @@ impl Drop for Child {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Exit {
-    /// It exited with this code.
+    /// The process exited with this code.
     Code(i32),
     /// The system or another process ended it.
     Crashed(ExitStatus),

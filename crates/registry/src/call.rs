@@ -22,7 +22,7 @@ pub struct CallError {
     pub plugin: String,
     /// What was called, such as ``tool `todo` ``.
     pub what: String,
-    /// Why.
+    /// Why the call failed.
     pub fault: Fault,
     sandbox_note: String,
 }
@@ -35,7 +35,7 @@ pub struct CallUnderWay {
     pub plugin: String,
     /// What was called, such as ``tool `todo` ``.
     pub what: String,
-    /// How long ago.
+    /// How long the call has been running.
     pub elapsed: Duration,
 }
 
@@ -56,7 +56,7 @@ impl CallSite {
         })
     }
 
-    /// Its owner.
+    /// The plugin that registered the callback.
     pub fn plugin(&self) -> &Arc<Plugin> {
         &self.plugin
     }
@@ -196,7 +196,7 @@ impl Callback {
         Self { site, target }
     }
 
-    /// Whose it is.
+    /// The callback's plugin, and its name in messages.
     pub fn site(&self) -> &Arc<CallSite> {
         &self.site
     }

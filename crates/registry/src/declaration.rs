@@ -10,7 +10,7 @@ use serde_json::Value;
 pub struct ProviderManifest {
     /// The provider's id.
     pub id: String,
-    /// Its models.
+    /// The provider's models.
     pub models: Vec<Model>,
     /// The environment variable that holds its API key.
     #[serde(default)]

@@ -33,30 +33,30 @@ pub enum Descriptor {
     },
     /// A slash command.
     Command {
-        /// Its name.
+        /// The command's name.
         name: String,
-        /// Its help text.
+        /// The command's help text.
         description: String,
     },
     /// A command-line flag.
     Flag {
-        /// Its name, without dashes.
+        /// The flag's name, without dashes.
         name: String,
-        /// Its help text.
+        /// The flag's help text.
         description: String,
     },
     /// A key that the plugin wants `Input` events for.
     Shortcut {
         /// The key.
         key: String,
-        /// Its help text.
+        /// The shortcut's help text.
         description: String,
     },
     /// A model provider.
     Provider {
         /// The id by which models name it.
         id: String,
-        /// Its default address.
+        /// The provider's default address.
         base_url: String,
         /// The name of an [`rpi_ai::Api`].
         api_style: String,
@@ -70,9 +70,9 @@ pub enum Descriptor {
     },
     /// A renderer or Markdown transformer.
     Renderer {
-        /// What it draws.
+        /// What the renderer draws.
         kind: RegisteredRendererKind,
-        /// Its name.
+        /// The renderer's name.
         name: String,
     },
     /// An event handler.
@@ -100,7 +100,7 @@ pub enum Descriptor {
     },
     /// A call of `declare`.
     Declaration {
-        /// Its argument.
+        /// The JSON that the plugin declared.
         json: String,
     },
 }

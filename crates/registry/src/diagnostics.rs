@@ -1,3 +1,5 @@
+//! Where the host's warnings about plugins go.
+
 use std::fmt;
 use std::sync::Arc;
 

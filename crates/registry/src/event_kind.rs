@@ -28,7 +28,7 @@ impl EventKind {
         }
     }
 
-    /// Its number in the ABI.
+    /// The event's tag in the ABI.
     pub fn number(self) -> u32 {
         match self {
             Self::Tag(tag) => tag as u32,

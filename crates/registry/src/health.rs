@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RunState {
-    /// It is ready for calls.
+    /// The plugin is ready for calls.
     #[default]
     Running,
     /// It has not been needed yet. Its first call starts its worker.

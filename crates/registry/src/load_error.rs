@@ -51,13 +51,13 @@ pub enum LoadCause {
     /// Earlier loads have used up what the system gives one process.
     #[error("this process has had too many loads")]
     TooManyLoads,
-    /// It has no entry point.
+    /// The library has no plugin entry point.
     #[error("it does not export `rpi_plugin_register`")]
     NotAPlugin,
     /// It has only the named entry point of a retired ABI.
     #[error("it is outdated: it exports the retired entry point `{0}`")]
     Outdated(String),
-    /// Its registration panicked.
+    /// The plugin's registration panicked.
     #[error("it panicked during registration")]
     Panicked,
     /// Its registration returned nonzero.

@@ -1,3 +1,5 @@
+//! A list that keeps its order, and in which each name is taken once.
+
 use std::collections::HashMap;
 
 /// Records in registration order, of which the first with each name wins.

@@ -1,3 +1,5 @@
+//! A loaded plugin, and the set of plugins that one load gives.
+
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,11 +20,11 @@ const LOAD_STATUS_KEY: &str = "extensions";
 /// A plugin that has registered.
 #[derive(Debug, Clone)]
 pub struct LoadedPlugin {
-    /// Its file.
+    /// The plugin's library file.
     pub path: PathBuf,
     /// The ABI that it speaks.
     pub abi_version: u32,
-    /// What it registered.
+    /// What the plugin registered.
     pub registry: ExtensionRegistry,
     /// What it tried to register and could not.
     pub rejections: Vec<String>,
@@ -41,7 +43,7 @@ pub trait PluginTemplate: fmt::Debug + Send + Sync {
     /// A new instance of the same build, with state of its own.
     ///
     /// # Errors
-    /// Says why there is none.
+    /// If no instance can be made. The error says why.
     fn instantiate(&self, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause>;
 }
 
@@ -68,7 +70,7 @@ impl fmt::Debug for AdjustedTemplate {
 }
 
 impl LoadedPlugin {
-    /// For backends.
+    /// Backends call this once `plugin` has registered into `registry`.
     pub fn new(plugin: Arc<Plugin>, registry: ExtensionRegistry, rejections: Vec<String>) -> Self {
         Self {
             path: plugin.path().to_owned(),
@@ -232,7 +234,7 @@ impl PluginSet {
         self.snapshot.as_deref()
     }
 
-    /// The same, shared.
+    /// All that the plugins registered, behind a shared pointer.
     pub fn snapshot_arc(&self) -> Option<Arc<RegistrySnapshot>> {
         self.snapshot.clone()
     }
@@ -247,7 +249,7 @@ impl PluginSet {
         &self.keepalive.plugins
     }
 
-    /// Their files.
+    /// The plugins' library files.
     pub fn loaded_paths(&self) -> &[PathBuf] {
         &self.paths
     }

@@ -18,9 +18,9 @@ use crate::{CallError, CallSite, Callback, EventKind, ProviderManifest, host_fre
 /// A slash command.
 #[derive(Debug, Clone)]
 pub struct RegisteredCommand {
-    /// Its name.
+    /// The command's name, as the plugin gave it.
     pub name: String,
-    /// Its help text.
+    /// The command's help text.
     pub description: String,
     /// For `rpi`, which calls it with [`user_data`](Self::user_data) and frees the output with
     /// [`host_free_string`]. Prefer [`call`](Self::call).
@@ -52,7 +52,7 @@ impl RegisteredCommand {
         self.callback().parse(self.shim.target.call(input)?)
     }
 
-    /// Its callback and owner.
+    /// The callback that runs the command, with its plugin.
     pub fn callback(&self) -> &Callback {
         &self.shim.target.callback
     }
@@ -72,9 +72,9 @@ pub enum RegisteredRendererKind {
 /// A renderer or Markdown transformer.
 #[derive(Debug, Clone)]
 pub struct RegisteredRenderer {
-    /// Its name.
+    /// The renderer's name.
     pub name: String,
-    /// What it draws.
+    /// What the renderer draws.
     pub kind: RegisteredRendererKind,
     /// For `rpi`, which calls it with [`user_data`](Self::user_data). Prefer
     /// [`render`](Self::render).
@@ -112,7 +112,7 @@ impl RegisteredRenderer {
         self.callback().parse(self.shim.target.call(input)?)
     }
 
-    /// Its callback and owner.
+    /// The callback that renders, with its plugin.
     pub fn callback(&self) -> &Callback {
         &self.shim.target.callback
     }
@@ -124,9 +124,9 @@ impl RegisteredRenderer {
 pub struct RegisteredFlag {
     /// The name of its plugin.
     pub plugin: String,
-    /// Without dashes.
+    /// The flag's name, without dashes.
     pub name: String,
-    /// Its help text.
+    /// The flag's help text.
     pub description: String,
 }
 
@@ -138,7 +138,7 @@ pub struct RegisteredShortcut {
     pub plugin: String,
     /// The key.
     pub key: String,
-    /// Its help text.
+    /// The shortcut's help text.
     pub description: String,
 }
 
@@ -153,7 +153,7 @@ pub struct RegisteredHandler {
 }
 
 impl RegisteredHandler {
-    /// Whose it is.
+    /// The handler's plugin, and its name in messages.
     pub fn site(&self) -> &Arc<CallSite> {
         &self.site
     }
@@ -213,7 +213,7 @@ impl RegisteredProvider {
         &self.callback
     }
 
-    /// Whose it is.
+    /// The provider's plugin, and its name in messages.
     pub fn site(&self) -> &Arc<CallSite> {
         match &self.callback {
             ProviderCallback::OneShot(callback) => callback.site(),
@@ -226,7 +226,7 @@ impl RegisteredProvider {
 pub enum ProviderBackend {
     /// Answers with the whole message.
     OneShot(Arc<dyn JsonCallback>),
-    /// Sends chunks first.
+    /// The provider sends chunks before its final message.
     Streaming(Arc<dyn StreamCallback>),
 }
 
@@ -235,7 +235,7 @@ pub enum ProviderBackend {
 pub enum ProviderCallback {
     /// Answers with the whole message.
     OneShot(Callback),
-    /// Sends chunks first.
+    /// The provider sends chunks before its final message.
     Streaming(StreamingCallback),
 }
 
@@ -270,7 +270,7 @@ pub struct RegisteredOAuthProvider {
     pub id: String,
     /// The rest of its manifest.
     pub manifest: Map<String, Value>,
-    /// Its callback and owner.
+    /// The callback that runs each step of the flow, with its plugin.
     pub callback: Callback,
 }
 

@@ -33,7 +33,7 @@ pub struct LoadReport {
 pub struct PluginSummary {
     /// See [`Plugin::name_of`].
     pub name: String,
-    /// Its file.
+    /// The plugin's library file.
     pub path: PathBuf,
     /// How long it took to load and register.
     pub load_time: Duration,
@@ -53,9 +53,9 @@ pub struct PluginSummary {
 pub struct Clash {
     /// The plugin that loaded first.
     pub winner: PathBuf,
-    /// The other.
+    /// The plugin that asked for the same names later.
     pub loser: PathBuf,
-    /// What it lost.
+    /// The registrations that the later plugin lost.
     pub lost: Vec<Registration>,
 }
 
@@ -63,7 +63,7 @@ pub struct Clash {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Registration {
-    /// What it is.
+    /// The kind of thing that was registered.
     pub kind: RegistrationKind,
     /// Its name; for a handler, the event's.
     pub name: String,

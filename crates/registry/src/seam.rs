@@ -29,7 +29,7 @@ pub enum Fault {
     Status {
         /// The return code.
         status: i32,
-        /// What it wrote to `out`.
+        /// What the callback wrote to `out`.
         output: String,
     },
     /// The plugin broke a rule of the ABI.
@@ -59,7 +59,7 @@ pub struct Reply {
 ///
 /// Resource discovery, which has two inputs in the ABI, gets `{"cwd", "reason"}`.
 pub trait JsonCallback: Send + Sync {
-    /// Calls it.
+    /// Calls the plugin with `input`. `abandoned` fires when nobody waits for the reply any more.
     fn call(&self, input: &str, abandoned: &CancellationToken) -> Result<Reply, Fault>;
 }
 
@@ -145,16 +145,16 @@ pub type PatchSink = Arc<dyn Fn(&str) -> i32 + Send + Sync>;
 /// An event, serialised once for all its handlers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Event {
-    /// Its kind.
+    /// The kind of event.
     pub tag: EventTag,
-    /// Its content.
+    /// The data that handlers get with the event.
     pub payload: Payload,
 }
 
 /// The content of an [`Event`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Payload {
-    /// None.
+    /// The event carries no data.
     Empty,
     /// One JSON text: the ABI's `message` and `data`, which have the same layout.
     Json(String),

@@ -1,3 +1,5 @@
+//! The read-only view of all that a set of plugins has registered.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 

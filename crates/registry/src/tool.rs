@@ -1,3 +1,5 @@
+//! A registered tool, and the value that owns one call of it.
+
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
@@ -70,7 +72,7 @@ pub struct PluginToolHandle {
 }
 
 impl PluginToolHandle {
-    /// Whose it is.
+    /// The tool's plugin, and its name in messages.
     pub fn site(&self) -> &Arc<CallSite> {
         &self.site
     }

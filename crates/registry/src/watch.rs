@@ -19,7 +19,7 @@ use crate::{Alert, CallError, CallSite, Overdue, RegisteredHandler};
 /// is in a runtime action, so without this the caller could spin.
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 
-/// Why there is no answer.
+/// Why a timed call gave no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NoAnswer {
     /// The call goes on, and the caller has stopped waiting for it.

@@ -1,3 +1,5 @@
+//! Reads how much memory, and how many threads and descriptors, a process holds.
+
 use std::fs;
 
 /// What a process holds.
@@ -5,9 +7,9 @@ use std::fs;
 pub struct Footprint {
     /// Its resident memory that no file backs.
     pub private_kib: u64,
-    /// Its threads.
+    /// How many threads the process has.
     pub threads: usize,
-    /// Its open descriptors.
+    /// How many descriptors the process has open.
     pub descriptors: usize,
 }
 

@@ -1,3 +1,5 @@
+//! Collects what the probes note, so that tests can wait on events.
+
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
 #[cfg(windows)]
@@ -94,7 +96,7 @@ impl Journal {
         state.waiting.remove(gate);
     }
 
-    /// All so far.
+    /// All lines so far.
     pub fn lines(&self) -> Vec<String> {
         self.state.lock().lines.clone()
     }

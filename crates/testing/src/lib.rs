@@ -48,14 +48,14 @@ impl Default for ProbeDir {
 }
 
 impl ProbeDir {
-    /// An empty one.
+    /// An empty folder, with a journal of its own.
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let journal = Journal::listen(folder.path());
         Self { journal, folder }
     }
 
-    /// Its folder.
+    /// The folder that holds the probes.
     pub fn path(&self) -> &Path {
         self.folder.path()
     }

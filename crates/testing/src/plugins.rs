@@ -1,3 +1,5 @@
+//! Builds the test plugins once, and finds their libraries.
+
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};

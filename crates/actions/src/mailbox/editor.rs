@@ -14,9 +14,9 @@ const MAX_EDIT_BYTES: usize = 1 << 20;
 /// How an edit meets the text already in the editor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EditorTextMode {
-    /// It takes its place.
+    /// The text replaces what the editor holds.
     Replace,
-    /// It follows it.
+    /// The text is added after what the editor holds.
     Append,
 }
 
@@ -25,7 +25,7 @@ pub enum EditorTextMode {
 pub struct EditorTextEdit {
     /// The text.
     pub text: String,
-    /// Where it goes.
+    /// Whether the text replaces the editor's or follows it.
     pub mode: EditorTextMode,
     /// Send the prompt after this many milliseconds, unless the user steps in.
     pub auto_send_ms: Option<u64>,

@@ -6,11 +6,11 @@ use serde::Deserialize;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PanelLayout {
-    /// Over the conversation.
+    /// The panel is drawn over the conversation.
     Overlay,
-    /// Beside it.
+    /// The panel is drawn beside the conversation.
     Sidebar,
-    /// Below it.
+    /// The panel is drawn below the conversation.
     Footer,
 }
 
@@ -46,7 +46,7 @@ pub enum PanelHighlightColor {
 pub struct PanelHighlight {
     /// The text to look for.
     pub text: String,
-    /// Its colour.
+    /// The colour of the highlighted text.
     pub color: PanelHighlightColor,
 }
 
@@ -65,7 +65,7 @@ pub struct ExtensionPanel {
     pub version: u32,
     /// Where on the screen it is.
     pub layout: PanelLayout,
-    /// Lower comes first.
+    /// Panels with a lower order come first.
     pub order: i32,
     /// The point that it is placed from.
     pub anchor: PanelAnchor,
@@ -73,9 +73,9 @@ pub struct ExtensionPanel {
     pub offset_x: i32,
     /// Rows from the anchor.
     pub offset_y: i32,
-    /// In columns.
+    /// The panel's width in columns.
     pub width: usize,
-    /// In rows.
+    /// The panel's greatest height in rows.
     pub max_height: usize,
     /// It is hidden on narrower screens.
     pub min_screen_width: usize,

@@ -32,7 +32,7 @@ impl StdioLifecycle {
     /// Checks that no two plugins have claimed stdio.
     ///
     /// # Errors
-    /// Names the two.
+    /// If two plugins claim standard input and output. The error names both.
     pub fn validate(&self) -> Result<(), String> {
         self.state.lock().conflict.clone().map_or(Ok(()), Err)
     }

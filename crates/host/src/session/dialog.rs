@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 pub struct Dialog {
     /// The question.
     pub question: String,
-    /// More about it, or nothing.
+    /// Text that explains the question. It may be empty.
     pub context: String,
     /// What the user may choose from.
     pub options: Vec<DialogOption>,
@@ -35,7 +35,7 @@ pub struct Dialog {
 pub struct DialogOption {
     /// What the user sees, and what an [`Answer`] names it by.
     pub label: String,
-    /// More about it, or nothing.
+    /// Text that explains the option. It may be empty.
     pub description: String,
     /// What the plugin is told if it is chosen.
     value: String,

@@ -85,7 +85,7 @@ pub enum FileProblem {
     /// Another session has it open.
     #[error("is in use by another session; close that one, or choose another file")]
     InUse,
-    /// It holds something else.
+    /// The file holds something other than a session.
     #[error("is not a session of this program; choose another file")]
     NotASession,
     /// A later release wrote it.

@@ -37,7 +37,7 @@ pub enum SandboxError {
 /// Tells whether this system can confine a process.
 ///
 /// # Errors
-/// Names what it lacks.
+/// If this system cannot confine a process. The error names what it lacks.
 pub fn sandbox_support() -> Result<(), SandboxError> {
     #[cfg(target_os = "linux")]
     return linux::support::check().map_err(SandboxError::Unsupported);

@@ -1,3 +1,5 @@
+//! Runtime actions that plugins call, and the mailboxes behind them.
+
 use std::sync::Arc;
 
 use async_trait::async_trait;

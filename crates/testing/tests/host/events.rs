@@ -1,3 +1,5 @@
+//! The delivery of events to handlers, with vetoes and approvals.
+
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! Hooks that change a request or its system prompt.
+
 use std::collections::BTreeMap;
 
 use rpi_ai::{Context, Message, SimpleStreamOptions, UserMessage};

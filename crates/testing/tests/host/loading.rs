@@ -1,3 +1,5 @@
+//! Loading and reloading plugins, and the report of what failed.
+
 use std::fs;
 #[cfg(unix)]
 use std::{

@@ -1,3 +1,5 @@
+//! What plugins register, and what the host refuses.
+
 use std::ptr;
 
 use rpi_extensions::{

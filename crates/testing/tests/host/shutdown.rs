@@ -1,3 +1,5 @@
+//! The order of a plugin's shutdown, and calls that come after it.
+
 use rpi_plugin_sdk::EventTag::*;
 use serde_json::{Value, json};
 

@@ -1,3 +1,5 @@
+//! Tool calls: polling, wakes, partial results and cancellation.
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -34,7 +34,7 @@ enum DeliverAs {
 
 /// What has become of a message.
 pub(super) enum Placed {
-    /// It is in the history.
+    /// The message is in the history, under this entry id.
     Appended(String, Box<AgentMessage>),
     /// It waits, as the reply describes.
     Queued(Value),

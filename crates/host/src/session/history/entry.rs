@@ -10,10 +10,10 @@ use serde_json::Value;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Entry {
-    /// What it records.
+    /// What the entry records.
     #[serde(flatten)]
     pub kind: EntryKind,
-    /// Its unique id.
+    /// The entry's unique id.
     pub id: String,
     /// Its place in the history, from 1.
     pub seq: u64,

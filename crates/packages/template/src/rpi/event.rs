@@ -23,7 +23,7 @@ pub(super) type PromptHook = Box<dyn Fn(&str, &Context) -> Result<String> + Send
 pub struct ToolCall {
     /// The tool's name.
     pub name: String,
-    /// Its arguments.
+    /// The arguments that the model gave the tool.
     pub arguments: Value,
 }
 
