@@ -5,7 +5,9 @@ mod rows;
 mod table;
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -33,6 +35,11 @@ enum Host {
     Isolated,
 }
 
+struct Plugins {
+    bench: PathBuf,
+    real: Option<OsString>,
+}
+
 #[derive(Default)]
 struct Figures {
     values: HashMap<(Host, String), Vec<f64>>,
@@ -46,10 +53,15 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let rows: Vec<_> = ROWS.iter().filter(is_chosen).collect();
     ensure!(
         !rows.is_empty(),
-        "no row matches `{filter}`; try tool, emit, stream, load or idle"
+        "no row matches `{filter}`; try tool, emit, stream, load, idle, session or sandbox"
     );
 
-    let (plugin, ours) = (build::plugin()?, build::ours()?);
+    let needs_real_plugins = rows.iter().any(|row| row.figure.starts_with("session/"));
+    let plugins = Plugins {
+        bench: build::plugin()?,
+        real: needs_real_plugins.then(build::real_plugins).transpose()?,
+    };
+    let ours = build::ours()?;
     let published = options.compare.then(build::published).transpose()?;
     // Sorted by benchmark, so that the figures that are compared are taken close together.
     let runs: BTreeSet<_> = rows.iter().flat_map(|row| row.runs()).collect();
@@ -62,7 +74,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
                 Host::Ours | Host::Isolated => Some(&ours),
             };
             if let Some(program) = program {
-                figures.read(host, &measure(program, &plugin, benchmark, host)?)?;
+                figures.read(host, &measure(program, &plugins, benchmark, host)?)?;
             }
         }
     }
@@ -70,10 +82,18 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn measure(program: &Path, plugin: &Path, benchmark: &str, host: Host) -> Result<String> {
+fn measure(program: &Path, plugins: &Plugins, benchmark: &str, host: Host) -> Result<String> {
+    // The user's settings must not change a figure, nor a plugin the user's files.
+    let home = build::folder().join("home");
+    fs::create_dir_all(&home)?;
     let output = Command::new(program)
         .args([benchmark, "--exact", "--bench", "--output-format=bencher"])
-        .env("BENCH_PLUGIN", plugin)
+        .current_dir(&home)
+        .env("HOME", &home)
+        .env("RPI_CODING_AGENT_DIR", home.join(".rpi/agent"))
+        .env("RPI_OFFLINE", "1")
+        .env("BENCH_PLUGIN", &plugins.bench)
+        .envs(plugins.real.iter().map(|list| ("BENCH_REAL_PLUGINS", list)))
         .env(
             "BENCH_HANDLERS",
             benchmark.strip_prefix("emit/heard_delta_").unwrap_or("1"),

@@ -1,5 +1,6 @@
 //! `cargo xtask`: the project's development tasks.
 
+mod api;
 mod bench;
 mod install;
 
@@ -31,6 +32,12 @@ enum Task {
         #[arg(trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
+    /// Compare the public names of the published crates with their snapshot
+    Api {
+        /// Add the new names to the snapshot
+        #[arg(long)]
+        record: bool,
+    },
     /// Type-check for macOS, and for Windows with MSVC
     CheckTargets,
     /// Build published plugins from the Cargo registry, and run their tests
@@ -47,7 +54,7 @@ enum Task {
         #[arg(default_value_t = 1_000_000)]
         operations: u64,
     },
-    /// Run the benchmarks, and print the figures beside their targets
+    /// Run the benchmarks, and print the figures as a table
     Bench(bench::Options),
 }
 
@@ -69,6 +76,7 @@ fn main() -> Result<()> {
         Task::Soak { operations } => run(cargo()
             .args(["run", "--package", "testing", "--example", "soak"])
             .arg(operations.to_string())),
+        Task::Api { record } => api::check(record),
         Task::CheckTargets => xtask::cross::check(),
         Task::Corpus { windows: true } => wine::test_rpi(),
         Task::Corpus { windows: false } => xtask::corpus::test(),

@@ -25,6 +25,7 @@ mod branch;
 mod bridge;
 mod clock;
 mod context;
+mod drawable;
 mod host;
 mod independent_run;
 mod invoke;
@@ -40,6 +41,8 @@ pub use branch::BranchQuery;
 pub use bridge::ActionBridge;
 pub use clock::ActionClock;
 pub use context::SessionContext;
+#[doc(hidden)]
+pub use drawable::{drawable, make_drawable};
 pub use host::{ActionResult, RuntimeActionHost, SideQuestionSink, UnsupportedHost};
 pub use invoke::{ActionObserver, ActionReply, ServedAction, invoke, invoke_as};
 pub use mailbox::dialog::{UiDialogMailbox, UiDialogRequest};

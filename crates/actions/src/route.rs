@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::invoke::Caller;
-use crate::{Action, ActionReply, ActionResult, clock};
+use crate::{Action, ActionReply, ActionResult, clock, drawable};
 
 const WOULD_DEADLOCK: &str = "this action needs the host's current-thread runtime, whose only \
     thread is waiting for this very call; call the plugin from a blocking thread, or use a \
@@ -26,8 +26,9 @@ pub(crate) fn serve(
     caller: &Caller,
     speaks_for_call: bool,
     action: Action,
-    args: Value,
+    mut args: Value,
 ) -> ActionReply {
+    drawable::mend_arguments(action, &mut args);
     let Caller { owner, call } = caller;
     let (session, owner_id) = (&owner.bridge.session, owner.id);
     // The body is awaited in a task, with the embedder's host under the given name.

@@ -53,6 +53,11 @@ impl<'a> Entry<'a> {
         Self { handler, started }
     }
 
+    /// The record of a call of `handler` that started when this one did.
+    pub(crate) fn for_handler(&self, handler: &'a RegisteredHandler) -> Self {
+        Self { handler, ..*self }
+    }
+
     pub(crate) fn end(self, outcome: &HandlerOutcome) {
         self.end_with(outcome, None);
     }

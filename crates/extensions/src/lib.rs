@@ -8,8 +8,7 @@
 //! ```no_run
 //! use rpi_extensions::{Discovery, ExtensionHost, ModelChoice};
 //!
-//! # #[tokio::main]
-//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
 //! let host = ExtensionHost::builder().discover(Discovery::from_env()?).load().await;
 //! let session = host.agent(ModelChoice::FirstAvailable).start().await?;
 //! println!("{}", session.prompt("Count to three").await?);

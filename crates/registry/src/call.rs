@@ -1,4 +1,4 @@
-//! The way from a record into its plugin: admitted, traced, and with the plugin named in errors.
+//! Every call of a plugin goes through here. It is counted, traced, and named in its errors.
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -106,6 +106,7 @@ impl CallSite {
         Ok(Admission {
             site: Arc::clone(self),
             ticket,
+            calls: 1,
             has_failed: false,
         })
     }
@@ -114,8 +115,18 @@ impl CallSite {
         self: &Arc<Self>,
         call: impl FnOnce() -> Result<R, Fault>,
     ) -> Result<R, CallError> {
+        self.call_several(call, |_| 1)
+    }
+
+    /// Like [`call`](Self::call), where `count` tells from the answer how many calls were made.
+    pub(crate) fn call_several<R>(
+        self: &Arc<Self>,
+        calls: impl FnOnce() -> Result<R, Fault>,
+        count: impl FnOnce(&R) -> usize,
+    ) -> Result<R, CallError> {
         let mut admission = self.admit()?;
-        let answer = self.span().in_scope(call);
+        let answer = self.span().in_scope(calls);
+        admission.calls = answer.as_ref().map_or(1, count);
         admission.has_failed = answer.is_err();
         answer.map_err(|fault| self.error(fault))
     }
@@ -129,12 +140,15 @@ pub(crate) fn span(plugin: &str, call: &str) -> tracing::Span {
 pub(crate) struct Admission {
     pub(crate) site: Arc<CallSite>,
     ticket: usize,
+    calls: usize,
     pub(crate) has_failed: bool,
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        self.site.plugin.leave(self.ticket, self.has_failed);
+        self.site
+            .plugin
+            .leave(self.ticket, self.calls, self.has_failed);
     }
 }
 

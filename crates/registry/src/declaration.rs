@@ -1,6 +1,7 @@
 //! What a plugin says of itself through `declare`.
 
 use rpi_ai::Model;
+use rpi_ext_actions::make_drawable;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -34,7 +35,8 @@ pub(crate) struct Declaration {
 
 impl Declaration {
     pub(crate) fn parse(json: &str) -> Result<Self, String> {
-        let value: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        let mut value: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        make_drawable(&mut value);
         let manifests = match value.get("providers") {
             Some(providers) => Vec::<ProviderManifest>::deserialize(providers)
                 .map_err(|error| format!("`providers`: {error}"))?,

@@ -225,10 +225,10 @@ impl Plugin {
         }
     }
 
-    pub(crate) fn leave(&self, ticket: usize, has_failed: bool) {
+    pub(crate) fn leave(&self, ticket: usize, calls: usize, has_failed: bool) {
         let mut state = self.0.state.lock();
         let (_, started) = state.calls.remove(ticket);
-        state.totals.calls += 1;
+        state.totals.calls += calls as u64;
         state.totals.failures += u64::from(has_failed);
         state.totals.time += started.elapsed();
         self.0.finish_if_drained(state);

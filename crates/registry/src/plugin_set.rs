@@ -174,7 +174,7 @@ impl PluginSet {
         }
     }
 
-    /// A session of `plugins`, which were loaded with `settings`.
+    /// The set of `plugins`, which were loaded with `settings`.
     ///
     /// The report's problems go to the diagnostics. With a bridge, its failures also become the
     /// status `extensions`, and a clean load clears that.

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::seam::{ChunkSink, Event, EventHandler, JsonCallback, PatchSink, Reply, StreamCallback};
+use crate::seam::{
+    Batch, ChunkSink, Event, EventHandler, JsonCallback, PatchSink, Reply, StreamCallback,
+};
 use crate::shim::Shim;
 use crate::shim::call_shim;
 use crate::ui_callback::UiCallback;
@@ -180,6 +182,24 @@ impl RegisteredHandler {
     ) -> Result<i32, CallError> {
         self.site
             .call(|| self.target.handle(event, patches, abandoned))
+    }
+
+    /// See [`EventHandler::number_in_batches`].
+    pub fn number_in_batches(&self) -> Option<usize> {
+        self.target.number_in_batches()
+    }
+
+    /// Delivers `batch`, whose first handler this is, as [`EventHandler::handle_batch`] describes.
+    ///
+    /// # Errors
+    /// If the plugin gave no return codes.
+    pub fn handle_batch(
+        &self,
+        batch: &Batch<'_>,
+        abandoned: &CancellationToken,
+    ) -> Result<Vec<i32>, CallError> {
+        let calls = || self.target.handle_batch(batch, abandoned);
+        self.site.call_several(calls, Vec::len)
     }
 }
 

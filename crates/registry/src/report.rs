@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use rpi_ext_base::Sandbox;
 
-use crate::{LoadedPlugin, Plugin, PluginLoadError, RegisteredRendererKind, Requirements};
+use crate::{
+    ExtensionTool, LoadedPlugin, Plugin, PluginLoadError, RegisteredRendererKind, Requirements,
+};
 
 /// What came of loading a set of plugins.
 #[derive(Debug, Clone, Default)]
@@ -107,7 +109,9 @@ impl LoadReport {
         };
         for loaded in plugins {
             let describe = |note| format!("plugin `{}` {note}", loaded.plugin().name());
-            notes.extend(loaded.notes.iter().map(describe));
+            let tools = loaded.registry.tools.as_slice().iter();
+            let renamed = tools.filter_map(ExtensionTool::note_on_name);
+            notes.extend(loaded.notes.iter().cloned().chain(renamed).map(describe));
         }
         Self {
             loaded: plugins.iter().map(summarize).collect(),

@@ -137,6 +137,44 @@ pub trait EventHandler: Send + Sync {
         patches: Option<PatchSink>,
         abandoned: &CancellationToken,
     ) -> Result<i32, Fault>;
+
+    /// The number by which a [`Batch`] names this handler, if its backend gains from batches.
+    fn number_in_batches(&self) -> Option<usize> {
+        None
+    }
+
+    /// Makes the calls of `batch`, whose first handler this is, and gives their return codes.
+    ///
+    /// It may stop after any call, and does so after a slow one. With [`Fault::Crashed`], any of the
+    /// calls may have been made. With another fault, only the first has been tried.
+    fn handle_batch(
+        &self,
+        batch: &Batch<'_>,
+        abandoned: &CancellationToken,
+    ) -> Result<Vec<i32>, Fault> {
+        Ok(vec![self.handle(batch.events[0], None, abandoned)?])
+    }
+}
+
+/// Calls of one plugin that follow each other: each event in turn goes to each handler in turn.
+#[derive(Clone, Copy)]
+pub struct Batch<'a> {
+    /// The handlers' [numbers](EventHandler::number_in_batches). There is at least one.
+    pub handlers: &'a [usize],
+    /// There is at least one.
+    pub events: &'a [&'a Event],
+    /// Is told the index of the call under way, as soon as that call proves slow or calls a runtime
+    /// action. The batch then ends with that call, so the caller can make the others elsewhere.
+    pub on_cut: &'a dyn Fn(usize),
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch")
+            .field("handlers", &self.handlers)
+            .field("events", &self.events)
+            .finish_non_exhaustive()
+    }
 }
 
 /// Takes the JSON that a handler sends back through `dispatch_event`, and gives the return code.

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
-use rpi_ext_base::HandleTable;
+use rpi_ext_base::{HandleTable, printable};
 use rpi_plugin_sdk::{StbString, StbStringRef, callbacks};
 
 use crate::ui_callback::UiCallback;
@@ -39,14 +39,13 @@ impl Drop for Shim {
     }
 }
 
-// SAFETY: the only field that is neither `Send` nor `Sync` is `user_data`: a number, never read
-// through.
+// SAFETY: the only field that is not `Send` is `user_data`, which is a number and never read through.
 unsafe impl Send for RegisteredCommand {}
-// SAFETY: as above.
+// SAFETY: the only field that is not `Sync` is `user_data`, which is a number and never read through.
 unsafe impl Sync for RegisteredCommand {}
-// SAFETY: as above.
+// SAFETY: the only field that is not `Send` is `user_data`, which is a number and never read through.
 unsafe impl Send for RegisteredRenderer {}
-// SAFETY: as above.
+// SAFETY: the only field that is not `Sync` is `user_data`, which is a number and never read through.
 unsafe impl Sync for RegisteredRenderer {}
 
 /// Has the signature of the SDK's `CommandHandlerFn` and `RenderFn`, and their contract: `input`
@@ -59,19 +58,22 @@ pub(crate) extern "C" fn call_shim(
     let input = if input.ptr.is_null() {
         &[]
     } else {
-        // SAFETY: not null, and readable for this call by the contract above.
+        // SAFETY: the pointer is not null, and is readable for this call by the contract above.
         unsafe { slice::from_raw_parts(input.ptr.cast(), input.len) }
     };
     let call = || {
         let input = String::from_utf8_lossy(input).into_owned();
         let reply = SHIMS.get(handle.addr())?.call_for_rpi(input);
-        Some(reply.map_or_else(|error| (1, error.to_string()), |r| (r.status, r.output)))
+        Some(reply.map_or_else(
+            |error| (1, printable(&error.to_string()).into_owned()),
+            |r| (r.status, r.output),
+        ))
     };
     let Ok(Some((status, output))) = catch_unwind(AssertUnwindSafe(call)) else {
         return -1;
     };
     if !out.is_null() {
-        // SAFETY: not null, and writable by the contract above.
+        // SAFETY: the pointer is not null, and is writable by the contract above.
         unsafe { out.write(StbString::from_string(output)) };
     }
     status

@@ -34,6 +34,17 @@ impl ExtensionTool {
     pub fn as_registered(&self) -> &Tool {
         &self.registered
     }
+
+    /// What the user is told if the tool's name had to be changed.
+    pub(crate) fn note_on_name(&self) -> Option<String> {
+        let (given, offered) = (&self.registered.name, &self.tool.name);
+        (given != offered).then(|| {
+            format!(
+                "has a tool `{given}`, which is called `{offered}` here, because model APIs refuse \
+                 that name"
+            )
+        })
+    }
 }
 
 /// What a tool adds to the system prompt.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rpi_ext_actions::ActionClock;
+use rpi_ext_actions::{ActionClock, drawable, make_drawable};
 use serde_json::{Value, json};
 
 use crate::mend::parse_json;
@@ -57,15 +57,20 @@ impl UiCallback {
         }
     }
 
-    /// Like [`call`](Self::call), with the answer in a form that `rpi` 0.16 understands.
+    /// Like [`call`](Self::call), with the answer in a form that `rpi` 0.16 understands and can draw.
     ///
     /// That version does not know `{"display": false}`, and would print the entry in its own way.
     /// It shows nothing for an empty list of lines.
     pub(crate) fn call_for_rpi(&self, input: String) -> Result<Reply, CallError> {
         let mut reply = self.call(input)?;
-        let is_hidden = |output| parse_json::<Value>(output).is_ok_and(|v| v["display"] == false);
-        if self.renders_entries && is_hidden(&reply.output) {
+        let Ok(mut answer) = parse_json::<Value>(&reply.output) else {
+            reply.output = drawable(&reply.output).into_owned();
+            return Ok(reply);
+        };
+        if self.renders_entries && answer["display"] == false {
             reply.output = json!({"display": false, "lines": []}).to_string();
+        } else if make_drawable(&mut answer) {
+            reply.output = answer.to_string();
         }
         Ok(reply)
     }

@@ -12,6 +12,7 @@ use rpi_agent::tool_execution_scope::{
     BackgroundToolGuard, is_child_execution, track_background_tool,
 };
 use rpi_ext_actions::CallScope;
+use rpi_ext_base::backoff::Backoff;
 use rpi_ext_base::in_background;
 use rpi_ext_registry::seam::{Step, ToolRequest, ToolSink};
 use rpi_ext_registry::{PluginToolHandle, ToolCall};
@@ -20,9 +21,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use crate::ToolCallContext;
-use crate::backoff::Backoff;
 use crate::inbox::Inbox;
 use crate::output::{self, Format};
+use crate::pause::sleep_or_defer;
 
 pub(crate) const CANCELLED: &str = "plugin tool cancelled";
 
@@ -125,7 +126,7 @@ impl State {
                 }
             } else if self.inbox.take_progress() {
                 self.backoff = Backoff::from_now();
-            } else if let Some(pause) = self.backoff.sleep_or_defer() {
+            } else if let Some(pause) = sleep_or_defer(self.backoff.pause()) {
                 return Continue(Until::Elapsed(pause));
             }
             if self.inbox.is_far_behind() || Instant::now() > slice_ends {

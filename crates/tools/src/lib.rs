@@ -17,12 +17,12 @@
 #![forbid(unsafe_code)]
 
 mod adapter;
-mod backoff;
 mod context;
 mod driver;
 mod inbox;
 mod job;
 mod output;
+mod pause;
 mod threads;
 mod transform;
 mod updates;

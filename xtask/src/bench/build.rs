@@ -1,6 +1,7 @@
 //! The release builds that the benchmarks need.
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -8,6 +9,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use toml::Table;
+use xtask::corpus::{ASK_USER, GOAL, PERMISSIONS, PLAN_MODE, Published, SUBAGENTS, TODO};
 use xtask::{cargo, root, run, target_dir};
 
 pub(super) fn folder() -> PathBuf {
@@ -17,6 +19,13 @@ pub(super) fn folder() -> PathBuf {
 pub(super) fn plugin() -> Result<PathBuf> {
     run(build().args(["--package", "bench"]))?;
     Ok(folder().join(format!("release/{DLL_PREFIX}bench{DLL_SUFFIX}")))
+}
+
+/// The published plugins of the rows on sessions, as a list like `PATH`.
+pub(super) fn real_plugins() -> Result<OsString> {
+    let plugins = [TODO, PERMISSIONS, PLAN_MODE, GOAL, ASK_USER, SUBAGENTS];
+    let libraries: Result<Vec<_>> = plugins.into_iter().map(Published::library).collect();
+    Ok(std::env::join_paths(libraries?)?)
 }
 
 pub(super) fn ours() -> Result<PathBuf> {
@@ -62,7 +71,7 @@ fn published_manifest() -> Result<Table> {
         edition = "2024"
 
         [features]
-        worker = []
+        ours = []
 
         [[bench]]
         name = "host"

@@ -40,6 +40,7 @@ const fn row(name: &'static str, figure: &'static str) -> Row {
     }
 }
 
+const OURS: &[Host] = &[Host::Ours, Host::Isolated];
 const ISOLATED: &[Host] = &[Host::Isolated];
 
 #[rustfmt::skip]
@@ -85,4 +86,17 @@ pub(super) const ROWS: &[Row] = &[
     row("1,000 idle workers: the host's added threads", "idle/workers_1000:threads").only(ISOLATED),
     row("1,000 idle workers: the host's descriptors for each", "idle/workers_1000:descriptors").only(ISOLATED),
     row("Close 1,000 workers", "idle/workers_1000:close").only(ISOLATED),
+    row("A call without a sandbox", "sandbox/cost:call").only(ISOLATED),
+    row("The same call in a sandbox", "sandbox/cost:sandboxed_call").only(ISOLATED),
+    row("A worker's start without a sandbox", "sandbox/cost:start").only(ISOLATED),
+    row("The same start in a sandbox", "sandbox/cost:sandboxed_start").only(ISOLATED),
+    row("Open a session", "session/open:open").only(OURS),
+    row("Its first tool call", "session/open:first_call").only(OURS),
+    row("An unused session: memory", "session/at_once:unused").only(ISOLATED),
+    row("A session after one tool call: workers", "session/at_once:workers").only(ISOLATED),
+    row("A session after one tool call: memory", "session/at_once:used").only(ISOLATED),
+    row("Close sessions that have 1,000 workers", "session/at_once:close").only(ISOLATED),
+    row("10,000 sessions in turn: added memory", "session/in_turn:memory").only(ISOLATED),
+    row("10,000 sessions in turn: added threads", "session/in_turn:threads").only(ISOLATED),
+    row("10,000 sessions in turn: added descriptors", "session/in_turn:descriptors").only(ISOLATED),
 ];

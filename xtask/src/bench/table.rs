@@ -67,7 +67,7 @@ fn show(value: f64, unit: &str) -> String {
     let (scale, unit) = match (unit, value) {
         (_, f64::INFINITY) => return "starves".into(),
         ("calls" | "threads", _) => return value.to_string(),
-        ("descriptors", _) => return digits(value),
+        ("descriptors" | "workers", _) => return digits(value),
         ("cores", _) => return format!("{value:.3} cores"),
         ("ns", 1e6..) => (1e6, "ms"),
         ("ns", 1e3..) => (1e3, "µs"),

@@ -1,7 +1,5 @@
-//! Figures that are not the time of a loop, such as what waiting costs. They count workers too, and
-//! are read from Linux's `/proc`.
+//! Figures that are not the time of a loop, such as what waiting costs. They count workers too.
 
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -14,31 +12,26 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::fixture::{Fixture, call, text};
-use crate::{load, providers};
+use crate::usage::{self, cores, family, private_bytes, this_process, threads};
+use crate::{Figures, load, providers};
 
 const SETTLING: Duration = Duration::from_secs(2);
 const WATCHING: Duration = Duration::from_secs(2);
 
-type Figures = Vec<(&'static str, f64, &'static str)>;
-
-/// Prints each figure in the form of criterion's `bencher` output.
-pub(crate) fn measure(name: &str) {
+pub(crate) fn measure(name: &str) -> Figures {
     let fixture = Fixture::new();
-    let figures = fixture.runtime.block_on(async {
+    fixture.runtime.block_on(async {
         match name {
-            "idle/polled_1000" => calls(&fixture, &fixture.polled, 1000).await,
-            "idle/polled_10000" => calls(&fixture, &fixture.polled, 10_000).await,
-            "idle/wake_10000" => calls(&fixture, &fixture.wake, 10_000).await,
-            "idle/lateness" => lateness(&fixture).await,
-            "idle/worker" => worker(&fixture).await,
-            "idle/workers_1000" => workers(1000).await,
-            "idle/stream_100000" => peak_of_stream(&fixture, 100_000).await,
-            _ => panic!("there is no benchmark {name}"),
+            "polled_1000" => calls(&fixture, &fixture.polled, 1000).await,
+            "polled_10000" => calls(&fixture, &fixture.polled, 10_000).await,
+            "wake_10000" => calls(&fixture, &fixture.wake, 10_000).await,
+            "lateness" => lateness(&fixture).await,
+            "worker" => worker(&fixture).await,
+            "workers_1000" => workers(1000).await,
+            "stream_100000" => peak_of_stream(&fixture, 100_000).await,
+            _ => panic!("there is no benchmark idle/{name}"),
         }
-    });
-    for (figure, value, unit) in figures {
-        println!("test {name}:{figure} ... bench: {value} {unit}");
-    }
+    })
 }
 
 async fn calls(fixture: &Fixture, tool: &Arc<dyn AgentTool>, count: usize) -> Figures {
@@ -52,18 +45,14 @@ async fn calls(fixture: &Fixture, tool: &Arc<dyn AgentTool>, count: usize) -> Fi
     let calls: Vec<_> = (0..count).map(start).collect();
     sleep(SETTLING).await;
     let figures = vec![
-        ("cpu", cores(&family()).await, "cores"),
+        ("cpu", cores(&family(), WATCHING).await, "cores"),
         ("started", started.load(Ordering::Relaxed) as f64, "calls"),
         (
             "memory",
             (private_bytes(&family()) - before) / count as f64,
             "bytes",
         ),
-        (
-            "threads",
-            family().iter().map(|p| tasks(p).count()).sum::<usize>() as f64,
-            "threads",
-        ),
+        ("threads", threads(&family()), "threads"),
         ("other_tool", other_tool(fixture).await, "ns"),
     ];
 
@@ -134,18 +123,15 @@ async fn worker(fixture: &Fixture) -> Figures {
     let workers = family().split_off(1);
     assert_eq!(workers.len(), 1, "the plugin is isolated");
     vec![
-        ("cpu", cores(&workers).await, "cores"),
+        ("cpu", cores(&workers, WATCHING).await, "cores"),
         ("memory", private_bytes(&workers), "bytes"),
     ]
 }
 
 /// What `count` idle workers cost the host, and how long it takes until all are gone.
 async fn workers(count: usize) -> Figures {
-    let held = || {
-        let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
-        [tasks("/proc/self").count(), descriptors].map(|number| number as f64)
-    };
-    let (folder, processes) = (load::copies(count), family().len());
+    let held = || [threads(&this_process()), usage::descriptors()];
+    let (folder, others) = (load::copies(count), usage::workers());
     sleep(SETTLING).await;
     let before = held();
     let session = load_session_mixed(
@@ -154,20 +140,13 @@ async fn workers(count: usize) -> Figures {
         Arc::new(NullDiagnostics),
         None,
     );
-    assert_eq!(
-        family().len(),
-        processes + count,
-        "each plugin has a worker"
-    );
+    assert_eq!(usage::workers(), others + count, "each plugin has a worker");
     sleep(SETTLING).await;
     let after = held();
 
     let start = Instant::now();
     drop(session);
-    // This reads a folder with an entry for each of our threads, so it is done seldom.
-    while family().len() > processes {
-        sleep(Duration::from_millis(50)).await;
-    }
+    usage::workers_fall_to(others).await;
     vec![
         ("close", start.elapsed().as_nanos() as f64, "ns"),
         ("threads", after[0] - before[0], "threads"),
@@ -182,48 +161,5 @@ async fn workers(count: usize) -> Figures {
 /// The most memory that the host and its worker have held, added up.
 async fn peak_of_stream(fixture: &Fixture, deltas: usize) -> Figures {
     providers::stream_text(fixture, deltas).await;
-    let peak = |process: &String| {
-        let status = fs::read_to_string(format!("{process}/status")).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM:"));
-        let kibibytes = line.unwrap().split_whitespace().nth(1).unwrap();
-        kibibytes.parse::<f64>().unwrap() * 1024.0
-    };
-    vec![("peak", family().iter().map(peak).sum(), "bytes")]
-}
-
-/// The folders of this process and its children.
-fn family() -> Vec<String> {
-    let children = tasks("/proc/self").filter_map(|t| fs::read_to_string(t + "/children").ok());
-    let children: String = children.collect();
-    let pids = ["self"].into_iter().chain(children.split_whitespace());
-    pids.map(|pid| format!("/proc/{pid}")).collect()
-}
-
-fn tasks(process: &str) -> impl Iterator<Item = String> + use<> {
-    let tasks = fs::read_dir(format!("{process}/task")).unwrap().flatten();
-    tasks.map(|task| task.path().display().to_string())
-}
-
-async fn cores(processes: &[String]) -> f64 {
-    const TICKS_PER_SECOND: f64 = 100.0;
-    let ticks = |process: &String| {
-        let stat = fs::read_to_string(format!("{process}/stat")).unwrap();
-        let after_name = stat.rsplit_once(')').unwrap().1.split_whitespace();
-        let user_and_system = after_name.skip(11).take(2);
-        user_and_system
-            .map(|n| n.parse::<f64>().unwrap())
-            .sum::<f64>()
-    };
-    let (before, start) = (processes.iter().map(ticks).sum::<f64>(), Instant::now());
-    sleep(WATCHING).await;
-    let used = processes.iter().map(ticks).sum::<f64>() - before;
-    used / TICKS_PER_SECOND / start.elapsed().as_secs_f64()
-}
-
-fn private_bytes(processes: &[String]) -> f64 {
-    let totals = |process| fs::read_to_string(format!("{process}/smaps_rollup")).unwrap();
-    let totals: String = processes.iter().map(totals).collect();
-    let private = totals.lines().filter(|line| line.starts_with("Private_"));
-    let kibibytes = private.map(|line| line.split_whitespace().nth(1).unwrap());
-    kibibytes.map(|n| n.parse::<f64>().unwrap() * 1024.0).sum()
+    vec![("peak", usage::peak_bytes(&family()), "bytes")]
 }

@@ -1,13 +1,19 @@
 //! The benchmarks, through the `bench` plugin. Run them with `cargo xtask bench`.
 //!
 //! They also build against the published host, so they use only the API that both hosts have.
+//! What needs more is behind the feature `ours`.
 
 mod events;
 mod fixture;
 mod idle;
 mod load;
 mod providers;
+#[cfg(feature = "ours")]
+mod sandbox;
+#[cfg(feature = "ours")]
+mod sessions;
 mod tools;
+mod usage;
 
 use std::time::Duration;
 
@@ -15,17 +21,26 @@ use criterion::{Criterion, SamplingMode};
 
 type Group<'a> = criterion::BenchmarkGroup<'a, criterion::measurement::WallTime>;
 type Benchmarks = fn(&mut Group<'_>, &fixture::Fixture);
+/// Each figure has a name, a value and a unit.
+type Figures = Vec<(&'static str, f64, &'static str)>;
 
 fn main() {
-    #[cfg(feature = "worker")]
+    #[cfg(feature = "ours")]
     rpi_extensions::serve_if_worker();
 
     // What must be measured in a fresh process, or is not a time, is outside criterion.
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        [load::ONCE, how, folder] => return load::once(how, folder.as_ref()),
-        [name, ..] if name.starts_with("idle/") => return idle::measure(name),
-        _ => {}
+    if let [load::ONCE, how, folder] = Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        return load::once(how, folder.as_ref());
+    }
+    if let Some(name) = arguments.first()
+        && let Some(figures) = measure(name)
+    {
+        // This is the form of criterion's `bencher` output.
+        for (figure, value, unit) in figures {
+            println!("test {name}:{figure} ... bench: {value} {unit}");
+        }
+        return;
     }
 
     let fixture = fixture::Fixture::new();
@@ -45,4 +60,23 @@ fn main() {
         let mut group = criterion.benchmark_group(name);
         benchmarks(group.sampling_mode(SamplingMode::Flat), &fixture);
     }
+}
+
+/// Gives `None` for a benchmark of criterion's.
+fn measure(name: &str) -> Option<Figures> {
+    match name.split_once('/')? {
+        ("idle", name) => Some(idle::measure(name)),
+        #[cfg(feature = "ours")]
+        ("sandbox", _) => Some(sandbox::measure()),
+        #[cfg(feature = "ours")]
+        ("session", name) => Some(sessions::measure(name)),
+        _ => None,
+    }
+}
+
+/// In nanoseconds.
+#[cfg(feature = "ours")]
+fn median(mut times: Vec<Duration>) -> f64 {
+    times.sort();
+    times[times.len() / 2].as_nanos() as f64
 }

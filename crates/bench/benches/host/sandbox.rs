@@ -1,41 +1,59 @@
-//! What the sandbox adds to isolation. The published host has neither.
+//! What the sandbox adds to isolation. The two take turns, so that both meet the same machine.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rpi_extensions::{Isolation, LoadOptions, LoadedPlugin, Loader, PluginToolAdapter, Sandbox};
+use rpi_extensions::{
+    Isolation, LoadOptions, LoadedPlugin, Loader, PluginKeepalive, PluginToolAdapter, Sandbox,
+};
 use serde_json::json;
+use tokio::runtime::Runtime;
 
-use crate::Group;
-use crate::fixture::{Fixture, call, plugin, text};
+use crate::fixture::{call, plugin, text};
+use crate::{Figures, median};
 
-pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
-    for (name, is_sandboxed) in [("isolated_call", false), ("call", true)] {
-        let snapshot = load(is_sandboxed).registry.snapshot(Arc::new(true.into()));
-        let tool = &snapshot.tools()[1];
-        let keepalive = fixture.session.keepalive();
-        let tool = PluginToolAdapter::new(tool.tool.clone(), tool.handle(), keepalive);
-        fixture.bench(group, name, async || {
-            assert_eq!(text(&call(&tool, "now", json!({})).await), "done");
-        });
+const TURNS: usize = 100;
+const CALLS_IN_A_TURN: u32 = 50;
+
+pub(crate) fn measure() -> Figures {
+    let runtime = Runtime::new().unwrap();
+    let (mut starts, mut calls) = ([vec![], vec![]], [vec![], vec![]]);
+    for (side, sandbox) in (0..TURNS).flat_map(|_| [(0, None), (1, Some(Sandbox::new()))]) {
+        let start = Instant::now();
+        let loaded = load(sandbox);
+        starts[side].push(start.elapsed());
+        calls[side].push(runtime.block_on(time_of_a_call(&loaded)));
+        loaded.plugin().shut_down();
+        let deadline = Instant::now() + Duration::from_secs(60);
+        assert!(loaded.plugin().wait_for_shutdown(deadline));
     }
-    fixture.bench_many(group, "longer_start", async |times| {
-        let mut totals = [Duration::ZERO; 2];
-        for is_sandboxed in (0..times).flat_map(|_| [false, true]) {
-            let start = Instant::now();
-            let plugin = load(is_sandboxed);
-            totals[usize::from(is_sandboxed)] += start.elapsed();
-            plugin.plugin().shut_down_and_wait();
-        }
-        // Criterion refuses a time of zero.
-        let longer = totals[1].saturating_sub(totals[0]);
-        longer.max(Duration::from_micros(times))
-    });
+    let ([start, sandboxed_start], [call, sandboxed_call]) =
+        (starts.map(median), calls.map(median));
+    vec![
+        ("call", call, "ns"),
+        ("sandboxed_call", sandboxed_call, "ns"),
+        ("start", start, "ns"),
+        ("sandboxed_start", sandboxed_start, "ns"),
+    ]
 }
 
-fn load(is_sandboxed: bool) -> LoadedPlugin {
+fn load(sandbox: Option<Sandbox>) -> LoadedPlugin {
     let mut options = LoadOptions::default();
-    options.sandbox = is_sandboxed.then(Sandbox::new);
+    options.sandbox = sandbox;
     let loader = Loader::new(options).backend(Arc::new(Isolation::all()));
     loader.load_one(plugin()).unwrap()
+}
+
+async fn time_of_a_call(loaded: &LoadedPlugin) -> Duration {
+    let snapshot = loaded.registry.snapshot();
+    let wake = &snapshot.tools()[1];
+    let wake = PluginToolAdapter::new(wake.tool.clone(), wake.handle(), PluginKeepalive::empty());
+    let call = async || assert_eq!(text(&call(&wake, "now", json!({})).await), "done");
+    // The first call also opens a socket.
+    call().await;
+    let start = Instant::now();
+    for _ in 0..CALLS_IN_A_TURN {
+        call().await;
+    }
+    start.elapsed() / CALLS_IN_A_TURN
 }

@@ -10,7 +10,7 @@ mod screen;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rpi_ai::Provider;
@@ -31,6 +31,8 @@ use model::ScriptedModel;
 
 /// How long to wait after a command for a run that one of the plugin's threads is about to start.
 const RUN_START_WAIT: Duration = Duration::from_millis(100);
+/// This is longer than a worker's grace at shutdown, after which it is killed.
+const SHUTDOWN_WAIT: Duration = Duration::from_secs(3);
 
 /// A session with one plugin, a scripted model, and a user at the other end of its [`Notices`].
 #[derive(Clone)]
@@ -121,16 +123,29 @@ impl Console {
             }
             Input::Event(event) => self.send_event(event).await?,
             Input::Complete(text) => self.show_completions(text.clone()).await?,
-            Input::Reload => {
-                session.start_plugins().await?;
-                if let Some(failure) = session.plugins().reload().await.failed.first() {
-                    bail!("the plugin did not load again: {}", failure.cause);
-                }
-            }
+            Input::Reload => self.reload().await?,
             Input::Backtrace => notices.send(Notice::BacktraceWanted),
             Input::Help => self.show(help()),
         }
         Ok(())
+    }
+
+    /// Waits for the old instance to end, so that what it had on screen leaves within this step.
+    async fn reload(&self) -> Result<()> {
+        self.session.start_plugins().await?;
+        let host = self.session.plugins();
+        let old = host.plugin_set().plugins().to_vec();
+        if let Some(failure) = host.reload().await.failed.first() {
+            bail!("the plugin did not load again: {}", failure.cause);
+        }
+        let deadline = Instant::now() + SHUTDOWN_WAIT;
+        let end_old = move || {
+            for plugin in old {
+                plugin.shut_down();
+                plugin.wait_for_shutdown(deadline);
+            }
+        };
+        Ok(tokio::task::spawn_blocking(end_old).await?)
     }
 
     /// Gives `event` to each of its handlers, and shows any code other than `CONTINUE`.

@@ -61,7 +61,7 @@ fn a_thread_is_found_whichever_callback_leaks_it() {
 fn a_call_has_only_the_stack_that_rpi_gives_it() {
     let source = |kilobytes: u32| {
         format!(
-            "int rpi_plugin_register(void *api) {{ volatile char room[{kilobytes} << 10]; \
+            "int rpi_plugin_register(void) {{ volatile char room[{kilobytes} << 10]; \
              for (int at = sizeof room - 1; at > 0; at -= 1024) room[at] = 1; return 0; }}"
         )
     };

@@ -10,7 +10,7 @@ use crate::authoring::new_with_everything;
 use crate::user::User;
 
 /// Long enough for Cargo to build the SDK, behind other tests' builds.
-const TIMEOUT: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A running `rpi-ext dev`, with both its outputs as one.
 struct Dev {
@@ -189,7 +189,7 @@ fn the_session_outlasts_a_rebuild_and_shows_dialogs_traces_and_backtraces() {
     let user = User::new();
     new_with_everything(&user, "traced");
     let mut dev = Dev::start(&user, "traced", &["--trace"]);
-    dev.expect("ms  handler for SessionStart");
+    dev.expect("ms  handler `SessionStart`");
     dev.ask("/ask", "? Drink?\n  1. tea\n  2. ale");
     dev.ask("gin", "`gin` is not an answer");
     dev.ask("2", "? Name?");

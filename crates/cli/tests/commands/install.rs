@@ -51,8 +51,9 @@ fn a_new_plugin_is_installed_listed_called_and_removed() {
         user.ok(&["call", "hello", r#"{"name":"Ada"}"#]),
         "Hello, Ada!\n"
     );
-    user.run(&["call", "hello", r#"{"name":1}"#])
-        .assert(1, "`name` must be a string");
+    assert_eq!(user.ok(&["call", "hello", r#"{"name":1}"#]), "Hello, 1!\n");
+    user.run(&["call", "hello", r#"{"name":[]}"#])
+        .assert(1, "name");
     let source = user.path("first-steps");
     let listed = format!(
         "  package: first-steps 0.1.0\n  source: {}\n",

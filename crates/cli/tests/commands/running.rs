@@ -37,14 +37,15 @@ fn list_shows_plugins_failures_and_clashes() {
     );
 
     user.write("extra/libbroken.so", "not a library");
-    let twin = plugin("sample-count");
+    let probes = ProbeDir::new();
+    let rival = probes.probe("rival", json!([["tool", "count"]]));
     let ran = user.run(&[
         "list",
         "--json",
         "--extensions-dir",
         "extra",
         "-e",
-        twin.to_str().unwrap(),
+        rival.to_str().unwrap(),
     ]);
     ran.assert(1, "libbroken.so: it is not a library for this system");
     ran.assert(1, "lost tool `count`");
@@ -149,7 +150,7 @@ fn run_streams_a_turn_of_the_samples() {
         ran.stdout,
         "The tools said: counted to 1 (at temperature 0.2)\n"
     );
-    user.run(&["run", "--model", "parrot", "hi"])
+    user.run(&["run", "--model", "raven", "hi"])
         .assert(1, "choose from sample/parrot");
     user.run(&["run", "--local-only", "hi"])
         .assert(1, "no loaded plugin has a model");

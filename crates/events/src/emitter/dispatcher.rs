@@ -8,7 +8,8 @@ use rpi_ext_registry::watch::NoAnswer;
 use rpi_ext_registry::{Overdue, RegisteredHandler};
 use tokio_util::sync::CancellationToken;
 
-use super::queue::{Delivery, Queue};
+use super::batch::{self, Batch};
+use super::queue::{Delivery, Queue, Work};
 use super::{Shared, is_update, watchdog};
 use crate::log::Entry;
 use crate::outcome::{HandlerOutcome, May};
@@ -37,26 +38,38 @@ pub(super) fn start_if_needed(shared: &Arc<Shared>, queue: &mut Queue) {
 
 impl Dispatcher {
     fn run(self: &Arc<Self>, weak: &Weak<Shared>) {
+        let mut most_calls = batch::MAX_CALLS;
         while let Some(shared) = weak.upgrade() {
             let mut queue = shared.queue.lock();
             queue.end_call(self);
             if !queue.is_active(self) {
                 return;
             }
-            let Some((handler, delivery)) = queue.begin_call(self, &shared.snapshot) else {
+            let Some((kind, work)) = queue.begin_call(self, &shared.snapshot, most_calls) else {
                 queue.active = None;
                 return;
             };
-            let holds_up_emit = is_update(delivery.kind) && queue.is_awaited();
+            let holds_up_emit = is_update(kind) && queue.is_awaited();
             drop(queue);
             drop(shared);
 
             let stopwatch = holds_up_emit.then(|| Stopwatch::start_excluding(self.clock.waited()));
-            let entry = Entry::start(&handler);
-            let skipped = HandlerOutcome::if_skipped(&handler);
-            entry.end(&skipped.unwrap_or_else(|| self.call(&handler, &delivery)));
+            let handler = match &work {
+                Work::One(handler, delivery) => {
+                    let (entry, skipped) =
+                        (Entry::start(handler), HandlerOutcome::if_skipped(handler));
+                    entry.end(&skipped.unwrap_or_else(|| self.call(handler, delivery)));
+                    handler
+                }
+                Work::Batch(batch) => {
+                    let last = self.call_batch(weak, batch);
+                    // What a batch does not get to is sent in vain, so the next is not much longer.
+                    most_calls = (4 * (last + 1)).min(batch::MAX_CALLS);
+                    batch.handler(last)
+                }
+            };
             if let Some(stopwatch) = stopwatch.filter(|_| self.overdue.get().is_none()) {
-                self.record_delay(weak, &handler, stopwatch);
+                self.record_delay(weak, handler, stopwatch);
             }
         }
     }
@@ -67,6 +80,19 @@ impl Dispatcher {
         let answer = rpi_plugin_sdk::guard(|| delivery.caller.in_scope(call));
         let limit = handler.site().plugin().handler_limit();
         HandlerOutcome::of(answer.map_err(|_| NoAnswer::Panicked), limit, May::Claim)
+    }
+
+    /// Gives the index of the last call that was made. The later ones stay in the queue.
+    fn call_batch(self: &Arc<Self>, weak: &Weak<Shared>, batch: &Batch) -> usize {
+        let cut = |index| {
+            if let Some(shared) = weak.upgrade() {
+                let mut queue = shared.queue.lock();
+                queue.cut_batch(self, index, batch.handler(index), &shared.snapshot);
+            }
+        };
+        let last = batch.deliver(&self.abandoned, &cut);
+        cut(last);
+        last
     }
 
     /// Adds up the time for which an update handler holds up the agent. A handler can be within

@@ -1,6 +1,8 @@
 //! Delivers the agent loop's events. They wait in a [`queue`], a [`dispatcher`] thread calls their
-//! handlers, and a [`watchdog`] thread replaces a dispatcher whose handler does not return.
+//! handlers, and a [`watchdog`] thread replaces a dispatcher whose handler does not return. Updates
+//! for an isolated plugin go out as a [`batch`].
 
+mod batch;
 mod dispatcher;
 mod queue;
 mod settling;

@@ -1,6 +1,7 @@
 //! The events that wait, and the handler calls under way. All of it is plain data under one lock.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use rpi_plugin_sdk::EventTag;
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
+use super::batch::Batch;
 use super::dispatcher::Dispatcher;
 use super::settling::Unsettled;
 
@@ -34,6 +36,8 @@ pub(super) struct Queue {
     awaited: usize,
     /// How many handlers have been given the first waiting event.
     served: usize,
+    /// How many of the next calls have gone out in a batch, and so must not be made again.
+    sent_ahead: usize,
     has_overflowed: bool,
     /// For how long each update handler has held up the `emit` that waits.
     delays: Vec<Delay>,
@@ -73,6 +77,12 @@ pub(super) struct Call {
     pub(super) receipt: Option<Receipt>,
 }
 
+/// What a dispatcher does next.
+pub(super) enum Work {
+    One(RegisteredHandler, Arc<Delivery>),
+    Batch(Batch),
+}
+
 struct Delay {
     site: Arc<CallSite>,
     total: Duration,
@@ -92,7 +102,7 @@ impl Delivery {
         }
     }
 
-    fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         match &self.event.payload {
             Payload::Empty => 0,
             Payload::Json(json)
@@ -170,12 +180,14 @@ impl Queue {
         self.waiting.push_back(Waiting { delivery, receipt });
     }
 
-    /// Records the next call for `dispatcher`, and gives what it needs to make that call.
+    /// Records the next call for `dispatcher`, and gives what it needs to make that call. A batch
+    /// counts as one call here, and is kept to about `most_calls`.
     pub(super) fn begin_call(
         &mut self,
         dispatcher: &Arc<Dispatcher>,
         snapshot: &RegistrySnapshot,
-    ) -> Option<(RegisteredHandler, Arc<Delivery>)> {
+        most_calls: usize,
+    ) -> Option<(EventKind, Work)> {
         loop {
             let Some(Waiting { delivery, receipt }) = self.waiting.front() else {
                 self.delays.clear();
@@ -187,6 +199,11 @@ impl Queue {
                 continue;
             };
             let (kind, position) = (delivery.kind, self.served);
+            let handlers = snapshot.handlers_of(kind);
+            if let sent @ 1.. = mem::take(&mut self.sent_ahead) {
+                self.advance(sent, handlers.len());
+                continue;
+            }
             self.calls.push(Call {
                 dispatcher: Arc::clone(dispatcher),
                 kind,
@@ -194,12 +211,46 @@ impl Queue {
                 stopwatch: None,
                 receipt: receipt.clone(),
             });
-            let handlers = snapshot.handlers_of(kind);
-            self.served += 1;
-            if self.served == handlers.len() {
-                self.pop();
-            }
-            return Some((handlers[position].clone(), delivery));
+            let later = (self.waiting.iter().skip(1))
+                .map_while(|next| next.delivery.as_ref().filter(|_| next.receipt.is_none()));
+            let work = match Batch::plan(&delivery, handlers, position, later, most_calls) {
+                Some(batch) => {
+                    self.sent_ahead = batch.calls() - 1;
+                    Work::Batch(batch)
+                }
+                None => Work::One(handlers[position].clone(), delivery),
+            };
+            self.advance(1, handlers.len());
+            return Some((kind, work));
+        }
+    }
+
+    /// Moves past `calls` calls of events that have `handlers` handlers each.
+    fn advance(&mut self, calls: usize, handlers: usize) {
+        let mut served = self.served + calls;
+        while served >= handlers {
+            self.pop();
+            served -= handlers;
+        }
+        self.served = served;
+    }
+
+    /// Records that the batch of `dispatcher` ends with its call at `index`, which `handler` gets.
+    pub(super) fn cut_batch(
+        &mut self,
+        dispatcher: &Arc<Dispatcher>,
+        index: usize,
+        handler: &RegisteredHandler,
+        snapshot: &RegistrySnapshot,
+    ) {
+        // If it has been replaced, later events are on their way and the rest cannot follow them.
+        if self.is_active(dispatcher) {
+            self.sent_ahead = self.sent_ahead.min(index);
+        }
+        if let Some(call) = self.call_of(dispatcher) {
+            let mut handlers = snapshot.handlers_of(call.kind).iter();
+            let position = handlers.position(|other| Arc::ptr_eq(other.site(), handler.site()));
+            call.position = position.unwrap_or(call.position);
         }
     }
 

@@ -87,10 +87,14 @@ impl State {
         &mut self,
         Pending {
             id,
-            message,
+            mut message,
             outbox_key,
         }: Pending,
     ) -> Result<(), SessionError> {
+        // JSON has one spelling for null details and for none, and a restored session must be equal.
+        if let AgentMessage::ToolResult(result) = &mut message {
+            result.details.take_if(|details| details.is_null());
+        }
         self.history.append(
             id,
             EntryKind::Message {

@@ -27,6 +27,7 @@ pub(super) enum Sink<'a> {
     Tool(&'a dyn ToolSink),
     Chunks(&'a dyn ChunkSink),
     Patches(&'a PatchSink),
+    Cut(&'a dyn Fn(usize)),
 }
 
 pub(super) struct CallSocket {
@@ -107,6 +108,10 @@ impl CallSocket {
                 }
                 (Progress::Wake, Sink::Tool(sink)) => sink.wake(),
                 (Progress::Chunk(json), Sink::Chunks(sink)) => _ = sink.emit(json),
+                (Progress::Cut(index), Sink::Cut(on_cut)) => {
+                    timer.stop_asking_for_cut();
+                    on_cut(index);
+                }
                 _ => return Err(Broken::Garbage),
             }
             // The socket's time-out never passes if the plugin keeps sending.

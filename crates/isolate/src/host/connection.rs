@@ -240,4 +240,8 @@ impl TimedWorker for WorkerConnection {
     fn abandon(&self, call: u64) -> Result<(), Broken> {
         self.control.send(&ToWorker::Abandon { call })
     }
+
+    fn cut(&self, call: u64) -> Result<(), Broken> {
+        self.control.send(&ToWorker::Cut { call })
+    }
 }

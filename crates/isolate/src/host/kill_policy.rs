@@ -25,6 +25,8 @@ pub(super) trait TimedWorker {
     fn wanted_calls(&self) -> &AtomicUsize;
     /// Tells it that nobody waits for `call` any more.
     fn abandon(&self, call: u64) -> Result<(), Broken>;
+    /// Asks it to end the batch `call` with the handler that is running.
+    fn cut(&self, call: u64) -> Result<(), Broken>;
 }
 
 /// The rule for one call.
@@ -36,6 +38,8 @@ pub(super) struct KillPolicy<'a> {
     /// What the plugin has to do in that time, for the message.
     duty: &'static str,
     spares_busy_worker: bool,
+    /// The call is a batch, which is cut once the worker has been silent for a [`TICK`].
+    pub(super) asks_for_cut: bool,
     /// The time stands still while this is above zero.
     pub(super) actions_under_way: Option<&'a AtomicUsize>,
     /// How long the call waits for a call socket if the system has run out of something.
@@ -50,6 +54,7 @@ impl<'a> KillPolicy<'a> {
             time,
             duty,
             spares_busy_worker: false,
+            asks_for_cut: false,
             actions_under_way: None,
             shortage_wait: SHORT_WAIT,
         }
@@ -108,6 +113,10 @@ impl<'a> CallTimer<'a> {
         self.policy.is_abandoned()
     }
 
+    pub(super) fn stop_asking_for_cut(&mut self) {
+        self.policy.asks_for_cut = false;
+    }
+
     /// Runs `work` of the host's own, whose time does not count.
     pub(super) fn excused<R>(&mut self, work: impl FnOnce() -> R) -> R {
         let started = Instant::now();
@@ -120,6 +129,9 @@ impl<'a> CallTimer<'a> {
     pub(super) fn tick(&mut self) -> Result<(), Broken> {
         if self.worker.has_exited() {
             return Err(Broken::Closed);
+        }
+        if self.policy.asks_for_cut {
+            self.worker.cut(self.call)?;
         }
         let in_actions = self.policy.actions_under_way;
         if self.worker.is_held_back() || in_actions.is_some_and(|n| n.load(Ordering::Relaxed) > 0) {

@@ -22,7 +22,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Once};
 
 use rpi_ext_base::Sandbox;
-use rpi_ext_loader::snapshot_library;
+use rpi_ext_loader::CachedLibrary;
 use rpi_ext_registry::{
     ExtensionRegistry, LoadCause, LoadOptions, LoadedPlugin, Plugin, PluginTemplate,
 };
@@ -31,6 +31,7 @@ use crate::WorkerOptions;
 use crate::wire::Offer;
 use crate::wire::limits::MAX_WARNINGS;
 use process::Launch;
+use proxy::Proxies;
 use supervisor::Supervisor;
 
 /// Makes instances whose workers start at their first call, from what the first worker registered.
@@ -53,7 +54,7 @@ pub(crate) fn load(
     static AT_EXIT: Once = Once::new();
     AT_EXIT.call_once(rpi_ext_loader::shut_down_at_exit);
     let launch = Arc::new(Launch {
-        library: snapshot_library(path)?,
+        library: CachedLibrary::open(path)?,
         program: program::find(worker.program.clone())?,
         path: path::absolute(path).unwrap_or_else(|_| path.to_owned()),
         options: worker.clone(),
@@ -99,12 +100,12 @@ impl Template {
         let garbage =
             |rejection| LoadCause::Crashed(format!("sent garbage to the host ({rejection})"));
         let mut registry = ExtensionRegistry::new();
-        let mut refusals = Vec::new();
+        let (proxies, mut refusals) = (Proxies::new(supervisor, &self.offer), Vec::new());
         for (item, descriptor) in self.offer.items.iter().enumerate() {
             let Some(descriptor) = supervisor.policy().admit(descriptor, &mut refusals) else {
                 continue;
             };
-            let target = proxy::target(supervisor, item, &descriptor);
+            let target = proxies.target(item, &descriptor);
             registry
                 .register(plugin, descriptor, target)
                 .map_err(garbage)?;

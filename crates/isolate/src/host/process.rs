@@ -1,12 +1,12 @@
 //! Starts a worker's process, and describes how it ended.
 
-use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
 use rpi_ext_actions::SessionContext;
+use rpi_ext_loader::CachedLibrary;
 use rpi_ext_process::{Channel, Child, Output, Program};
 use rpi_plugin_sdk::SESSION_ID_ENV;
 
@@ -25,7 +25,7 @@ pub(super) struct Launch {
     /// The absolute path of the plugin's file.
     pub(super) path: PathBuf,
     /// A copy of the build that was loaded, which later changes to the file do not affect.
-    pub(super) library: File,
+    pub(super) library: CachedLibrary,
 }
 
 /// Starts a worker in the directory and with the session id of `context`. `channel` becomes its end

@@ -1,11 +1,12 @@
 //! The registry's callbacks for an isolated plugin. Each passes its calls on to the worker.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use rpi_ext_registry::seam::{
-    ChunkSink, Event, EventHandler, Fault, JsonCallback, PatchSink, Reply, StreamCallback,
+    Batch, ChunkSink, Event, EventHandler, Fault, JsonCallback, PatchSink, Reply, StreamCallback,
 };
 use rpi_ext_registry::{Descriptor, Target, TargetKind};
 use rpi_plugin_sdk::{EVENT_HANDLER_CONTINUE, EventTag};
@@ -17,16 +18,28 @@ use super::connection::WorkerConnection;
 use super::kill_policy::KillPolicy;
 use super::supervisor::Supervisor;
 use super::tool_proxy::ToolProxy;
-use crate::wire::{Message, Request};
+use crate::wire::{Message, Offer, Request, Statuses};
 
 /// A routine callback is left out after this many hangs in a row. Otherwise it would stall the
 /// agent again after every restart.
 const MAX_HANGS: u32 = 2;
 
+/// Makes the stand-ins for one instance of a plugin.
+pub(super) struct Proxies {
+    supervisor: Arc<Supervisor>,
+    /// There is one for each item of the plugin's offer.
+    records: Arc<[Record]>,
+}
+
 /// Stands in for one callback that the plugin registered.
 struct Proxy {
     supervisor: Arc<Supervisor>,
+    records: Arc<[Record]>,
     item: usize,
+}
+
+/// How the calls of one callback have ended lately.
+struct Record {
     /// The host calls it all the time without being asked to, so its success does not show that the
     /// plugin has recovered from a crash elsewhere.
     is_routine: bool,
@@ -35,35 +48,77 @@ struct Proxy {
     hangs_in_a_row: AtomicU32,
 }
 
-/// The callback that passes calls of `descriptor` to the worker, which knows it as `item`.
-pub(super) fn target(supervisor: &Arc<Supervisor>, item: usize, descriptor: &Descriptor) -> Target {
-    let proxy = Arc::new(Proxy {
-        supervisor: Arc::clone(supervisor),
-        item,
-        is_routine: match descriptor {
-            Descriptor::Handler { tag } => *tag != EventTag::ToolCall as u32,
-            other => matches!(
-                other,
-                Descriptor::Renderer { .. } | Descriptor::BeforeAgentStart
-            ),
-        },
-        has_crashed: AtomicBool::new(false),
-        hangs_in_a_row: AtomicU32::new(0),
-    });
-    match descriptor.target_kind() {
-        TargetKind::None => Target::None,
-        TargetKind::Tool { wakes } => {
-            Target::Tool(Arc::new(ToolProxy::new(supervisor, item, wakes)))
+impl Proxies {
+    pub(super) fn new(supervisor: &Arc<Supervisor>, offer: &Offer) -> Self {
+        Self {
+            supervisor: Arc::clone(supervisor),
+            records: offer.items.iter().map(Record::new).collect(),
         }
-        TargetKind::Json => Target::Json(proxy),
-        TargetKind::Stream => Target::Stream(proxy),
-        TargetKind::Handler => Target::Handler(proxy),
+    }
+
+    /// The callback that passes calls of `descriptor` to the worker, which knows it as `item`.
+    pub(super) fn target(&self, item: usize, descriptor: &Descriptor) -> Target {
+        let proxy = || {
+            Arc::new(Proxy {
+                supervisor: Arc::clone(&self.supervisor),
+                records: Arc::clone(&self.records),
+                item,
+            })
+        };
+        match descriptor.target_kind() {
+            TargetKind::None => Target::None,
+            TargetKind::Tool { wakes } => {
+                Target::Tool(Arc::new(ToolProxy::new(&self.supervisor, item, wakes)))
+            }
+            TargetKind::Json => Target::Json(proxy()),
+            TargetKind::Stream => Target::Stream(proxy()),
+            TargetKind::Handler => Target::Handler(proxy()),
+        }
+    }
+}
+
+impl Record {
+    fn new(descriptor: &Descriptor) -> Self {
+        Self {
+            is_routine: match descriptor {
+                Descriptor::Handler { tag } => *tag != EventTag::ToolCall as u32,
+                other => matches!(
+                    other,
+                    Descriptor::Renderer { .. } | Descriptor::BeforeAgentStart
+                ),
+            },
+            has_crashed: AtomicBool::new(false),
+            hangs_in_a_row: AtomicU32::new(0),
+        }
+    }
+
+    fn is_left_out(&self) -> bool {
+        self.is_routine && self.hangs_in_a_row.load(Ordering::Relaxed) >= MAX_HANGS
+    }
+
+    fn note_answer(&self, supervisor: &Supervisor) {
+        self.hangs_in_a_row.store(0, Ordering::Relaxed);
+        if self.has_crashed.swap(false, Ordering::Relaxed) || !self.is_routine {
+            supervisor.note_success();
+        }
+    }
+
+    fn note_fault(&self, fault: &Fault, policy: KillPolicy<'_>) {
+        if let Fault::Crashed(_) = fault {
+            self.has_crashed.store(true, Ordering::Relaxed);
+            let hangs = policy.is_abandoned().into();
+            self.hangs_in_a_row.fetch_add(hangs, Ordering::Relaxed);
+        }
     }
 }
 
 impl Proxy {
+    fn record(&self) -> &Record {
+        &self.records[self.item]
+    }
+
     fn connection(&self) -> Result<Arc<WorkerConnection>, Fault> {
-        if self.is_routine && self.hangs_in_a_row.load(Ordering::Relaxed) >= MAX_HANGS {
+        if self.record().is_left_out() {
             return Err(Fault::Unavailable(
                 "hung here twice; reload to try it again".into(),
             ));
@@ -83,19 +138,9 @@ impl Proxy {
         Result<T, Fault>: Message + DeserializeOwned,
     {
         let answer: Result<Result<T, Fault>, Fault> = connection.call(request, sink, policy);
-        match answer {
-            Ok(_) => {
-                self.hangs_in_a_row.store(0, Ordering::Relaxed);
-                if self.has_crashed.swap(false, Ordering::Relaxed) || !self.is_routine {
-                    self.supervisor.note_success();
-                }
-            }
-            Err(Fault::Crashed(_)) => {
-                self.has_crashed.store(true, Ordering::Relaxed);
-                let hangs = policy.is_abandoned().into();
-                self.hangs_in_a_row.fetch_add(hangs, Ordering::Relaxed);
-            }
-            Err(_) => {}
+        match &answer {
+            Ok(_) => self.record().note_answer(&self.supervisor),
+            Err(fault) => self.record().note_fault(fault, policy),
         }
         answer?
     }
@@ -153,5 +198,39 @@ impl EventHandler for Proxy {
         let sink = patches.as_ref().map_or(Sink::None, Sink::Patches);
         let policy = KillPolicy::until_unwanted(abandoned, supervisor.options().cancel_grace);
         self.ask(&*connection?, request, sink, policy)
+    }
+
+    fn number_in_batches(&self) -> Option<usize> {
+        (!self.record().is_left_out()).then_some(self.item)
+    }
+
+    fn handle_batch(
+        &self,
+        batch: &Batch<'_>,
+        abandoned: &CancellationToken,
+    ) -> Result<Vec<i32>, Fault> {
+        let payloads = batch.events.iter().map(|event| &event.payload);
+        let request = Request::Batch {
+            items: Cow::Borrowed(batch.handlers),
+            payloads: payloads.map(Cow::Borrowed).collect(),
+        };
+        let mut policy =
+            KillPolicy::until_unwanted(abandoned, self.supervisor.options().cancel_grace);
+        policy.asks_for_cut = true;
+        // Until the worker names the call under way, a crash is laid to the first.
+        let under_way = Cell::new(0);
+        let on_cut = |index| {
+            under_way.set(index);
+            (batch.on_cut)(index);
+        };
+        let answer: Result<Result<Statuses, Fault>, Fault> =
+            (self.connection()?).call(request, Sink::Cut(&on_cut), policy);
+        let record = |index: usize| &self.records[batch.handlers[index % batch.handlers.len()]];
+        let Statuses(statuses) =
+            answer.inspect_err(|fault| record(under_way.get()).note_fault(fault, policy))??;
+        for index in 0..statuses.len().min(batch.handlers.len()) {
+            record(index).note_answer(&self.supervisor);
+        }
+        Ok(statuses)
     }
 }

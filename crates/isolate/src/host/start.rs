@@ -99,11 +99,12 @@ impl Starter {
 
     /// Sends the library and the first call socket. Only a worker of our version answers.
     fn greet(&self, connection: &WorkerConnection) -> Result<(), Failure<Broken>> {
-        let own = self.actions.policy.reopen(&self.launch.library);
+        let shared = self.launch.library.file();
+        let own = self.actions.policy.reopen(shared);
         let own = own.map_err(|error| {
             Failure::Shortage(Shortage::of(&error).unwrap_or(Shortage::Descriptors))
         })?;
-        let library = Attachment::File(own.as_ref().unwrap_or(&self.launch.library));
+        let library = Attachment::File(own.as_ref().unwrap_or(shared));
         (connection.control).send_attached(&ToWorker::Library, library, &connection.process)?;
         let policy = KillPolicy::limit(self.launch.options.registration_limit, "answer");
         connection

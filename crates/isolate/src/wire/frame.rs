@@ -293,7 +293,7 @@ mod tests {
     use rpi_ext_registry::seam::{Fault, Reply};
 
     use super::*;
-    use crate::wire::{Greeting, Loaded, Polled, Progress, ToHost, Warnings};
+    use crate::wire::{Greeting, Loaded, Polled, Progress, Statuses, ToHost, Warnings};
 
     fn framed(length: usize, body: &[u8]) -> Vec<u8> {
         [&MARK, &(length as u32).to_le_bytes(), body].concat()
@@ -367,6 +367,7 @@ mod tests {
                 Inbox::default().receive::<Warnings>(&mut &bytes[..], &mut forever).err(),
                 Inbox::default().receive::<Result<Reply, Fault>>(&mut &bytes[..], &mut forever).err(),
                 Inbox::default().receive::<Result<i32, Fault>>(&mut &bytes[..], &mut forever).err(),
+                Inbox::default().receive::<Result<Statuses, Fault>>(&mut &bytes[..], &mut forever).err(),
             ];
             prop_assert!(failures.iter().flatten().all(|failure| *failure == Broken::Garbage));
         }

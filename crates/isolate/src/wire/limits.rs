@@ -12,7 +12,8 @@ use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
 use super::frame::Broken;
 use super::{
-    Call, Greeting, Loaded, Outcome, PatchStatus, Polled, Progress, ToHost, ToWorker, Warnings,
+    Call, Greeting, Loaded, Outcome, PatchStatus, Polled, Progress, Statuses, ToHost, ToWorker,
+    Warnings,
 };
 
 pub(super) const MAX_FRAME_BYTES: usize = MAX_PAYLOAD_BYTES + (1 << 20);
@@ -58,6 +59,7 @@ impl Limited for Greeting {}
 impl Limited for Outcome {}
 impl Limited for PatchStatus {}
 impl Limited for Result<i32, Fault> {}
+impl Limited for Result<Statuses, Fault> {}
 impl Limited for ToWorker {}
 impl Limited for Warnings {}
 
@@ -70,7 +72,7 @@ impl Limited for Progress<'_> {
         match self {
             Self::Action(action) => action.args,
             Self::Patch(json) | Self::Partial(json) | Self::Chunk(json) => json.as_bytes(),
-            Self::Answer | Self::Wake => &[],
+            Self::Answer | Self::Wake | Self::Cut(_) => &[],
         }
     }
 }

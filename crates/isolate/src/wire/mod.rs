@@ -51,6 +51,7 @@ messages![
     Loaded,
     Result<Reply, Fault>,
     Result<i32, Fault>,
+    Result<Statuses, Fault>,
     Polled,
     Warnings,
     ToHost<'_>,
@@ -108,6 +109,12 @@ pub(crate) enum Request<'a> {
         payload: Cow<'a, Payload>,
         takes_patches: bool,
     },
+    /// Gives each payload in turn to each of the handlers `items`, and is answered with a
+    /// `Result<Statuses, Fault>`. The worker stops early after a call that is slow or was cut.
+    Batch {
+        items: Cow<'a, [usize]>,
+        payloads: Vec<Cow<'a, Payload>>,
+    },
     /// Advances a tool call, and is answered with [`Polled`]. The start travels with the first
     /// step, so that a quick tool needs one round trip.
     Tool {
@@ -120,6 +127,10 @@ pub(crate) enum Request<'a> {
     /// Runs the finish hooks, and is answered with [`Warnings`]. Then the worker exits.
     Exit,
 }
+
+/// The return codes of the calls of a batch that were made.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Statuses(#[serde(deserialize_with = "limits::short_list")] pub(crate) Vec<i32>);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ToolStart {
@@ -186,6 +197,8 @@ pub(crate) enum Progress<'a> {
     Chunk(&'a str),
     /// The tool call should be polled again.
     Wake,
+    /// The batch will end with its call at this index, which is under way.
+    Cut(usize),
 }
 
 /// The arguments of the plugin's call of `runtime_action`.
@@ -233,6 +246,9 @@ pub(crate) enum ToWorker {
     /// Nobody waits for this call any more. The message may overtake the call, so the host repeats
     /// it until the call ends.
     Abandon { call: u64 },
+    /// This batch is taking long, and should end with the call under way. Like `Abandon`, the message
+    /// is repeated.
+    Cut { call: u64 },
     /// Cancels and destroys a tool call. The host sends this when it can get no call socket.
     Discard { run: u64 },
     /// The reply to the action with this ticket.

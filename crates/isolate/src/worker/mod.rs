@@ -3,6 +3,7 @@
 //! One thread reads the [`control`] channel and never runs the plugin, so the worker notices the
 //! host's death whatever the plugin does. Each [`call_socket`] has a thread of its own.
 
+mod batches;
 mod call_env;
 mod call_socket;
 mod chunks;
@@ -27,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::wire::frame::{Broken, Inbox};
 use crate::wire::{EXIT_NO_THREAD, Greeting, ToWorker, VERSION};
+use batches::Batches;
 use call_socket::{CallSender, CallSocket};
 use control::Control;
 use plugin::PluginSlot;
@@ -44,6 +46,7 @@ struct Worker {
     control: Control,
     plugin: PluginSlot,
     runs: Runs,
+    batches: Batches,
     /// The calls under way, each with the token that tells it that it is abandoned.
     calls: Mutex<HashMap<u64, CancellationToken>>,
     /// This file is closed to make room for a call socket if the plugin has used up all
@@ -75,6 +78,7 @@ fn serve_host() -> io::Result<()> {
         control: Control::new(Arc::clone(&channel)),
         plugin: PluginSlot::default(),
         runs: Runs::default(),
+        batches: Batches::default(),
         calls: Mutex::default(),
         spare_descriptor: Mutex::new(current::spare_file()),
     });
@@ -129,6 +133,7 @@ impl Worker {
                 ToWorker::Abandon { call } => {
                     _ = self.calls.lock().get(&call).inspect(|call| call.cancel())
                 }
+                ToWorker::Cut { call } => self.batches.cut(call),
                 ToWorker::Discard { run } => in_background(move || self.runs.discard(run)),
                 ToWorker::Outcome { ticket, outcome } => self.control.answer(ticket, outcome),
             }
@@ -159,7 +164,7 @@ impl Worker {
                 abandoned.cancel();
             }
             self.calls.lock().insert(call.id, abandoned.clone());
-            requests::answer(self, call.request, socket, &abandoned);
+            requests::answer(self, call.id, call.request, socket, &abandoned);
             self.calls.lock().remove(&call.id);
         });
         let mut spare = self.spare_descriptor.lock();

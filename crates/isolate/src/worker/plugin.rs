@@ -8,9 +8,11 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use rpi_ext_loader::{InProcess, Relay};
 use rpi_ext_process::Shortage;
+use rpi_ext_registry::seam::EventHandler;
 use rpi_ext_registry::{
-    Descriptor, LoadCause, LoadOptions, LoadedPlugin, PluginDiagnostics, Target,
+    Descriptor, EventKind, LoadCause, LoadOptions, LoadedPlugin, PluginDiagnostics, Target,
 };
+use rpi_plugin_sdk::EventTag;
 
 use crate::wire::{Loaded, Offer, Warnings};
 
@@ -56,6 +58,15 @@ impl PluginSlot {
     pub(super) fn entry(&self, item: usize) -> &(Descriptor, Target) {
         let entry = (self.loaded.get()).and_then(|plugin| plugin.registry.entries().get(item));
         entry.unwrap_or_else(|| corrupted())
+    }
+
+    /// The event handler that the host names by `item`, and the tag of its events.
+    pub(super) fn handler(&self, item: usize) -> (EventTag, &dyn EventHandler) {
+        let (Descriptor::Handler { tag }, Target::Handler(handler)) = self.entry(item) else {
+            corrupted()
+        };
+        let kind = EventKind::from_number(*tag).unwrap_or_else(|| corrupted());
+        (kind.tag(), &**handler)
     }
 
     pub(super) fn begin_shutdown(&self) {

@@ -1,5 +1,6 @@
 //! Answers each kind of request from the host, and relays the plugin's actions to it.
 
+use std::borrow::Cow;
 use std::process;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use rpi_ext_actions::ActionReply;
 use rpi_ext_loader::Relay;
 use rpi_ext_registry::seam::{Event, PatchSink};
-use rpi_ext_registry::{Descriptor, EventKind, Target, shut_down_all};
+use rpi_ext_registry::{Target, shut_down_all};
 use rpi_plugin_sdk::EVENT_HANDLER_ERROR;
 use tokio_util::sync::CancellationToken;
 
@@ -22,6 +23,7 @@ const NO_LIMIT: Duration = Duration::from_secs(u32::MAX as u64);
 
 pub(super) fn answer(
     worker: &'static Worker,
+    id: u64,
     request: Request<'_>,
     socket: &CallSocket,
     abandoned: &CancellationToken,
@@ -52,15 +54,23 @@ pub(super) fn answer(
             payload,
             takes_patches,
         } => {
-            let (Descriptor::Handler { tag }, Target::Handler(handler)) = plugin.entry(item) else {
-                corrupted()
-            };
+            let (tag, handler) = plugin.handler(item);
             let event = Event {
-                tag: EventKind::from_number(*tag).map_or_else(|| corrupted(), EventKind::tag),
+                tag,
                 payload: payload.into_owned(),
             };
             let patches = takes_patches.then(|| Arc::new(relay_patch) as PatchSink);
             socket.answer_or(&handler.handle(&event, patches, abandoned), Err);
+        }
+        Request::Batch { items, payloads } => {
+            let handlers = Vec::from_iter(items.iter().map(|item| plugin.handler(*item)));
+            let &(tag, _) = handlers.first().unwrap_or_else(|| corrupted());
+            let payloads = payloads.into_iter().map(Cow::into_owned);
+            let events = Vec::from_iter(payloads.map(|payload| Event { tag, payload }));
+            let calls = events.iter().flat_map(|event| {
+                (handlers.iter()).map(|(_, handler)| || handler.handle(event, None, abandoned))
+            });
+            socket.answer_or(&worker.batches.run(id, &socket.sender, calls), Err);
         }
         Request::Tool { run, start, step } => {
             let start = start.map(|start| match plugin.entry(start.item) {
@@ -92,10 +102,14 @@ fn relay_action(handle: usize, id: u32, args: &[u8]) -> ActionReply {
         return ActionReply::failure("a forked process cannot call runtime actions");
     }
     let action = Action { handle, id, args };
-    let outcome: Option<Outcome> = match CallSocket::of_this_thread() {
-        Some(socket) => socket.ask(&Progress::Action(action)),
-        None => (WORKER.get()).and_then(|worker| worker.control.ask(action, tools::polled_run())),
+    let ask = |worker: &Worker| match CallSocket::of_this_thread() {
+        Some(socket) => {
+            worker.batches.cut_on_this_thread();
+            socket.ask(&Progress::Action(action))
+        }
+        None => worker.control.ask(action, tools::polled_run()),
     };
+    let outcome: Option<Outcome> = WORKER.get().and_then(ask);
     outcome.map_or(ActionReply::UNANSWERED, |outcome| {
         call_env::follow(outcome.call_env);
         ActionReply {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rpi_ai::{Schema, Tool};
+use rpi_ext_actions::{drawable, make_drawable};
 use serde_json::{Map, Value};
 
 use super::{ExtensionRegistry, MAX_REGISTRATIONS, Rejection};
@@ -76,6 +77,7 @@ impl ExtensionRegistry {
             },
             Descriptor::ToolPrompt { tool, prompt } => self.accept_tool_prompt(tool, prompt),
             Descriptor::Command { name, description } => {
+                let (name, description) = (&*drawable(name), &*drawable(description));
                 self.add(Kind::Command, name, |this, what| {
                     let record = RegisteredCommand::new(name, description, json(what)?);
                     Ok(this.commands.insert(name.trim_start_matches('/'), record))
@@ -202,14 +204,7 @@ impl ExtensionRegistry {
                 },
             };
             Ok(this.tools.insert(&offered, record))
-        })?;
-        if offered != *name {
-            plugin.reporter().warn(&format!(
-                "has a tool `{name}`, which is called `{offered}` here, because model APIs refuse \
-                 that name"
-            ));
-        }
-        Ok(())
+        })
     }
 
     pub(super) fn accept_tool_prompt(
@@ -234,10 +229,11 @@ impl ExtensionRegistry {
                 "the flag `{name}` needs a name without leading dashes, `=` or spaces"
             )));
         }
+        let name = &*drawable(name);
         let record = RegisteredFlag {
             plugin: plugin.to_owned(),
             name: name.to_owned(),
-            description: description.to_owned(),
+            description: drawable(description).into_owned(),
         };
         self.add(Kind::Flag, name, |this, _| {
             Ok(this.flags.insert(name, record))
@@ -253,7 +249,7 @@ impl ExtensionRegistry {
         let record = RegisteredShortcut {
             plugin: plugin.to_owned(),
             key: key.to_owned(),
-            description: description.to_owned(),
+            description: drawable(description).into_owned(),
         };
         self.add(Kind::Shortcut, key, |this, _| {
             Ok(this.shortcuts.insert(key, record))
@@ -291,6 +287,9 @@ impl ExtensionRegistry {
             Some(Value::String(id)) if !id.trim().is_empty() => id,
             _ => return Err(Rejection::Invalid("an OAuth manifest has no `id`".into())),
         };
+        manifest
+            .values_mut()
+            .for_each(|value| _ = make_drawable(value));
         self.add(Kind::OAuthProvider, &id, |this, what| {
             let record = RegisteredOAuthProvider {
                 id: id.clone(),

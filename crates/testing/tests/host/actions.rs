@@ -13,6 +13,9 @@ use testing::Journal;
 
 use crate::fixture::{Fixture, assert_says, outcome, play, snapshot};
 
+/// No SDK that this host knows has an action with this id.
+const UNKNOWN_ACTION: u32 = 30;
+
 tests!(
     each_forwarded_action_reaches_its_method,
     a_bad_action_gets_a_status,
@@ -112,7 +115,7 @@ async fn a_bad_action_gets_a_status(fixture: &Fixture) {
     let (host, _) = load(fixture, &[]).await;
     let act = |action| act_as(&host, fixture, "do", action);
     assert_eq!(
-        act(json!(["action", 30])),
+        act(json!(["action", UNKNOWN_ACTION])),
         r#"2 {"error":"unknown runtime action id 30"}"#
     );
     assert_eq!(act(json!(["action", "GetActiveTools", {}, 0])), "-1 ");

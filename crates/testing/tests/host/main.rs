@@ -4,6 +4,7 @@
 mod fixture;
 
 mod actions;
+mod backlogs;
 mod crashes;
 mod discovery;
 #[cfg(windows)]
@@ -33,4 +34,5 @@ mod settings;
 mod shared_objects;
 mod shutdown;
 mod streams;
+mod terminal;
 mod tools;

@@ -1,14 +1,17 @@
 //! What plugins register, and what the host refuses.
 
 use std::ptr;
+use std::sync::Arc;
 
+use rpi_ext_registry::Descriptor;
 use rpi_extensions::{
-    OAuthActionResponse, OAuthExtensionError, RegisteredRendererKind, emit_before_agent_start,
-    emit_resources_discover, host_free_string, list_oauth_providers, request_oauth,
+    Isolation, Loader, OAuthActionResponse, OAuthExtensionError, RegisteredRendererKind,
+    emit_before_agent_start, emit_resources_discover, host_free_string, list_oauth_providers,
+    request_oauth,
 };
 use rpi_plugin_sdk::callbacks::OwnedString;
 use rpi_plugin_sdk::{StbString, StbStringRef};
-use serde_json::json;
+use serde_json::{Value, json};
 use testing::declare_model;
 
 use crate::fixture::{Fixture, ask, assert_says, play, snapshot};
@@ -74,6 +77,45 @@ async fn every_slot_registers(fixture: &Fixture) {
         1
     );
     assert_eq!(fixture.warnings.lines(), [""; 0]);
+}
+
+#[test]
+fn a_worker_offers_every_kind_of_registration_as_the_plugin_made_it() {
+    let fixture = Fixture::new(true);
+    let library = fixture.probe("p", json!([
+        ["tool", "polled", {"type": "object", "required": ["x"]}], ["wake_tool", "woken"],
+        ["prompt", "woken", {"promptSnippet": "Wakes", "promptGuidelines": ["Wait"]}],
+        ["command", "do"], ["flag", "web"], ["shortcut", "ctrl+k"],
+        ["provider", "once"], ["stream", "flow"], declare_model("flow"), ["declare", {"priority": 3}],
+        ["oauth", {"id": "login"}], ["cancellable_oauth", {"id": "later"}],
+        ["markdown", "m"], ["message_renderer", "m"], ["entry_renderer", "e"],
+        ["handler", 2], ["later_handler", 37], ["discover"], ["before_agent_start"],
+        ["transform"], ["autocomplete"], ["completions", "do"], ["suggester", "other"],
+        ["flag", "--rejected"],
+    ]));
+    let [in_process, isolated] = [Isolation::none(), fixture.isolation()].map(|backend| {
+        let loader = Loader::default().backend(Arc::new(backend));
+        let loaded = loader.load_one(&library).unwrap();
+        let entries = loaded.registry.entries().iter();
+        let descriptors = Vec::from_iter(entries.map(|(descriptor, _)| descriptor.clone()));
+        (descriptors, loaded.rejections)
+    });
+    assert_eq!(in_process, isolated);
+    let (descriptors, rejections) = isolated;
+    assert_eq!(rejections.len(), 1, "{rejections:?}");
+
+    // The error lists the kinds, so a new one fails this test until the plugin registers it.
+    let kinds = serde_json::from_value::<Descriptor>(json!("?")).unwrap_err();
+    let kinds = kinds.to_string();
+    let missing = kinds.split('`').skip(3).step_by(2).filter(|kind| {
+        let is_of_kind = |descriptor| match json!(descriptor) {
+            Value::Object(variant) => variant.contains_key(*kind),
+            unit => unit == *kind,
+        };
+        !descriptors.iter().any(is_of_kind)
+    });
+    assert_says(&kinds, &["one of `Tool`, `ToolPrompt`"]);
+    assert_eq!(Vec::from_iter(missing), [""; 0]);
 }
 
 async fn a_bad_registration_gets_a_status_and_a_warning(fixture: &Fixture) {

@@ -227,7 +227,7 @@ async fn the_id_of_a_blocked_call_can_be_used_again(fixture: &Fixture) {
         .calls_as("same", "a", json!([["note", "forbidden"]]))
         .calls_as("same", "a", json!([action("UiDialog", open)]));
     session.prompt("Go").await.unwrap();
-    assert_says(script.messages(1).concat(), &["blocked"]);
+    assert_says(script.messages(1).concat(), &["approval failed"]);
     let opened = replies(fixture).pop().unwrap().unwrap();
     assert_eq!(opened["status"], "pending");
 }

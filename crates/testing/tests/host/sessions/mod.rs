@@ -148,7 +148,7 @@ fn action(name: impl Into<Value>, args: Value) -> Value {
 /// The replies that [`action`] has noted, oldest first.
 fn replies(fixture: &Fixture) -> Vec<Result<Value, String>> {
     let parse = |line: &String| {
-        let (status, output) = line["reply ".len()..].split_once(' ').unwrap();
+        let (status, output) = line.split_once(' ').unwrap();
         let output: Value = serde_json::from_str(output).unwrap();
         match status {
             "0" => Ok(output),

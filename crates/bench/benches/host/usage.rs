@@ -1,0 +1,78 @@
+//! What this process and its workers use, read from Linux's `/proc`.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+
+pub(crate) fn this_process() -> [String; 1] {
+    ["/proc/self".into()]
+}
+
+/// The folders of this process and its children.
+pub(crate) fn family() -> Vec<String> {
+    let children = tasks("/proc/self").filter_map(|t| fs::read_to_string(t + "/children").ok());
+    let children: String = children.collect();
+    let pids = ["self"].into_iter().chain(children.split_whitespace());
+    pids.map(|pid| format!("/proc/{pid}")).collect()
+}
+
+fn tasks(process: &str) -> impl Iterator<Item = String> + use<> {
+    let tasks = fs::read_dir(format!("{process}/task")).unwrap().flatten();
+    tasks.map(|task| task.path().display().to_string())
+}
+
+pub(crate) async fn cores(processes: &[String], watching: Duration) -> f64 {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let ticks = |process: &String| {
+        let stat = fs::read_to_string(format!("{process}/stat")).unwrap();
+        let after_name = stat.rsplit_once(')').unwrap().1.split_whitespace();
+        let user_and_system = after_name.skip(11).take(2);
+        user_and_system
+            .map(|n| n.parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    let (before, start) = (processes.iter().map(ticks).sum::<f64>(), Instant::now());
+    sleep(watching).await;
+    let used = processes.iter().map(ticks).sum::<f64>() - before;
+    used / TICKS_PER_SECOND / start.elapsed().as_secs_f64()
+}
+
+pub(crate) fn private_bytes(processes: &[String]) -> f64 {
+    let totals = |process| fs::read_to_string(format!("{process}/smaps_rollup")).unwrap();
+    let totals: String = processes.iter().map(totals).collect();
+    let private = totals.lines().filter(|line| line.starts_with("Private_"));
+    let kibibytes = private.map(|line| line.split_whitespace().nth(1).unwrap());
+    kibibytes.map(|n| n.parse::<f64>().unwrap() * 1024.0).sum()
+}
+
+pub(crate) fn peak_bytes(processes: &[String]) -> f64 {
+    let peak = |process: &String| {
+        let status = fs::read_to_string(format!("{process}/status")).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM:"));
+        let kibibytes = line.unwrap().split_whitespace().nth(1).unwrap();
+        kibibytes.parse::<f64>().unwrap() * 1024.0
+    };
+    processes.iter().map(peak).sum()
+}
+
+pub(crate) fn threads(processes: &[String]) -> f64 {
+    processes.iter().flat_map(|process| tasks(process)).count() as f64
+}
+
+/// The number that this process has open.
+pub(crate) fn descriptors() -> f64 {
+    fs::read_dir("/proc/self/fd").unwrap().count() as f64
+}
+
+pub(crate) fn workers() -> usize {
+    family().len() - 1
+}
+
+/// Waits until no more than `count` workers are left.
+pub(crate) async fn workers_fall_to(count: usize) {
+    // Counting reads a file for each of our threads, so it is done seldom.
+    while workers() > count {
+        sleep(Duration::from_millis(20)).await;
+    }
+}
