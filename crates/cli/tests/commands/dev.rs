@@ -126,7 +126,14 @@ fn reloads_each_save_and_keeps_the_last_good_build() {
             "tests"
         ]
     );
-    assert!(user.names_in("tmp").is_empty() && user.names_in("cache/rpi-ext").is_empty());
+    assert_eq!(user.names_in("tmp"), [""; 0]);
+    // The cache keeps the last build, and the one that was running when that was made.
+    let copies = user.names_in("cache/rpi-ext");
+    let is_cached = |name: &String| name.starts_with(".rpi-ext-cached-");
+    assert!(
+        copies.len() <= 2 && copies.iter().all(is_cached),
+        "{copies:?}"
+    );
 }
 
 #[test]

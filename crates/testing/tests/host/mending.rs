@@ -55,7 +55,7 @@ async fn a_refused_name_is_changed_with_a_warning(fixture: &Fixture) {
         ["tool", "web.search now"],
         ["prompt", "web.search now", {"promptSnippet": "Searches"}],
     ]);
-    let host = fixture.load(steps).await;
+    let host = fixture.with(steps).load().await;
     let warnings = fixture.warnings.lines();
     assert_eq!(warnings.len(), 1, "{warnings:?}");
     assert_says(&warnings[0], &["`web.search now`", "`web_search_now`"]);
