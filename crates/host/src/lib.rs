@@ -10,6 +10,7 @@ mod host;
 mod load;
 mod log;
 mod logged;
+mod rpi_approval;
 mod session;
 
 pub use fake::{FakeHost, FakePlugin};

@@ -15,7 +15,10 @@ use rpi_ext_isolate::Isolation;
 use rpi_ext_loader::{Loader, SavedSettings, Sources};
 use rpi_ext_registry::{LoadOptions, LoadedPlugin, PluginDiagnostics, PluginLoadError, PluginSet};
 
-use crate::{LogKind, PluginLog, logged};
+use crate::{LogKind, PluginLog, logged, rpi_approval};
+
+/// The status that tells a user of `rpi` that approvals need a restart.
+const RESTART_STATUS_KEY: &str = "extensions:restart";
 
 /// Loads one library.
 ///
@@ -141,18 +144,23 @@ pub(crate) fn load(
 
 /// Loads with the settings and the log that the environment names.
 fn load_for_user(sources: Sources, options: LoadOptions) -> (PluginSet, Vec<LoadedPlugin>) {
-    let sources = sources.with_settings(SavedSettings::from_env());
+    let settings = SavedSettings::from_env();
+    let sources = sources.with_settings(settings.clone());
     let (log, is_unheard) = (PluginLog::from_env(), options.diagnostics.discards());
     let (isolation, log) = (Isolation::from_env(), log.as_ref());
-    let (set, plugins) = load(
-        &loader(&isolation, log, options),
-        sources,
-        &isolation,
-        log,
-        &[],
-    );
-    let warnings = warn_of_transforms(&set);
+    let bridge = options.bridge.clone();
+    let loader = loader(&isolation, log, options);
+    let (set, plugins) = load(&loader, sources, &isolation, log, &[]);
+    let set = rpi_approval::ensure_handler(set, &settings);
+    let mut warnings = warn_of_transforms(&set);
+    // `rpi` is known by its discarding warnings.
     if is_unheard {
+        if let Some(bridge) = bridge {
+            let warning = rpi_approval::warning_for(&set);
+            (bridge.extension_status_mailbox())
+                .set(RESTART_STATUS_KEY, warning.unwrap_or_default());
+            warnings.extend(warning.map(String::from));
+        }
         print_problems(&set, warnings);
     }
     (set, plugins)

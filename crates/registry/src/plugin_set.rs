@@ -229,7 +229,23 @@ impl PluginSet {
         }
     }
 
-    /// What the plugins offer; `None` if nothing loaded.
+    /// Adds what the host itself has registered. Call it before the snapshot is handed out.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_host_registrations(mut self, own: &ExtensionRegistry) -> Self {
+        let mut registry =
+            (self.snapshot()).map_or_else(Default::default, |it| it.registry.clone());
+        registry.absorb(own);
+        let snapshot = Arc::new(RegistrySnapshot::new(registry));
+        self.keepalive = Arc::new(PluginKeepalive {
+            plugins: self.plugins().to_vec(),
+            snapshot: Some(Arc::clone(&snapshot)),
+        });
+        self.snapshot = Some(snapshot);
+        self
+    }
+
+    /// What the plugins offer; `None` if nothing is registered.
     pub fn snapshot(&self) -> Option<&RegistrySnapshot> {
         self.snapshot.as_deref()
     }

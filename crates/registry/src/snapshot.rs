@@ -16,7 +16,7 @@ use crate::{
 /// says whose it is.
 #[derive(Debug)]
 pub struct RegistrySnapshot {
-    registry: ExtensionRegistry,
+    pub(crate) registry: ExtensionRegistry,
     handlers: [Vec<RegisteredHandler>; EventKind::COUNT],
     active: Arc<AtomicBool>,
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-/// By way of the command: `cargo package` refuses a library that depends on an unpublished one.
+/// This runs the command, because `cargo package` refuses a library that depends on an unpublished one.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-    // Under Wine, `cargo xtask` has built them before.
+    // Under Wine and in a scratch home there is no Cargo, so the parent has built them.
     if let Some(folder) = std::env::var_os("RPI_EXT_TEST_PLUGINS") {
         return std::path::absolute(folder).unwrap();
     }

@@ -20,6 +20,8 @@ pub(super) const SAMPLE_TEXT: &str = "# Grüße 👋\n\nSome *text*, with `code`
 /// A `customType` that belongs to no plugin.
 const FOREIGN_TYPE: &str = "rpi-ext-check-foreign";
 const RESOURCE_KEYS: [&str; 3] = ["skillPaths", "promptPaths", "themePaths"];
+const REMEDY_FOR_NO_LOGIN: &str =
+    "give it what it needs to start a login, or leave it out with `--skip oauth`";
 
 /// What a callback answered.
 pub(super) enum Answer {
@@ -234,7 +236,9 @@ pub(super) fn oauth(instance: &Instance<'_>) -> Checked {
         let response = match ask(&flow.callback, &input, &mut outcome) {
             Answer::Json(answer) => OAuthActionResponse::parse(answer),
             Answer::Declined(status) => {
-                outcome.fail(format!("{what} returned status {status}"), shape);
+                // This is how real flows say that they are not configured.
+                let problem = format!("{what} returned status {status}, so no login was seen");
+                outcome.warn(problem, REMEDY_FOR_NO_LOGIN);
                 continue;
             }
             Answer::Broken => continue,
@@ -257,7 +261,7 @@ fn judge_first_step(step: &OAuthActionResponse, what: &str, shape: &str, outcome
         ),
         OAuthResponseKind::Error => outcome.warn(
             format!("{what} answered with an error, so no login was seen"),
-            "give it what it needs to start a login, or leave it out with `--skip oauth`",
+            REMEDY_FOR_NO_LOGIN,
         ),
         OAuthResponseKind::Interaction
             if !["title", "url", "instructions"].into_iter().any(shows) =>

@@ -3,7 +3,8 @@
 pub(crate) mod grants;
 pub(crate) mod installer;
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::builder::FalseyValueParser;
@@ -72,6 +73,15 @@ pub(crate) fn store() -> Result<Store> {
     Ok(Store::new(Discovery::from_env()?.agent_dir()))
 }
 
+/// The name of a package that was installed from `folder`, or from a crate within it.
+fn installed_from(folder: &Path) -> Option<String> {
+    let (folder, packages) = (folder.canonicalize().ok()?, store().ok()?.packages().ok()?);
+    let is_within = |source: &str| fs::canonicalize(source).is_ok_and(|it| it.starts_with(&folder));
+    let mut packages = packages.into_iter();
+    let found = packages.find(|package| package.source.as_deref().is_some_and(is_within));
+    found.map(|package| package.name)
+}
+
 impl Install {
     pub(crate) async fn run(self) -> Result<()> {
         let mut names: Vec<_> = self.names.iter().map(|name| Some(&**name)).collect();
@@ -79,13 +89,18 @@ impl Install {
             names.push(None);
         }
         let cargo = self.cargo.cargo().release(true);
+        // The name leads to the plugin's sandbox, which has to be known before Cargo first runs.
+        let from_folder = self.path.as_deref().and_then(installed_from);
         let jobs =
             names.into_iter().map(|name| {
                 let source = self
                     .source(name)
                     .unwrap_or_else(|error| crate::usage_error("install", &error));
                 Job {
-                    label: name.unwrap_or("the plugin").into(),
+                    label: name
+                        .or(from_folder.as_deref())
+                        .unwrap_or("the plugin")
+                        .into(),
                     install: Ok(
                         rpi_ext_packages::Install::new(source, cargo.clone()).force(self.force)
                     ),

@@ -102,7 +102,7 @@ fn oauth_must_begin_a_login_and_its_answer_is_never_quoted() {
     ]);
     let report = probe(steps, "oauth", &[]);
     report
-        .finds("oauth", "failed", "`a` returned status 2")
+        .finds("oauth", "warning", "`a` returned status 2")
         .finds("oauth", "failed", "`b` answered `success`")
         .finds("oauth", "failed", "invalid kind")
         .finds("oauth", "failed", "missing credential access")

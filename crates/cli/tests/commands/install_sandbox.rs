@@ -96,6 +96,15 @@ fn a_plugin_that_is_installed_already_gets_its_sandbox_too() {
 }
 
 #[test]
+fn a_reinstall_from_a_folder_ignores_the_crates_own_settings() {
+    let user = User::new();
+    write_plugin(&user, "again", "again-sandbox", "0.1.0", "0");
+    user.ok(&["install", "--path", "again", "--sandbox"]);
+    user.write("again/.cargo/config.toml", "this is not TOML");
+    user.ok(&["install", "--path", "again", "--force"]);
+}
+
+#[test]
 fn mistakes_in_the_request_or_the_settings_are_refused_before_the_build() {
     let user = User::new();
     let assert_refused = |message| {

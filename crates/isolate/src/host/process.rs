@@ -41,7 +41,8 @@ pub(super) fn spawn(
     let mut command = Command::new(program);
     // The plugin's name is there for people who read `ps`.
     command.args([WORKER_ARGUMENT, plugin, &VERSION]);
-    command.envs(launch.options.variables.iter().cloned());
+    let variables = launch.options.variables.iter().cloned();
+    command.envs(variables.filter(|(name, _)| policy.allows_variable(name)));
     // An embedder may name a project that is not on this machine.
     if let Some(directory) = context.cwd().filter(|directory| directory.is_dir()) {
         command.current_dir(&directory).env("PWD", directory);
@@ -51,7 +52,9 @@ pub(super) fn spawn(
         None => command.env_remove(SESSION_ID_ENV),
     };
     program::name_host(&mut command, &launch.program);
-    let confined = policy.confine(&mut command, &[program])?;
+    // Otherwise the worker would run a copy in its `TMPDIR`, which another plugin may be able to write.
+    let readable = Vec::from_iter(launch.library.path().into_iter().chain([program]));
+    let confined = policy.confine(&mut command, &readable)?;
     let worker = Child::spawn(command, channel, output(launch, plugin)?)?;
     confined
         .into_iter()

@@ -209,6 +209,11 @@ impl EventHandler for Proxy {
         batch: &Batch<'_>,
         abandoned: &CancellationToken,
     ) -> Result<Vec<i32>, Fault> {
+        // Starting a worker can take long, and the caller may have to go on without this call.
+        let Some(connection) = self.supervisor.ready() else {
+            (batch.on_cut)(0);
+            return Ok(vec![self.handle(batch.events[0], None, abandoned)?]);
+        };
         let payloads = batch.events.iter().map(|event| &event.payload);
         let request = Request::Batch {
             items: Cow::Borrowed(batch.handlers),
@@ -224,7 +229,7 @@ impl EventHandler for Proxy {
             (batch.on_cut)(index);
         };
         let answer: Result<Result<Statuses, Fault>, Fault> =
-            (self.connection()?).call(request, Sink::Cut(&on_cut), policy);
+            connection.call(request, Sink::Cut(&on_cut), policy);
         let record = |index: usize| &self.records[batch.handlers[index % batch.handlers.len()]];
         let Statuses(statuses) =
             answer.inspect_err(|fault| record(under_way.get()).note_fault(fault, policy))??;

@@ -148,6 +148,13 @@ impl Supervisor {
         state.worker.as_ref().map(|(worker, _)| Arc::clone(worker))
     }
 
+    /// Gives the live worker, unless it is still starting.
+    pub(super) fn ready(&self) -> Option<Arc<WorkerConnection>> {
+        let state = self.state.lock();
+        let worker = state.worker.as_ref().filter(|_| state.starting.is_none());
+        worker.map(|(worker, _)| Arc::clone(worker))
+    }
+
     /// Records that a call has succeeded, which ends a row of crashes.
     pub(super) fn note_success(&self) {
         let mut state = self.state.lock();

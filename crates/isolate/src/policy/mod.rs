@@ -4,6 +4,7 @@
 mod registrations;
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::path::Path;
 use std::process::Command;
@@ -66,6 +67,11 @@ impl Policy {
         let confined = confinement.apply(command).map_err(io::Error::other)?;
         command.env("RPI_EXT_COPY_DIR", confined.temp_dir());
         Ok(Some(confined))
+    }
+
+    /// Whether the plugin may see the environment variable `name`.
+    pub(crate) fn allows_variable(&self, name: &OsStr) -> bool {
+        (self.sandbox.as_ref()).is_none_or(|(sandbox, _)| sandbox.allows_variable(name))
     }
 
     /// A descriptor of `library` that only reads, if the plugin is sandboxed. Other instances run

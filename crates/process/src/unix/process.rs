@@ -1,14 +1,19 @@
 //! A child process, which gets its channel as its standard input.
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::Channel;
 use super::tree::kill_tree;
+
+/// A killed process can linger, as when it waits for a lost network drive or has a traced thread.
+/// After this long, a thread of its own waits for it.
+const REAP_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(crate) struct Process(Child);
@@ -37,7 +42,16 @@ impl Process {
             let _ = self.0.kill();
         }
         kill_tree(self.id());
-        self.0.wait()
+        let (deadline, mut pause) = (Instant::now() + REAP_LIMIT, Duration::from_micros(20));
+        while Instant::now() < deadline {
+            if let Some(status) = self.0.try_wait()? {
+                return Ok(status);
+            }
+            thread::sleep(pause);
+            pause += pause / 4;
+        }
+        let _ = thread::Builder::new().spawn(move || self.0.wait());
+        Ok(ExitStatus::from_raw(libc::SIGKILL))
     }
 }
 

@@ -38,6 +38,10 @@ pub(crate) fn in_scratch_home(case: Case, plugins: &[Published], test: impl Asyn
     let mut child = home.limited(&env::current_exe().unwrap());
     child
         .env(IS_CHILD, "1")
+        .env(
+            "RPI_EXT_TEST_PLUGINS",
+            testing::plugin("probe").parent().unwrap(),
+        )
         .args(["--ignored", "--nocapture", "--exact", name]);
     assert_holds(&Exit::of(&mut child).answer(), &["ok. 1 passed"]);
 }

@@ -98,7 +98,10 @@ fn plan_mode_restricts_the_tools_and_starts_a_run(case: Case) {
         let session = open(host, "ada").await;
         let answer = answer_after(&session, "/plan add a cache").await;
         assert_holds(&answer, &["add a cache"]);
-        assert_holds(&call(&session, "write", json!({})).await, &["not found"]);
+        assert_holds(
+            &call(&session, "write", json!({})).await,
+            &["is not active"],
+        );
         assert_holds(&call(&session, "read", json!({})).await, &["read it"]);
         let plan = "call plan_mode_complete {\"plan\":\"1. Think\"}";
         session.prompt(plan).await.unwrap();

@@ -1,6 +1,7 @@
 //! The published `rpi` obeys `plugins.toml`, and reads it again at each reload.
 
 use rpi_extensions::{SavedSettings, SettingsEditor, SettingsTable};
+use rpi_plugin_sdk::EventTag;
 use serde_json::json;
 
 use crate::home::{Case, Home, assert_holds};
@@ -9,6 +10,7 @@ use crate::terminal::Terminal;
 on_both_backends!(
     a_plugin_that_is_disabled_is_gone_after_a_reload,
     rpis_own_tools_wait_for_a_required_plugin,
+    a_guard_that_comes_with_a_reload_guards_or_asks_for_a_restart,
 );
 
 /// Edits the file as `rpi-ext set` does.
@@ -55,4 +57,23 @@ fn rpis_own_tools_wait_for_a_required_plugin(case: Case) {
     home.add_probe("guard", json!([]));
     write();
     assert!(home.project().join("made").exists());
+}
+
+fn a_guard_that_comes_with_a_reload_guards_or_asks_for_a_restart(case: Case) {
+    let guard = json!([["handler", EventTag::ToolCall as u32, [["return", 2]]]]);
+    for has_settings in [false, true] {
+        let home = Home::with_parrot(case.is_isolated);
+        if has_settings {
+            set(&home, "libguard.so", "enabled", "true");
+        }
+        let tui = Terminal::open(&home);
+        home.add_probe("guard", guard.clone());
+        tui.reload();
+        if has_settings {
+            tui.enter(r#"call write {"path":"made","content":"x"}"#);
+            tui.sees("blocked tool `write`");
+        } else {
+            tui.sees("restart rpi");
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rpi_agent::{AgentEmitter, AgentEvent};
 use rpi_extensions::{ActionResult, ExtensionHost, RuntimeActionHost};
-use rpi_plugin_sdk::EventTag::ToolExecutionUpdate;
+use rpi_plugin_sdk::EventTag::{SessionStart, ToolExecutionUpdate, TurnStart};
 use serde_json::{Value, json};
 
 use crate::events::update;
@@ -16,7 +16,7 @@ tests!(
     they_keep_their_order_among_handlers_and_plugins,
     a_stuck_handler_costs_its_neighbours_none,
     a_handler_that_runs_a_turn_loses_and_repeats_none;
-    isolated: a_crash_repeats_none,
+    isolated: a_crash_repeats_none, a_failed_restart_costs_one,
 );
 
 const UPDATES: usize = 40;
@@ -116,4 +116,35 @@ async fn a_crash_repeats_none(fixture: &Fixture) {
     assert_eq!(calls[..=20], all_calls("a")[..=20]);
     assert!(calls.is_sorted_by(|one, next| one < next), "{calls:?}");
     assert_eq!(host.health()[0].restarts, 1);
+}
+
+async fn a_failed_restart_costs_one(fixture: &Fixture) {
+    let marker = fixture.probes.path().join("fail");
+    let start = json!([["if_file", marker, [["wait", "restart"], "abort"]]]);
+    // Another plugin holds the updates up, so that they form a batch.
+    fixture.probe("a", json!([on(TurnStart, json!([["wait", "pile"]]))]));
+    let steps = json!([
+        ["tool", "t"],
+        on(SessionStart, start),
+        handler("b", json!([]))
+    ]);
+    fixture.probe("b", steps);
+    let host = fixture.builder().dir(fixture.probes.path()).load().await;
+    host.start().await.unwrap();
+    fixture
+        .poll(&host, "t", json!(["abort"]))
+        .await
+        .unwrap_err();
+    std::fs::write(&marker, "").unwrap();
+
+    let emitter = host.emitter();
+    emitter.try_emit(AgentEvent::TurnStart);
+    fixture.journal.sees("waiting at pile").await;
+    (0..UPDATES).for_each(|id| emitter.try_emit(update(format!("u-{id}"))));
+    fixture.journal.open("pile");
+    fixture.journal.sees("waiting at restart").await;
+    std::fs::remove_file(marker).unwrap();
+    fixture.journal.open("restart");
+    emitter.emit(AgentEvent::TurnStart).await;
+    assert_eq!(calls(fixture), all_calls("b")[1..]);
 }

@@ -14,6 +14,8 @@ use crate::fixture::{Fixture, WORKER, ask, assert_says, on, play, request};
 tests!(isolated:
     #[cfg(unix)]
     a_fork_of_the_worker_does_not_hide_its_death,
+    #[cfg(target_os = "linux")]
+    a_worker_that_cannot_be_reaped_is_still_replaced,
     a_restart_may_register_other_texts,
     only_what_crashed_or_was_asked_for_ends_a_row_of_crashes,
     a_crash_takes_its_components_off_the_screen,
@@ -341,4 +343,18 @@ async fn a_restart_may_register_other_texts(fixture: &Fixture) {
         .await;
     play(&host, json!(["abort"])).await.unwrap_err();
     assert_eq!(ask(&host, "$count").await, 0);
+}
+
+/// Libraries that resist debuggers ask their parent to trace them.
+#[cfg(target_os = "linux")]
+async fn a_worker_that_cannot_be_reaped_is_still_replaced(fixture: &Fixture) {
+    let host = fixture.load_tools().await;
+    let trace_me = json!(["try", {"traced": ["syscall", libc::SYS_ptrace, libc::PTRACE_TRACEME]}]);
+    let died = play(&host, json!([trace_me, ["note", "$last"], ["exit", 3]])).await;
+    assert_says(died.unwrap_err(), &["`libp`"]);
+    assert_eq!(fixture.journal.lines(), ["traced=ok"]);
+    assert_eq!(
+        play(&host, json!([["out", "again"]])).await.unwrap(),
+        "again"
+    );
 }

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use rpi_ai::{Context, SimpleStreamOptions};
 use rpi_extensions::{
-    Discovery, ExtensionHost, LoadCause, LoadOptions, LoadedPlugin, Loader, MemoryHost, Sandbox,
-    SessionContext,
+    Discovery, ExtensionHost, Isolation, LoadCause, LoadOptions, LoadedPlugin, Loader, MemoryHost,
+    Sandbox, SessionContext,
 };
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
 use testing::{declare_model, final_message};
 
-use crate::fixture::{Fixture, assert_says, model, on, snapshot};
+use crate::fixture::{Fixture, WORKER, assert_says, model, on, snapshot};
 
 // A sandbox isolates a plugin, whichever backend was chosen.
 tests!(
@@ -31,6 +31,8 @@ tests!(
     an_instance_cannot_loosen_a_sandbox,
     a_worker_cannot_use_the_handle_of_another_plugin,
     the_hosts_own_process_refuses_a_sandbox,
+    an_embedders_variable_needs_its_grant,
+    a_worker_runs_no_code_from_its_temporary_folder,
 );
 
 fn sandbox(grants: &[&str]) -> Sandbox {
@@ -304,4 +306,25 @@ async fn the_hosts_own_process_refuses_a_sandbox(fixture: &Fixture) {
     let error = loader.load_one(fixture.probe("p", json!([["note", "ran"]])));
     assert!(matches!(error.unwrap_err().cause, LoadCause::NoSandbox(_)));
     assert_eq!(fixture.journal.starting_with("ran"), [""; 0]);
+}
+
+async fn an_embedders_variable_needs_its_grant(fixture: &Fixture) {
+    let isolation = Isolation::all().worker(WORKER).variable("TOKEN", "secret");
+    for (grants, expected) in [(&[][..], "seen=-1"), (&["env:TOKEN"], "seen=ok")] {
+        let builder = fixture.with(json!([["tool", "t"]]));
+        let builder = builder.isolate(isolation.clone()).sandbox(sandbox(grants));
+        let attempt = json!(["try", {"seen": "printenv TOKEN"}]);
+        let host = builder.load().await;
+        assert_eq!(outcome(fixture, &host, attempt).await, expected);
+    }
+}
+
+async fn a_worker_runs_no_code_from_its_temporary_folder(fixture: &Fixture) {
+    let host = load(fixture, &json!([["tool", "t"]]), &[]).await;
+    let attempts = json!({
+        "cached": "grep -q rpi-ext-cached-libp /proc/$PPID/maps",
+        "copied": "grep -q $TMPDIR /proc/$PPID/maps",
+    });
+    let tried = outcome(fixture, &host, json!(["try", attempts])).await;
+    assert_eq!(tried, "cached=ok copied=-1");
 }

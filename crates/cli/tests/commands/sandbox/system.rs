@@ -112,6 +112,8 @@ fn calls_that_would_get_around_the_rules_are_refused() {
     let attempts = json!({
         "io_uring": ["syscall", SYS_io_uring_enter, -1],
         "descriptor": ["syscall", SYS_pidfd_getfd, -1],
+        "tracing": ["syscall", SYS_ptrace, PTRACE_PEEKDATA, -1],
+        "memory": ["syscall", SYS_process_vm_writev, -1],
         "keyring": ["syscall", SYS_keyctl, -1],
         "shared_memory": ["syscall", SYS_shmctl, -1, -1],
         "message_queue": ["syscall", SYS_mq_unlink, ""],

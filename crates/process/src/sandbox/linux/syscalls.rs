@@ -55,8 +55,12 @@ const ALWAYS_REFUSED: &[c_long] = &[
     libc::SYS_semctl,
     libc::SYS_mq_open,
     libc::SYS_mq_unlink,
-    // A build script could take Cargo's descriptor of the terminal, and read what the user types.
+    // A build script could take over Cargo or its descriptor of the terminal, and read what the user
+    // types. And a thread that asks the host to trace it keeps its process from being reaped.
     libc::SYS_pidfd_getfd,
+    libc::SYS_process_vm_readv,
+    libc::SYS_process_vm_writev,
+    libc::SYS_ptrace,
     // These watch the rest of the system, or expose much more of the kernel.
     libc::SYS_bpf,
     libc::SYS_fanotify_init,
