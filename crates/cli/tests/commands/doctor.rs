@@ -1,6 +1,8 @@
 //! `doctor` on a sound set-up, and on each kind of fault.
 
+use std::env::consts::EXE_EXTENSION;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -17,9 +19,13 @@ fn sound_user(probes: &ProbeDir) -> User {
     add(&user, probes, "p", json!([["tool", "t"]]));
     fs::create_dir(user.path("bin")).unwrap();
     for name in ["bin/rpi", "bin/rpi-ext"] {
-        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_rpi-ext"), user.path(name)).unwrap();
+        fs::copy(env!("CARGO_BIN_EXE_rpi-ext"), program(&user, name)).unwrap();
     }
     user
+}
+
+fn program(user: &User, name: &str) -> PathBuf {
+    user.path(name).with_extension(EXE_EXTENSION)
 }
 
 fn doctor(user: &User) -> Command {
@@ -67,9 +73,9 @@ fn it_tells_whether_rpi_has_this_host_and_a_worker() {
     let probes = ProbeDir::new();
     let user = sound_user(&probes);
     assert_finds(&mut doctor(&user), &[]);
-    fs::remove_file(user.path("bin/rpi")).unwrap();
+    fs::remove_file(program(&user, "bin/rpi")).unwrap();
     assert_finds(&mut doctor(&user), &[("warning rpi", "no `rpi` on PATH")]);
-    user.write("bin/rpi", "another program");
+    fs::write(program(&user, "bin/rpi"), "another program").unwrap();
     assert_finds(
         &mut doctor(&user),
         &[("warning rpi", "not built on this host")],
@@ -77,8 +83,12 @@ fn it_tells_whether_rpi_has_this_host_and_a_worker() {
 
     user.ok(&["set", "default", "isolate", "true"]);
     assert_finds(&mut doctor(&user), &[("broken rpi", "cargo xtask install")]);
-    user.write("bin/rpi", "a program that reads RPI_EXT_WORKER");
-    fs::remove_file(user.path("bin/rpi-ext")).unwrap();
+    fs::write(
+        program(&user, "bin/rpi"),
+        "a program that reads RPI_EXT_WORKER",
+    )
+    .unwrap();
+    fs::remove_file(program(&user, "bin/rpi-ext")).unwrap();
     let wanted = [
         ("broken rpi", "earlier release"),
         ("broken worker", "no rpi-ext"),

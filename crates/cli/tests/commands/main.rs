@@ -9,15 +9,18 @@ mod authoring;
 mod dev;
 mod doctor;
 mod install;
-#[cfg(target_os = "linux")]
+#[cfg(target_os = "linux")] // Only Linux has the sandbox.
 mod install_sandbox;
+#[cfg(wine)] // `cargo xtask corpus --windows` builds its `rpi`.
+mod rpi_on_windows;
 mod running;
+#[cfg(target_os = "linux")] // Only Linux has the sandbox.
 mod sandbox;
 mod sessions;
 mod settings;
-#[cfg(unix)]
+#[cfg(unix)] // It sends signals.
 mod signals;
-#[cfg(unix)]
+#[cfg(unix)] // It drives a terminal through tmux.
 mod terminal;
 #[cfg(not(wine))] // It needs Cargo.
 mod update;

@@ -205,6 +205,7 @@ fn a_plugin_that_owns_stdio_loads_once_the_settings_leave_it_in_process() {
     assert_eq!(user.run(&["doctor"]).code, Some(1));
 }
 
+#[cfg(unix)] // It sends a signal.
 #[test]
 fn the_log_shows_one_plugins_entries_and_follows_new_ones() {
     let (user, probes) = (User::new(), ProbeDir::new());
@@ -233,4 +234,14 @@ fn the_log_shows_one_plugins_entries_and_follows_new_ones() {
     rustix::process::kill_process(pid, rustix::process::Signal::INT).unwrap();
     lines.for_each(drop);
     assert_eq!(follow.wait().unwrap().code(), Some(0));
+}
+
+#[cfg(not(target_os = "linux"))]
+#[test]
+fn without_a_sandbox_a_plugin_that_needs_one_runs_no_code() {
+    let (user, probes) = (User::new(), ProbeDir::new());
+    add(&user, &probes, "p", json!([["note", "ran"]]));
+    user.write(SETTINGS, "version = 1\n[default]\nsandbox = true\n");
+    user.run(&["list"]).assert(1, "this system is not Linux");
+    assert!(probes.journal.lines().is_empty());
 }

@@ -44,7 +44,13 @@ impl User {
     }
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rpi-ext"));
+        let mut command = self.at_home(Command::new(env!("CARGO_BIN_EXE_rpi-ext")));
+        command.args(arguments);
+        command
+    }
+
+    /// Makes `command` run offline in this user's home.
+    pub(crate) fn at_home(&self, mut command: Command) -> Command {
         for (name, _) in
             env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RPI_"))
         {
@@ -57,7 +63,6 @@ impl User {
             );
         }
         command
-            .args(arguments)
             .current_dir(self.home.path())
             .stdin(Stdio::null())
             .env(system::HOME, self.home.path())

@@ -12,7 +12,6 @@ pub(crate) struct Stamp {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has inodes"))]
 struct Inode {
     device_and_number: (u64, u64),
     changed: (i64, i64),

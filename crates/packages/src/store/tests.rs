@@ -294,3 +294,36 @@ fn concurrent_first_installs_all_arrive_and_so_does_the_old_config() {
     assert_eq!(contents(store)["auth.json"], "keys");
     assert_eq!(super::files::names_in(home.path()), ["agent"]);
 }
+
+/// The published host loads the file itself, which Windows then lets nobody replace or delete.
+#[cfg(windows)]
+#[test]
+fn a_loaded_library_is_updated_and_removed() {
+    const CREATE_SUSPENDED: u32 = 4;
+    let (_home, store) = used_store();
+    let path = store.libraries().join("p.dll");
+    // A running program is held just as a loaded library is.
+    let hold = || {
+        fs::copy(std::env::current_exe().unwrap(), &path).unwrap();
+        let mut program = std::process::Command::new(&path);
+        std::os::windows::process::CommandExt::creation_flags(&mut program, CREATE_SUSPENDED);
+        let program = program.spawn().unwrap();
+        assert!(fs::remove_file(&path).is_err());
+        program
+    };
+    put(&store, "p", "1.0.0", "p.dll", false).unwrap();
+    let first = hold();
+    put(&store, "p", "2.0.0", "p.dll", false).unwrap();
+    assert_eq!(fs::read_to_string(&path).unwrap(), "2.0.0");
+    let second = hold();
+    store.uninstall("p").unwrap();
+    assert!(!path.exists());
+
+    for mut program in [first, second] {
+        program.kill().unwrap();
+        program.wait().unwrap();
+    }
+    put(&store, "q", "1.0.0", "q.dll", false).unwrap();
+    let left = super::files::names_in(&store.libraries());
+    assert_eq!(left, ["libother.so", "q.dll"]);
+}
