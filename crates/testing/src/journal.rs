@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
+use std::net::Shutdown;
 #[cfg(windows)]
 use std::net::{TcpListener as Listener, TcpStream as Stream};
 #[cfg(unix)]
@@ -32,8 +33,19 @@ pub struct Journal {
 struct State {
     lines: Vec<String>,
     open_gates: HashSet<String>,
-    waiting: HashMap<String, Vec<Stream>>,
+    waiting: HashMap<String, Vec<Probe>>,
     is_closed: bool,
+}
+
+/// The connection of a probe, which goes on when this is dropped.
+#[derive(Debug)]
+struct Probe(Stream);
+
+impl Drop for Probe {
+    /// Closing is not enough under Wine, where workers inherit accepted sockets.
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
 }
 
 impl Journal {
@@ -49,9 +61,9 @@ impl Journal {
     }
 
     /// Tells whether to go on.
-    fn hear(&self, mut probe: Stream) -> bool {
-        let mut line = String::new();
-        let _ = probe.read_to_string(&mut line);
+    fn hear(&self, probe: Stream) -> bool {
+        let (mut probe, mut line) = (Probe(probe), String::new());
+        let _ = probe.0.read_to_string(&mut line);
         let mut state = self.state.lock();
         match line.split_once(' ') {
             Some(("note", text)) => state.lines.push(text.to_owned()),

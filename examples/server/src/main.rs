@@ -38,6 +38,7 @@ async fn listen(folder: PathBuf) -> Result<()> {
             if let Err(error) = converse(host, folder, &user).await {
                 user.tell(&format!("error: {error}")).await;
             }
+            let _ = user.0.lock().await.shutdown().await;
         });
     }
 }

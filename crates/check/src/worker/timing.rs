@@ -20,6 +20,9 @@ pub(super) fn timed<R>(work: impl FnOnce() -> R) -> (R, Duration) {
 
 /// Only Linux reports this. Elsewhere it is zero.
 fn time_in_run_queue() -> Duration {
+    if cfg!(not(target_os = "linux")) {
+        return Duration::ZERO;
+    }
     let statistics = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
     let nanos = statistics.split(' ').nth(1).and_then(|it| it.parse().ok());
     Duration::from_nanos(nanos.unwrap_or(0))

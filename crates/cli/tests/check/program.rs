@@ -63,8 +63,10 @@ fn a_killed_checker_leaves_no_process() {
 fn what_a_plugin_prints_changes_no_verdict() {
     let forged = json!({"Done": {"is_skipped": false, "note": "forged", "findings": []}});
     let noise = json!(["repeat", 3000, [["print", forged], ["eprint", forged]]]);
+    // On Windows the step `garbage` would reach our own pipe too, which the worker inherits.
+    let garbage = if cfg!(unix) { "garbage" } else { "count" };
     let report = probe(
-        json!([noise, "garbage", ["print", "last"], ["tool", "a b"]]),
+        json!([noise, garbage, ["print", "last"], ["tool", "a b"]]),
         "tool-names",
         &[],
     );

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use testing::ProbeDir;
+use testing::system::ABORT;
 
 use super::install::RECORDS;
 use super::settings::{SETTINGS, add, crash};
@@ -59,6 +60,7 @@ fn assert_finds(doctor: &mut Command, wanted: &[(&str, &str)]) {
     let mut found = problems(doctor);
     // On a busy machine, any plugin may be slow.
     found.retain(|problem| !problem.contains("slow to start"));
+    found.retain(|problem| cfg!(target_os = "linux") || !problem.starts_with("warning sandbox"));
     assert_eq!(found.len(), wanted.len(), "{found:#?}");
     for (problem, (start, text)) in found.iter().zip(wanted) {
         assert!(
@@ -153,7 +155,7 @@ fn it_finds_failed_loads_clashes_and_a_lost_library() {
     );
     let wanted = [
         ("broken store", "rpi-ext update lost"),
-        ("broken plugin", "SIGABRT"),
+        ("broken plugin", ABORT),
         ("warning plugin", "libq.so loses tool `t`"),
     ];
     assert_finds(&mut doctor(&user), &wanted);
@@ -183,14 +185,8 @@ fn it_finds_recent_crashes_and_a_log_that_cannot_be_written() {
 fn it_names_a_slow_starter() {
     let probes = ProbeDir::new();
     let user = sound_user(&probes);
-    add(
-        &user,
-        &probes,
-        "slow",
-        json!([["try", {"wait": "sleep 1"}]]),
-    );
-    let mut doctor = doctor(&user);
-    let found = problems(doctor.env("PATH", std::env::var_os("PATH").unwrap()));
+    add(&user, &probes, "slow", json!([["block_ms", 1000]]));
+    let found = problems(&mut doctor(&user));
     assert!(
         found.concat().contains("libslow is slow to start"),
         "{found:?}"

@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 use testing::ProbeDir;
+use testing::system::ABORT;
 
 use super::install::RECORDS;
 use super::user::{Ran, User};
@@ -24,7 +25,7 @@ pub(crate) fn add(user: &User, probes: &ProbeDir, name: &str, steps: Value) {
 pub(crate) fn crash(user: &User, line: &str) {
     let arguments = json!({"polls": [[["eprint", line], "abort"]]});
     user.run(&["call", "t", &arguments.to_string()])
-        .assert(1, "SIGABRT");
+        .assert(1, ABORT);
 }
 
 fn saved(user: &User) -> String {
@@ -154,6 +155,7 @@ fn the_first_edit_brings_rpis_old_files_along() {
     assert_eq!(saved(&user), "version = 1\n\n[default]\nisolate = true\n");
 }
 
+#[cfg(target_os = "linux")] // It needs the sandbox.
 #[test]
 fn the_command_that_a_refusal_names_lifts_it_and_revoke_restores_it() {
     let (user, probes) = (User::new(), ProbeDir::new());

@@ -47,7 +47,8 @@ fn a_version_1_file_opens_whole() {
             .unwrap()
             .sandbox
             .unwrap()
-            .to_string(),
+            .to_string()
+            .replace(std::path::MAIN_SEPARATOR, "/"),
         "read:~/.cargo, write:target, net, env:CARGO_*, steer, provider:lens, at most 512MiB"
     );
     let (slow, mut options) = (config(&settings, "slow").unwrap(), LoadOptions::default());

@@ -134,7 +134,12 @@ async fn all_calls_under_way_fail_and_other_plugins_do_not_notice(fixture: &Fixt
             .extension_status_mailbox()
             .get("extensions:libp")
     };
-    assert_says(status().unwrap(), &["libp crashed"]);
+    let ended = if cfg!(unix) {
+        "libp crashed"
+    } else {
+        "libp exited"
+    };
+    assert_says(status().unwrap(), &[ended]);
     fixture.journal.open("gate");
     assert_eq!(other.await.unwrap().unwrap(), "fine");
     assert_eq!(ask(&host, "$open").await, 0);

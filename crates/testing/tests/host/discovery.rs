@@ -236,10 +236,12 @@ async fn nothing_loads_from_a_store_that_is_being_changed(fixture: &Fixture) {
         assert!(report.loaded.is_empty());
         report.failed.remove(0)
     };
-    let lease = fs::File::create(fixture.probes.path().join("agent/.resource-lease")).unwrap();
+    let open = || fs::File::create(fixture.probes.path().join("agent/.resource-lease")).unwrap();
+    let lease = open();
     lease.lock().unwrap();
     assert_eq!(failure().await.cause, LoadCause::StoreBusy);
-    lease.unlock().unwrap();
+    drop(lease);
+    let lease = open();
     lease.lock_shared().unwrap();
     assert_eq!(names(fixture, discovery(fixture)).await.len(), 2);
 

@@ -104,10 +104,7 @@ fn a_backtrace_has_names_before_and_after_a_reload() {
         traces.len() == 2 && traces.iter().all(|trace| trace.contains("probe::steps")),
         "{printed}"
     );
-    assert_eq!(
-        fs::read_dir(probes.path().join(".cache/rpi-ext"))
-            .unwrap()
-            .count(),
-        1
-    );
+    // Besides the cached copy, Windows keeps the reload's until the next sweep.
+    let copies = fs::read_dir(probes.path().join(".cache/rpi-ext")).unwrap();
+    assert_eq!(copies.count(), if cfg!(windows) { 2 } else { 1 });
 }

@@ -117,10 +117,8 @@ async fn the_system_prompt_has_its_parts_in_order(fixture: &Fixture) {
         prompts[0].starts_with("Mine.\n\nTools:\n- a: Does a\n\nGuidelines:\n- Be brief\n\nSkills"),
         "{prompts:?}"
     );
-    assert!(prompts[0].ends_with(&format!(
-        "- geese: Counts geese (file: {})",
-        skill.display()
-    )));
+    let (_, file) = (prompts[0].split_once("- geese: Counts geese (file: ")).unwrap();
+    assert_eq!(std::path::Path::new(file.strip_suffix(')').unwrap()), skill);
     assert_eq!(prompts[1..], ["run 2", "run 2", "run 3"]);
     assert_says(
         fixture.journal.sees("hook").await,
