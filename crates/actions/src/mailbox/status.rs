@@ -165,7 +165,9 @@ impl ExtensionStatusMailbox {
         if retired.load(Ordering::SeqCst) {
             return Err(STALE.into());
         }
-        let is_full = state.statuses.len() >= MAX_STATUSES;
+        // The host's own statuses come and go, and take none of the plugins' room.
+        let of_plugins = state.statuses.values().filter(|it| it.owner.is_some());
+        let is_full = state.statuses.len() >= MAX_STATUSES && of_plugins.count() >= MAX_STATUSES;
         if is_full && !value.trim().is_empty() && !state.statuses.contains_key(key) {
             return Err(format!(
                 "{MAX_STATUSES} statuses are already set; reuse or clear a key"

@@ -133,6 +133,7 @@ fn it_finds_mistakes_in_the_settings() {
                 ("broken tools", "`gone` is missing"),
             ],
         ),
+        #[cfg(target_os = "linux")]
         (
             "[plugin.p]\nsandbox = true\nallow = ['write:~/.rpi']",
             &[("warning plugin", "does not get `write:~/.rpi`")],

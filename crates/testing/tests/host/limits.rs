@@ -82,7 +82,7 @@ async fn deep_json_is_kept_as_text_or_refused(fixture: &Fixture) {
         let status = act(
             &host,
             fixture,
-            18,
+            "SetStatus",
             format!(r#"{{"key":"k","more":{}}}"#, nested(depth)).into(),
             1,
         )
@@ -135,7 +135,7 @@ async fn registrations_are_limited(fixture: &Fixture) {
 async fn act(
     host: &ExtensionHost,
     fixture: &Fixture,
-    id: u32,
+    id: &str,
     arguments: Value,
     times: usize,
 ) -> String {
@@ -157,12 +157,12 @@ async fn mailboxes_are_limited(fixture: &Fixture) {
     let sized = |bytes| "x".repeat(bytes);
     let sizes = [
         (
-            18,
+            "SetStatus",
             json!({"key": "k", "value": sized(65_535)}),
             json!({"key": "k", "value": sized(65_536)}),
         ),
         (
-            19,
+            "SetEditorText",
             json!({"text": sized(MIB)}),
             json!({"text": sized(MIB + 1)}),
         ),
@@ -176,25 +176,25 @@ async fn mailboxes_are_limited(fixture: &Fixture) {
     }
     let counts = [
         (
-            17,
+            "UiDialog",
             json!({"requestId": "q$count"}),
             256,
             "256 dialogs are already open",
         ),
         (
-            18,
+            "SetStatus",
             json!({"key": "k$count", "value": "v"}),
             1023,
             "1024 statuses are already set",
         ),
         (
-            19,
+            "SetEditorText",
             json!({"text": ""}),
             1023,
             "1024 edits are already waiting",
         ),
         (
-            22,
+            "UiComponent",
             json!({"op": "register", "id": "c$count"}),
             32,
             "too many components",
@@ -231,7 +231,9 @@ async fn the_event_queue_is_bounded(fixture: &Fixture) {
     emitter.try_emit(update("first"));
     fixture.journal.sees("waiting at gate").await;
     assert!((0..4096).all(|id| emitter.emit(update(id)).now_or_never().is_some()));
-    assert!(emitter.emit(update("waits")).now_or_never().is_none());
+    // Dropping this would count as cancelling the run, and the handler would soon be skipped.
+    let mut waiting = emitter.emit(update("waits"));
+    assert!((&mut waiting).now_or_never().is_none());
     (4097..65_536).for_each(|id| emitter.try_emit(update(id)));
     assert_eq!(fixture.warnings.lines(), [""; 0]);
     (0..10).for_each(|id| emitter.try_emit(update(id)));
