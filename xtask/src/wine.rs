@@ -30,7 +30,7 @@ pub fn test(arguments: &[OsString]) -> Result<()> {
 /// Builds the published `rpi` for Windows on this host, and runs its tests.
 ///
 /// # Errors
-/// As for [`test`].
+/// As for [`test()`].
 pub fn test_rpi() -> Result<()> {
     let wine = Wine::prepare()?;
     let program = rpi::build_with(wine.for_windows(&mut rpi::patched_cargo("build")?))?;

@@ -12,7 +12,7 @@ use super::load::{Cancellation, Load};
 use super::{Result, catch, command, log, tool};
 
 /// Names a runtime action, for [`Context::action`].
-pub use rpi_plugin_sdk::RuntimeActionId as Action;
+pub type Action = rpi_plugin_sdk::RuntimeActionId;
 
 /// The host, as one running function of the plugin sees it. Its methods block until they are done.
 pub struct Context {

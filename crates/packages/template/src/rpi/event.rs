@@ -12,7 +12,7 @@ use super::load::Load;
 use super::{Context, Plugin, Result, catch, log};
 
 /// Names an event, for [`Plugin::on`].
-pub use rpi_plugin_sdk::EventTag as Event;
+pub type Event = rpi_plugin_sdk::EventTag;
 
 /// Takes the event's JSON, and returns the code for the host.
 pub(super) type Handler = Box<dyn Fn(&Value, Context) -> Result<i32> + Send + Sync>;
