@@ -201,6 +201,20 @@ impl RegisteredHandler {
         let calls = || self.target.handle_batch(batch, abandoned);
         self.site.call_several(calls, Vec::len)
     }
+
+    /// Makes `calls` on this thread, which costs less than [`handle`](Self::handle) for each. Their
+    /// handlers must be of this one's plugin.
+    ///
+    /// # Errors
+    /// If a call gave no return code. The later calls are then not made.
+    pub fn handle_in_turn<'a>(
+        &self,
+        calls: impl Iterator<Item = (&'a Self, &'a Event)>,
+        abandoned: &CancellationToken,
+    ) -> Result<Vec<i32>, CallError> {
+        let statuses = calls.map(|(handler, event)| handler.target.handle(event, None, abandoned));
+        self.site.call_several(|| statuses.collect(), Vec::len)
+    }
 }
 
 impl fmt::Debug for RegisteredHandler {

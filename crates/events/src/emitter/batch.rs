@@ -1,13 +1,18 @@
-//! Gives waiting updates to an isolated plugin together, which saves a round trip for each.
+//! Gives waiting updates to one plugin together. That saves the bookkeeping of each call, and for
+//! an isolated plugin its round trip.
 //!
 //! A batch has only calls that would have followed each other anyway, so the order stays the same.
+//! The host must be able to go on without a call that is stuck, so a batch can be *cut*: it then
+//! ends with the call under way, and its later calls stay in the queue.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
 
-use rpi_ext_registry::seam::{self, Fault};
+use rpi_ext_registry::seam::{self, BATCH_TIME_SLICE, Fault};
 use rpi_ext_registry::{CallError, RegisteredHandler};
-use tokio_util::sync::CancellationToken;
 
+use super::dispatcher::Dispatcher;
 use super::is_update;
 use super::queue::Delivery;
 use crate::log::Entry;
@@ -20,9 +25,32 @@ const MAX_BYTES: usize = 64 << 10;
 /// Each event in turn goes to each handler in turn.
 pub(super) struct Batch {
     handlers: Vec<RegisteredHandler>,
-    /// The backend's number for each of the handlers.
-    numbers: Vec<usize>,
+    /// The worker's number for each of the handlers, if the plugin is isolated.
+    numbers: Option<Vec<usize>>,
     deliveries: Vec<Arc<Delivery>>,
+}
+
+/// The index of the call under way, in a batch for a plugin of this process.
+#[derive(Default)]
+pub(super) struct Progress(AtomicUsize);
+
+impl Progress {
+    const IS_CUT: usize = 1 << (usize::BITS - 1);
+
+    pub(super) fn reset(&self) {
+        self.0.store(0, Ordering::Relaxed);
+    }
+
+    /// Moves on to the call at `index`, unless the batch has been cut.
+    fn advance_to(&self, index: usize) -> bool {
+        let order = Ordering::Relaxed;
+        (self.0.compare_exchange(index - 1, index, order, order)).is_ok()
+    }
+
+    /// Lets no further call begin, and gives the index of the last that did.
+    pub(super) fn cut(&self) -> usize {
+        self.0.fetch_or(Self::IS_CUT, Ordering::Relaxed) & !Self::IS_CUT
+    }
 }
 
 impl Batch {
@@ -38,35 +66,40 @@ impl Batch {
         most_calls: usize,
     ) -> Option<Self> {
         let plugin = handlers[position].site().plugin();
-        let joining = |handler: &RegisteredHandler| {
-            let number = handler.number_in_batches()?;
-            let joins = is_update(first.kind)
+        let joins = |handler: &&RegisteredHandler| {
+            is_update(first.kind)
                 && Arc::ptr_eq(handler.site().plugin(), plugin)
-                && HandlerOutcome::if_skipped(handler).is_none();
-            joins.then(|| (handler.clone(), number))
+                && HandlerOutcome::if_skipped(handler).is_none()
         };
-        let rest = handlers[position..].iter().take(MAX_CALLS);
-        let (neighbours, numbers): (Vec<_>, Vec<_>) = rest.map_while(joining).unzip();
-        if neighbours.is_empty() {
-            return None;
-        }
-        let mut deliveries = vec![Arc::clone(first)];
+        let rest = &handlers[position..];
+        let neighbours = &rest[..rest.iter().take(MAX_CALLS).take_while(joins).count()];
+        let mut joining = Vec::new();
         // Any other handler has to get this event before these get the next.
         if neighbours.len() == handlers.len() {
-            let mut bytes = 0;
+            let (mut bytes, caller) = (0, first.caller.id());
             let alike = later.take_while(|next| {
                 bytes += next.bytes();
-                next.kind == first.kind && next.caller == first.caller && bytes < MAX_BYTES
+                next.kind == first.kind && next.caller.id() == caller && bytes < MAX_BYTES
             });
             let room = (most_calls / handlers.len()).saturating_sub(1);
-            deliveries.extend(alike.take(room).cloned());
+            joining.extend(alike.take(room).cloned());
         }
-        let batch = Self {
-            handlers: neighbours,
-            numbers,
-            deliveries,
-        };
-        (batch.calls() > 1).then_some(batch)
+        (neighbours.len() > 1 || !joining.is_empty()).then(|| {
+            joining.insert(0, Arc::clone(first));
+            Self {
+                handlers: neighbours.to_vec(),
+                numbers: neighbours.iter().map(|h| h.number_in_batches()).collect(),
+                deliveries: joining,
+            }
+        })
+    }
+
+    pub(super) fn is_in_process(&self) -> bool {
+        self.numbers.is_none()
+    }
+
+    pub(super) fn handlers(&self) -> usize {
+        self.handlers.len()
     }
 
     pub(super) fn calls(&self) -> usize {
@@ -81,50 +114,63 @@ impl Batch {
     /// Makes some or all of the calls, and gives the index of the last that must not be made again.
     ///
     /// If the batch took long, that call is the cause. `on_cut` may learn its index while it runs.
-    pub(super) fn deliver(&self, abandoned: &CancellationToken, on_cut: &dyn Fn(usize)) -> usize {
+    pub(super) fn deliver(&self, dispatcher: &Dispatcher, on_cut: &dyn Fn(usize)) -> usize {
         let entry = Entry::start(self.handler(0));
+        let call = || match &self.numbers {
+            Some(numbers) => self.call_worker(numbers, dispatcher, on_cut),
+            None => self.call_in_process(dispatcher),
+        };
         // The embedder's diagnostics or tracing may panic, and that must not end the deliveries.
-        let answer = rpi_plugin_sdk::guard(|| self.call(abandoned, on_cut));
+        let answer = rpi_plugin_sdk::guard(|| self.deliveries[0].caller.in_scope(call));
         let limit = self.handler(0).site().plugin().handler_limit();
-        match answer {
+        let failure = match answer {
             Ok(Ok(statuses)) => {
                 let last = statuses.len().clamp(1, self.calls()) - 1;
-                for (index, status) in statuses.into_iter().enumerate().take(last + 1) {
+                let handlers = self.handlers.iter().cycle().take(last + 1);
+                for (index, (handler, status)) in handlers.zip(statuses).enumerate() {
                     let entry = match index == last {
-                        true => entry.for_handler(self.handler(index)),
-                        false => Entry::start(self.handler(index)),
+                        true => entry.for_handler(handler),
+                        false => Entry::start(handler),
                     };
                     entry.end(&HandlerOutcome::of(Ok(Ok(status)), limit, May::Claim));
                 }
-                last
+                return last;
             }
-            Ok(Err(error)) => {
-                // Nobody knows how far a crashed plugin got, and no call is ever repeated.
-                let last = match error.fault {
-                    Fault::Crashed(_) => self.calls() - 1,
-                    _ => 0,
-                };
-                entry.end(&HandlerOutcome::Failed(error));
-                last
-            }
-            Err(_) => {
-                entry.end(&HandlerOutcome::Panicked);
-                self.calls() - 1
-            }
+            Ok(Err(error)) => HandlerOutcome::Failed(error),
+            Err(_) => HandlerOutcome::Panicked,
+        };
+        entry.end(&failure);
+        match failure {
+            _ if self.is_in_process() => dispatcher.progress.cut(),
+            HandlerOutcome::Failed(error) if !matches!(error.fault, Fault::Crashed(_)) => 0,
+            // Nobody knows how far the worker got, and no call is ever repeated.
+            _ => self.calls() - 1,
         }
     }
 
-    fn call(
+    fn call_worker(
         &self,
-        abandoned: &CancellationToken,
+        handlers: &[usize],
+        dispatcher: &Dispatcher,
         on_cut: &dyn Fn(usize),
     ) -> Result<Vec<i32>, CallError> {
         let batch = seam::Batch {
-            handlers: &self.numbers,
+            handlers,
             events: &Vec::from_iter(self.deliveries.iter().map(|delivery| &delivery.event)),
             on_cut,
         };
-        let caller = &self.deliveries[0].caller;
-        caller.in_scope(|| self.handler(0).handle_batch(&batch, abandoned))
+        self.handler(0).handle_batch(&batch, &dispatcher.abandoned)
+    }
+
+    fn call_in_process(&self, dispatcher: &Dispatcher) -> Result<Vec<i32>, CallError> {
+        let slice_ends = Instant::now() + BATCH_TIME_SLICE;
+        let may_begin = |index| {
+            index == 0 || (Instant::now() < slice_ends && dispatcher.progress.advance_to(index))
+        };
+        let calls = (self.deliveries.iter())
+            .flat_map(|delivery| self.handlers.iter().map(|h| (h, &delivery.event)))
+            .enumerate()
+            .map_while(|(index, call)| may_begin(index).then_some(call));
+        self.handler(0).handle_in_turn(calls, &dispatcher.abandoned)
     }
 }

@@ -1,6 +1,8 @@
 //! The thread that takes events from the queue and calls their handlers.
 
+use std::mem;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use rpi_ext_actions::ActionClock;
 use rpi_ext_base::{Stopwatch, in_background};
@@ -8,16 +10,21 @@ use rpi_ext_registry::watch::NoAnswer;
 use rpi_ext_registry::{Overdue, RegisteredHandler};
 use tokio_util::sync::CancellationToken;
 
-use super::batch::{self, Batch};
+use super::batch::{self, Batch, Progress};
 use super::queue::{Delivery, Queue, Work};
 use super::{Shared, is_update, watchdog};
 use crate::log::Entry;
 use crate::outcome::{HandlerOutcome, May};
 
+/// Updates come in bursts. A dispatcher that has delivered the last one sleeps for this long, so
+/// that the next ones gather and none has to wake a thread. An awaited event ends the sleep.
+const GATHERING_TIME: Duration = Duration::from_micros(100);
+
 #[derive(Default)]
 pub(super) struct Dispatcher {
     pub(super) clock: Arc<ActionClock>,
     pub(super) abandoned: CancellationToken,
+    pub(super) progress: Progress,
     /// The watchdog sets this when the host stops waiting for the handler. The mark is dropped
     /// with the dispatcher, whose thread ends when the handler returns.
     pub(super) overdue: OnceLock<Overdue>,
@@ -38,7 +45,7 @@ pub(super) fn start_if_needed(shared: &Arc<Shared>, queue: &mut Queue) {
 
 impl Dispatcher {
     fn run(self: &Arc<Self>, weak: &Weak<Shared>) {
-        let mut most_calls = batch::MAX_CALLS;
+        let (mut most_calls, mut was_update) = (batch::MAX_CALLS, false);
         while let Some(shared) = weak.upgrade() {
             let mut queue = shared.queue.lock();
             queue.end_call(self);
@@ -46,10 +53,15 @@ impl Dispatcher {
                 return;
             }
             let Some((kind, work)) = queue.begin_call(self, &shared.snapshot, most_calls) else {
+                if mem::take(&mut was_update) {
+                    shared.event_awaited.wait_for(&mut queue, GATHERING_TIME);
+                    continue;
+                }
                 queue.active = None;
                 return;
             };
-            let holds_up_emit = is_update(kind) && queue.is_awaited();
+            was_update = is_update(kind);
+            let holds_up_emit = was_update && queue.is_awaited();
             drop(queue);
             drop(shared);
 
@@ -86,11 +98,10 @@ impl Dispatcher {
     fn call_batch(self: &Arc<Self>, weak: &Weak<Shared>, batch: &Batch) -> usize {
         let cut = |index| {
             if let Some(shared) = weak.upgrade() {
-                let mut queue = shared.queue.lock();
-                queue.cut_batch(self, index, batch.handler(index), &shared.snapshot);
+                shared.queue.lock().cut_batch(self, index);
             }
         };
-        let last = batch.deliver(&self.abandoned, &cut);
+        let last = batch.deliver(self, &cut);
         cut(last);
         last
     }

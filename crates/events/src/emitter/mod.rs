@@ -1,6 +1,6 @@
 //! Delivers the agent loop's events. They wait in a [`queue`], a [`dispatcher`] thread calls their
 //! handlers, and a [`watchdog`] thread replaces a dispatcher whose handler does not return. Updates
-//! for an isolated plugin go out as a [`batch`].
+//! for one plugin go out as a [`batch`].
 
 mod batch;
 mod dispatcher;
@@ -14,7 +14,7 @@ use std::task::Poll;
 
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, poll_fn};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rpi_agent::{AgentEmitter, AgentEvent};
 use rpi_ai::Model;
 use rpi_ext_registry::seam::{EVENT_TAGS, Payload};
@@ -45,6 +45,8 @@ pub struct ExtensionEmitter {
 struct Shared {
     snapshot: Arc<RegistrySnapshot>,
     queue: Mutex<Queue>,
+    /// This wakes a dispatcher that waits for more updates.
+    event_awaited: Condvar,
     /// A shortage of threads is reported in the name of one of the plugins that it holds up.
     reporter: Option<Reporter>,
     _keepalive: Arc<PluginKeepalive>,
@@ -62,6 +64,7 @@ impl ExtensionEmitter {
         let shared = Arc::new(Shared {
             snapshot,
             queue: Mutex::default(),
+            event_awaited: Condvar::new(),
             reporter,
             _keepalive: keepalive,
         });
@@ -179,6 +182,7 @@ impl ExtensionEmitter {
         }
         let delivered = queue.push_awaited(delivery);
         self.dispatch(queue);
+        self.shared.event_awaited.notify_one();
         Some(delivered)
     }
 

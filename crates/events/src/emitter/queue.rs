@@ -72,9 +72,17 @@ pub(super) struct Call {
     pub(super) kind: EventKind,
     /// The handler's position among those of `kind`.
     position: usize,
+    /// This is set while the call stands for a whole batch.
+    batch: Option<UncutBatch>,
     /// The watchdog starts this when it first sees the call.
     pub(super) stopwatch: Option<Stopwatch>,
     pub(super) receipt: Option<Receipt>,
+}
+
+#[derive(Clone, Copy)]
+struct UncutBatch {
+    handlers: usize,
+    is_in_process: bool,
 }
 
 /// What a dispatcher does next.
@@ -204,17 +212,23 @@ impl Queue {
                 self.advance(sent, handlers.len());
                 continue;
             }
+            let later = (self.waiting.iter().skip(1))
+                .map_while(|next| next.delivery.as_ref().filter(|_| next.receipt.is_none()));
+            let batch = Batch::plan(&delivery, handlers, position, later, most_calls);
             self.calls.push(Call {
                 dispatcher: Arc::clone(dispatcher),
                 kind,
                 position,
+                batch: batch.as_ref().map(|batch| UncutBatch {
+                    handlers: batch.handlers(),
+                    is_in_process: batch.is_in_process(),
+                }),
                 stopwatch: None,
                 receipt: receipt.clone(),
             });
-            let later = (self.waiting.iter().skip(1))
-                .map_while(|next| next.delivery.as_ref().filter(|_| next.receipt.is_none()));
-            let work = match Batch::plan(&delivery, handlers, position, later, most_calls) {
+            let work = match batch {
                 Some(batch) => {
+                    dispatcher.progress.reset();
                     self.sent_ahead = batch.calls() - 1;
                     Work::Batch(batch)
                 }
@@ -235,22 +249,25 @@ impl Queue {
         self.served = served;
     }
 
-    /// Records that the batch of `dispatcher` ends with its call at `index`, which `handler` gets.
-    pub(super) fn cut_batch(
-        &mut self,
-        dispatcher: &Arc<Dispatcher>,
-        index: usize,
-        handler: &RegisteredHandler,
-        snapshot: &RegistrySnapshot,
-    ) {
+    /// Records that the batch of `dispatcher` ends with its call at `index`.
+    pub(super) fn cut_batch(&mut self, dispatcher: &Arc<Dispatcher>, index: usize) {
         // If it has been replaced, later events are on their way and the rest cannot follow them.
         if self.is_active(dispatcher) {
             self.sent_ahead = self.sent_ahead.min(index);
         }
-        if let Some(call) = self.call_of(dispatcher) {
-            let mut handlers = snapshot.handlers_of(call.kind).iter();
-            let position = handlers.position(|other| Arc::ptr_eq(other.site(), handler.site()));
-            call.position = position.unwrap_or(call.position);
+        if let Some(call) = self.call_of(dispatcher)
+            && let Some(batch) = call.batch.take()
+        {
+            call.position += index % batch.handlers;
+        }
+    }
+
+    /// Cuts the batch under way, if it runs in this process. A worker cuts its own.
+    pub(super) fn cut_batch_in_process(&mut self) {
+        let mut calls = self.calls.iter();
+        if let Some(call) = calls.find(|call| call.batch.is_some_and(|b| b.is_in_process)) {
+            let dispatcher = Arc::clone(&call.dispatcher);
+            self.cut_batch(&dispatcher, dispatcher.progress.cut());
         }
     }
 

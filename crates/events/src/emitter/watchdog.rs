@@ -57,6 +57,7 @@ fn watch(shared: &Arc<Shared>) {
         }
         let run = queue.unsettled.take_if(Unsettled::is_due);
         queue.settle(run);
+        queue.cut_batch_in_process();
         if let Some((index, reason)) = find_late_call(&shared.snapshot, &mut queue) {
             stop_waiting(&shared.snapshot, &mut queue, index, reason);
         } else if queue.is_later_event_awaited() {

@@ -6,16 +6,13 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
-use rpi_ext_registry::seam::Fault;
+use rpi_ext_registry::seam::{BATCH_TIME_SLICE, Fault};
 
 use super::call_socket::{CallSender, is_fork};
 use crate::wire::{Progress, Statuses};
-
-/// A batch ends with the call that takes it past this. The host lays its whole time to that call.
-const TIME_SLICE: Duration = Duration::from_millis(1);
 
 thread_local! {
     static RUNNING: Cell<Option<u64>> = const { Cell::new(None) };
@@ -45,7 +42,7 @@ impl Batches {
         }));
         self.0.lock().insert(id, Arc::clone(&batch));
         RUNNING.set(Some(id));
-        let slice_ends = Instant::now() + TIME_SLICE;
+        let slice_ends = Instant::now() + BATCH_TIME_SLICE;
         let may_begin = |index| {
             index == 0 || (Instant::now() < slice_ends && !is_fork() && batch.lock().begin(index))
         };
