@@ -88,9 +88,14 @@ impl PluginToolHandle {
         &self.site
     }
 
-    /// Whether the tool wakes the host. If not, it has to be polled.
+    /// Whether the plugin registered the tool with a waker.
     pub fn wakes(&self) -> bool {
         self.driver.wakes()
+    }
+
+    /// Whether a pending call must be polled again although it has sent no wake.
+    pub fn needs_polling(&self) -> bool {
+        !self.driver.wakes() && !self.driver.polls_by_itself()
     }
 
     /// Turns arguments for the mended schema into those that the plugin expects.

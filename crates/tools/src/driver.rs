@@ -29,10 +29,10 @@ pub(crate) async fn drive(
     let inbox = updates.inbox();
     let mut job = Job::new(tool, invocation, Arc::clone(&inbox), cancelled.clone());
     let reporter = tool.site().plugin().reporter();
-    let mut is_idle = false;
+    let mut shares_thread = true;
     loop {
         let mut running = pin!(async move {
-            match is_idle {
+            match shares_thread {
                 true => batch.run(job, reporter).await,
                 false => run_alone(job, reporter).await,
             }
@@ -41,7 +41,7 @@ pub(crate) async fn drive(
             biased;
             () = cancelled.cancelled() => match timeout(CLEANUP_WAIT, &mut running).await {
                 Ok(Some(Run::Paused(paused, _))) => {
-                    (job, is_idle) = (paused, false);
+                    (job, shares_thread) = (paused, false);
                     continue;
                 }
                 _ => return Err(CANCELLED.into()),
@@ -56,7 +56,7 @@ pub(crate) async fn drive(
             Some(Run::Ended(_)) => return Err(CANCELLED.into()),
             None => return Err(format!("{} lost its thread", tool.site().what())),
         };
-        is_idle = matches!(until, Until::Elapsed(_));
+        shares_thread = matches!(until, Until::Elapsed(_));
         let pause = async {
             match until {
                 Until::UpdatesDelivered => {}
@@ -66,7 +66,7 @@ pub(crate) async fn drive(
         };
         tokio::select! {
             biased;
-            () = cancelled.cancelled() => is_idle = false,
+            () = cancelled.cancelled() => shares_thread = false,
             () = updates.during(pause) => {}
         }
     }

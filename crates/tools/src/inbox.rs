@@ -18,6 +18,9 @@ const FAR_BEHIND_BYTES: usize = 4 << 20;
 const MAX_WAITING_BYTES: usize = 64 << 20;
 /// Each partial counts for this much more than its text, so that empty ones pause polling too.
 const BYTES_PER_PARTIAL: usize = 1024;
+/// A partial up to this size is parsed by the task that uses it, because memory that one thread
+/// allocates is slow to free on another. A larger one would hold up that task's runtime.
+const MAX_UNPARSED_BYTES: usize = 4096;
 
 pub(crate) struct Inbox {
     /// This is the channel of `futures`, because Tokio's allocates over a kilobyte for each call.
@@ -31,8 +34,13 @@ pub(crate) struct Inbox {
 }
 
 pub(crate) struct Partial {
-    result: AgentToolResult,
+    content: Content,
     bytes: usize,
+}
+
+enum Content {
+    Text(String),
+    Parsed(Box<AgentToolResult>),
 }
 
 impl Inbox {
@@ -58,7 +66,10 @@ impl Inbox {
     pub(crate) fn open(&self, partial: Partial) -> AgentToolResult {
         self.waiting_bytes
             .fetch_sub(partial.bytes, Ordering::Relaxed);
-        partial.result
+        match partial.content {
+            Content::Text(text) => output::partial(&text),
+            Content::Parsed(result) => *result,
+        }
     }
 
     /// Whether a partial has come since the last time this was asked.
@@ -95,8 +106,11 @@ impl ToolSink for Inbox {
         if self.repeats.lock().is_progress(text) {
             self.progressed.store(true, Ordering::Relaxed);
         }
-        let result = output::partial(text);
-        let _ = self.partials.unbounded_send(Partial { result, bytes });
+        let content = match text.len() <= MAX_UNPARSED_BYTES {
+            true => Content::Text(text.to_owned()),
+            false => Content::Parsed(Box::new(output::partial(text))),
+        };
+        let _ = self.partials.unbounded_send(Partial { content, bytes });
     }
 
     fn is_far_behind(&self) -> bool {

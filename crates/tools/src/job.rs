@@ -120,7 +120,7 @@ impl State {
         let slice_ends = Instant::now() + TIME_SLICE;
         loop {
             self.poll()?;
-            if self.tool.wakes() {
+            if !self.tool.needs_polling() {
                 if !self.inbox.is_woken() {
                     return Continue(Until::Woken);
                 }

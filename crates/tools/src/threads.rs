@@ -17,6 +17,9 @@ use crate::job::{Job, Run};
 /// How long a call waits behind others of its batch, whose polls may block, before it asks for a
 /// thread of its own.
 const BATCH_WAIT: Duration = Duration::from_millis(2);
+/// It waits this much longer for each call ahead of it. A burst of quick calls then needs no more
+/// threads, and calls that block get theirs about as fast as the system can start them.
+const WAIT_PER_CALL_AHEAD: Duration = Duration::from_micros(200);
 /// How long a job waits for a thread from Tokio. If the system refuses Tokio a thread, Tokio never
 /// asks again. The host's pool does.
 const TOKIO_WAIT: Duration = Duration::from_millis(100);
@@ -66,8 +69,8 @@ pub(crate) async fn run_alone(job: Job, reporter: &Reporter) -> Option<Run> {
     ticket.finish(run, reporter).await
 }
 
-/// The idle calls of one tool that are due for a poll. They share a thread, because waking one
-/// costs far more than a poll that finds nothing.
+/// The calls of one tool that are new, or idle and due for a poll. They share a thread, because
+/// waking one costs far more than a poll that finds nothing.
 ///
 /// The references are weak, so that a call that is dropped while it waits is cleaned up at once.
 #[derive(Debug, Default)]
@@ -77,15 +80,15 @@ impl PollBatch {
     /// Like [`run_alone`], on a thread that may serve other calls first.
     pub(crate) async fn run(self: &Arc<Self>, job: Job, reporter: &Reporter) -> Option<Run> {
         let (ticket, mut run) = Ticket::new(job);
-        let is_first = {
+        let ahead = {
             let mut due = self.0.lock();
             due.push_back(Arc::downgrade(&ticket));
-            due.len() == 1
+            u32::try_from(due.len() - 1).unwrap_or(u32::MAX)
         };
-        if is_first {
-            self.start_thread(&ticket);
-        }
-        if let Ok(run) = timeout(BATCH_WAIT, &mut run).await {
+        let wait = BATCH_WAIT + WAIT_PER_CALL_AHEAD * ahead;
+        if ahead > 0
+            && let Ok(run) = timeout(wait, &mut run).await
+        {
             return run.ok();
         }
         if ticket.is_waiting() {
@@ -98,6 +101,11 @@ impl PollBatch {
     fn start_thread(self: &Arc<Self>, first: &Arc<Ticket>) {
         let (batch, first) = (Arc::clone(self), Arc::downgrade(first));
         spawn_blocking(move || {
+            let mut due = batch.0.lock();
+            if due.front().is_some_and(|front| front.ptr_eq(&first)) {
+                due.pop_front();
+            }
+            drop(due);
             let tickets = iter::once(first).chain(iter::from_fn(|| batch.0.lock().pop_front()));
             tickets.filter_map(|t| t.upgrade()).for_each(Ticket::serve);
         });
