@@ -19,8 +19,23 @@ pub(super) struct RunningMessage {
     replaced_at: u64,
     /// The version at which each block last changed other than by appended text.
     rewritten_at: Vec<u64>,
-    /// The snapshots that have been sent, oldest first, each with the version that it shows.
-    snapshots: VecDeque<(Arc<AssistantMessage>, u64)>,
+    /// How much text has been appended in all.
+    appended: usize,
+    /// The snapshots that have been sent, oldest first.
+    snapshots: VecDeque<Snapshot>,
+}
+
+struct Snapshot {
+    message: Arc<AssistantMessage>,
+    /// The running message's `version` and `appended` when this was taken.
+    version: u64,
+    appended: usize,
+}
+
+impl Snapshot {
+    fn is_unused(&self) -> bool {
+        Arc::strong_count(&self.message) == 1
+    }
 }
 
 impl RunningMessage {
@@ -30,6 +45,7 @@ impl RunningMessage {
             message,
             version: 0,
             replaced_at: 0,
+            appended: 0,
             snapshots: VecDeque::new(),
         }
     }
@@ -64,25 +80,32 @@ impl RunningMessage {
     pub(super) fn append(&mut self, index: usize, delta: &str) {
         if let Some(text) = text_mut(&mut self.message.content[index]) {
             text.push_str(delta);
+            self.appended += delta.len();
         }
     }
 
     pub(super) fn snapshot(&mut self) -> Arc<AssistantMessage> {
         // The newest unused snapshot needs the least new text, and reusing it keeps the others small.
-        let unused = self
-            .snapshots
-            .iter()
-            .rposition(|(s, _)| Arc::strong_count(s) == 1);
-        let snapshot = unused
+        let unused = self.snapshots.iter().rposition(Snapshot::is_unused);
+        let message = unused
             .and_then(|index| self.snapshots.remove(index))
-            .and_then(|(snapshot, taken_at)| self.refresh(snapshot, taken_at))
+            .and_then(|snapshot| self.refresh(snapshot.message, snapshot.version))
             .unwrap_or_else(|| Arc::new(self.message.clone()));
-        if self.snapshots.len() == MAX_SNAPSHOTS {
+        // The longer the message, the fewer snapshots the stream holds. One that has not been
+        // needed while the text grew by an eighth only wastes memory.
+        let outdated = self.appended - self.appended / 8;
+        let is_surplus = |oldest: &Snapshot| oldest.appended < outdated && oldest.is_unused();
+        while self.snapshots.len() == MAX_SNAPSHOTS
+            || self.snapshots.front().is_some_and(is_surplus)
+        {
             self.snapshots.pop_front();
         }
-        self.snapshots
-            .push_back((Arc::clone(&snapshot), self.version));
-        snapshot
+        self.snapshots.push_back(Snapshot {
+            message: Arc::clone(&message),
+            version: self.version,
+            appended: self.appended,
+        });
+        message
     }
 
     fn refresh(
