@@ -47,6 +47,8 @@ pub(crate) fn copies(count: usize) -> TempDir {
 
 fn in_new_process(how: &str, folder: &Path, plugins: usize) -> Duration {
     let mut child = Command::new(env::current_exe().unwrap());
+    // Each folder has its own cache of copies, which is empty at first.
+    child.env("RPI_EXT_COPY_DIR", folder.join("cache"));
     let output = child.args([ONCE, how]).arg(folder).output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     let nanos = printed.trim().strip_prefix(&format!("{plugins} in "));
