@@ -358,8 +358,5 @@ async fn a_worker_that_cannot_be_reaped_is_still_replaced(fixture: &Fixture) {
     let died = play(&host, json!([trace_me, ["note", "$last"], ["exit", 3]])).await;
     assert_says(died.unwrap_err(), &["`libp`"]);
     assert_eq!(fixture.journal.lines(), ["traced=ok"]);
-    assert_eq!(
-        play(&host, json!([["out", "again"]])).await.unwrap(),
-        "again"
-    );
+    assert_eq!(play(&host, json!([["out", "7"]])).await.unwrap(), 7);
 }
