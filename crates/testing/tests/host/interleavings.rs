@@ -63,10 +63,10 @@ async fn one_call(host: ExtensionHost, id: String, mut rng: Rng) {
     let (signal, seen) = (CancellationToken::new(), Arc::new(Mutex::new(Vec::new())));
     let for_updates = seen.clone();
     let on_update = Arc::new(move |update| for_updates.lock().push(text_of(&update)));
-    let (fate, patience) = (rng.u8(0..4), rng.usize(0..200));
+    let (fate, delay) = (rng.u8(0..4), rng.usize(0..200));
     dawdle(rng.usize(0..2000)).await;
     let interfere = async {
-        dawdle(patience).await;
+        dawdle(delay).await;
         match fate {
             0 => return,
             1 => signal.cancel(),
