@@ -39,7 +39,9 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<SavedSettings, SettingsEr
 pub(super) fn document<'a>(path: &Path, text: &'a str) -> Result<Document<&'a str>, SettingsError> {
     let located = |mistake| Source::new(path, text).error(mistake);
     let document = Document::parse(text).map_err(|error| {
-        let problem = format!("this is not valid TOML: {}", error.message().trim());
+        let look_alike = error.span().and_then(|span| look_alike(text, span.start));
+        let cause = look_alike.unwrap_or_else(|| error.message().trim().to_owned());
+        let problem = format!("this is not valid TOML: {cause}");
         located(Mistake {
             span: error.span(),
             problem,
@@ -57,6 +59,24 @@ pub(super) fn document<'a>(path: &Path, text: &'a str) -> Result<Document<&'a st
         "version",
         problem,
     )))
+}
+
+/// Names a character in the line at `position` that was pasted from a web page or a document. The
+/// line looks right, so the parser's own message would not help.
+fn look_alike(text: &str, position: usize) -> Option<String> {
+    let start = text.get(..position)?.rfind('\n').map_or(0, |end| end + 1);
+    let before_comment = text[start..].split(['\n', '#']).next()?;
+    before_comment.chars().find_map(|found| {
+        let plain = match found {
+            '“' | '”' | '„' | '‘' | '’' => "quote",
+            _ if !found.is_ascii() && found.is_whitespace() => "space",
+            _ => return None,
+        };
+        let code = u32::from(found);
+        Some(format!(
+            "the line has U+{code:04X} in place of a plain {plain}"
+        ))
+    })
 }
 
 fn plugin_tables(all: &dyn TableLike, source: &Source) -> Result<Vec<PluginTable>, SettingsError> {
