@@ -64,7 +64,7 @@ impl Policy {
             return Ok(None);
         };
         let confinement = files.iter().fold(confinement.clone(), Confinement::read);
-        let confined = confinement.apply(command).map_err(io::Error::other)?;
+        let confined = confinement.apply(command)?;
         command.env("RPI_EXT_COPY_DIR", confined.temp_dir());
         Ok(Some(confined))
     }

@@ -1,22 +1,31 @@
 //! The paths that are left out of a grant that would include them.
 
+use std::io::Read;
 use std::path::{self, Component, Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use rpi_ext_base::AgentDir;
 
 use super::paths::Access;
+use crate::Shortage;
 
 /// As the last part of an excluded path, this stands for every name that starts with a dot.
 pub(super) const DOT_ENTRIES: &str = ".*";
 /// The kernel follows no more links than this in one path.
 const MAX_LINKS: usize = 40;
+/// A file in which Git names a folder holds one path and a word.
+const MAX_POINTER_BYTES: u64 = 8 << 10;
 
 /// The paths to protect for one user and project. All are absolute, with links followed.
 #[derive(Debug, Clone)]
 pub(super) struct Exclusions {
     pub(super) home: Option<PathBuf>,
     pub(super) project: Option<PathBuf>,
+    /// Where the dot entries of the home folder lead that are links, as dotfile managers make them.
+    pub(super) targets_of_dot_links: Vec<PathBuf>,
+    /// The system's code for a shortage that kept a folder or file from being read. The exclusions
+    /// may be incomplete then, so nothing may run under them.
+    pub(super) shortage: Option<i32>,
     list: Vec<Exclusion>,
 }
 
@@ -35,35 +44,40 @@ impl Exclusions {
         let mut this = Self {
             home: home.as_deref().map(real_path),
             project: project.map(real_path),
+            targets_of_dot_links: Vec::new(),
+            shortage: None,
             list: Vec::new(),
         };
+        if let Some(home) = this.home.clone() {
+            let dot_entries = home.join(DOT_ENTRIES);
+            let links = this.links_in(&home);
+            let links = links.filter(|link| is_within(link, &dot_entries));
+            this.targets_of_dot_links = links.map(|link| real_path(&link)).collect();
+        }
         // The agent folder holds the keys, the trust decisions and the grants themselves.
         let mut private: Vec<_> = private.map(Path::to_owned).collect();
         private.extend(AgentDir::from_env().map(|agent| agent.path().to_owned()));
         private.extend(home.map(|home| home.join(".rpi")));
         for folder in &private {
             this.hide(folder);
-            links_in(folder).for_each(|link| this.hide(&link));
+            this.links_in(folder).for_each(|link| this.hide(&link));
         }
         // What is written to these runs later, outside the sandbox.
         let settings = this.project.as_ref().map(|project| project.join(".rpi"));
         if let Some(settings) = &settings {
             this.add(settings, true, None);
-            links_in(settings).for_each(|link| this.add(&link, true, None));
+            this.links_in(settings)
+                .for_each(|link| this.add(&link, true, None));
         }
         for folder in private.iter().chain(&settings) {
-            links_in(&folder.join("extensions")).for_each(|link| this.add(&link, true, None));
+            this.links_in(&folder.join("extensions"))
+                .for_each(|link| this.add(&link, true, None));
         }
-        for (depth, folder) in this
-            .project
-            .clone()
-            .iter()
-            .flat_map(|p| p.ancestors())
-            .enumerate()
-        {
+        let project = this.project.clone();
+        for (depth, folder) in project.iter().flat_map(|p| p.ancestors()).enumerate() {
             let git = folder.join(".git");
             if depth == 0 || git.exists() {
-                this.add(&git, true, Some(&git));
+                this.protect_repository(&git);
             }
         }
         // Through these, `write:/` would reach terminals, disks and other processes.
@@ -81,6 +95,47 @@ impl Exclusions {
         self.add(path, true, None);
     }
 
+    /// Protects the folders that hold a repository's hooks and configuration. In a worktree or a
+    /// submodule, `git` is a file that names one, which may name another.
+    fn protect_repository(&mut self, git: &Path) {
+        let own = self.folder_named_in(git, "gitdir: ");
+        let common = self.folder_named_in(&own.as_deref().unwrap_or(git).join("commondir"), "");
+        // A grant that names the common folder includes the worktree's part of it.
+        let own = own.filter(|own| !common.iter().any(|common| own.starts_with(common)));
+        for folder in [Some(git.to_owned()), own, common].iter().flatten() {
+            self.add(folder, true, Some(folder));
+            for target in self.links_in(folder).map(|link| real_path(&link)) {
+                self.add(&target, true, Some(&target));
+            }
+        }
+    }
+
+    /// The path that follows `prefix` in `file`. It may be relative to the folder of `file`.
+    fn folder_named_in(&mut self, file: &Path, prefix: &str) -> Option<PathBuf> {
+        // Opening a pipe would block.
+        let opened = file.is_file().then(|| fs::File::open(file))?;
+        let text = opened.and_then(|file| io::read_to_string(file.take(MAX_POINTER_BYTES)));
+        let text = self.note_shortage(text)?;
+        let named = text.strip_prefix(prefix)?.trim_end_matches(['\r', '\n']);
+        Some(real_path(&file.parent()?.join(named)))
+    }
+
+    fn links_in(&mut self, folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+        let entries = self.note_shortage(fs::read_dir(folder));
+        (entries.into_iter().flatten().flatten())
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+            .map(|entry| entry.path())
+    }
+
+    fn note_shortage<T>(&mut self, result: io::Result<T>) -> Option<T> {
+        if let Err(error) = &result
+            && Shortage::of(error).is_some()
+        {
+            self.shortage = error.raw_os_error();
+        }
+        result.ok()
+    }
+
     /// Also excludes each link on the way to `path`, because replacing one would redirect it.
     fn add(&mut self, path: &Path, is_readable: bool, unless_named: Option<&Path>) {
         let mut links = Vec::new();
@@ -92,15 +147,6 @@ impl Exclusions {
             is_readable,
             unless_named: unless_named.map(Path::to_owned),
         }));
-    }
-
-    /// Where the dot entries of the home folder lead that are links, as dotfile managers make them.
-    pub(super) fn targets_of_dot_links(&self) -> impl Iterator<Item = PathBuf> {
-        let links = self.home.iter().flat_map(|home| {
-            let dot_entries = home.join(DOT_ENTRIES);
-            links_in(home).filter(move |link| is_within(link, &dot_entries))
-        });
-        links.map(|link| real_path(&link))
     }
 
     /// The paths that `access` must not reach through a grant that is written as `named`.
@@ -126,13 +172,6 @@ pub(super) fn is_within(path: &Path, excluded: &Path) -> bool {
             .is_ok_and(|rest| rest.as_os_str().as_encoded_bytes().starts_with(b".")),
         None => path.starts_with(excluded),
     }
-}
-
-fn links_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
-        .map(|entry| entry.path())
 }
 
 /// Like `fs::canonicalize`, but also for a path that is missing, or a link to one.

@@ -16,6 +16,7 @@ use std::{env, io};
 
 use rpi_ext_base::{Grant, Sandbox};
 
+use crate::Shortage;
 use exclusions::Exclusions;
 use paths::{Access, PathRule};
 
@@ -32,6 +33,20 @@ pub enum SandboxError {
     /// The kernel did not take the rules.
     #[error("Landlock or seccomp did not take the rules: {0}")]
     Rules(io::Error),
+}
+
+/// A shortage stays the system's own error, so that [`Shortage::of`] knows it.
+impl From<SandboxError> for io::Error {
+    fn from(error: SandboxError) -> Self {
+        match error {
+            SandboxError::TempDir(_, cause) | SandboxError::Rules(cause)
+                if Shortage::of(&cause).is_some() =>
+            {
+                cause
+            }
+            other => Self::other(other),
+        }
+    }
 }
 
 /// Tells whether this system can confine a process.

@@ -98,7 +98,7 @@ pub(super) fn resolve(
             _ => continue,
         };
         let added = Place::of(path, exclusions).and_then(|place| {
-            place.check_links(&writable)?;
+            place.check_links(exclusions, &writable)?;
             for access in accesses {
                 rules.push(place.rule(*access, exclusions)?);
             }
@@ -140,20 +140,24 @@ impl Place {
     }
 
     /// Refuses to follow a link that the project's author or the plugin itself may have made.
-    fn check_links(&self, writable: &[Self]) -> Result<(), String> {
+    fn check_links(&self, exclusions: &Exclusions, writable: &[Self]) -> Result<(), String> {
         let target = self.real.display();
-        if (self.base.as_ref()).is_some_and(|base| !self.real.starts_with(base)) {
+        let mut links = Vec::new();
+        follow(&self.named, &mut links);
+        let leaves = |folder: &PathBuf| {
+            links.iter().any(|link| link.starts_with(folder)) && !self.real.starts_with(folder)
+        };
+        // The links of a project that holds the home folder are the user's own.
+        let holds_home = |project| (exclusions.home.iter()).any(|home| home.starts_with(project));
+        let project = exclusions.project.as_ref();
+        if (self.base.as_ref()).is_some_and(|base| !self.real.starts_with(base))
+            || project.is_some_and(|project| !holds_home(project) && leaves(project))
+        {
             return Err(format!(
                 "a link leads it out of the project; if you mean {target}, grant that path"
             ));
         }
-        let mut links = Vec::new();
-        follow(&self.named, &mut links);
-        let leaves = |folder: &Self| {
-            let mut links = links.iter();
-            links.any(|link| link.starts_with(&folder.real)) && !self.real.starts_with(&folder.real)
-        };
-        match writable.iter().any(leaves) {
+        match writable.iter().any(|folder| leaves(&folder.real)) {
             true => Err(format!(
                 "it follows a link that the plugin can change; if you mean {target}, grant that path"
             )),
@@ -169,7 +173,7 @@ impl Place {
             let dot_entries = home.join(DOT_ENTRIES);
             if home.starts_with(base) && !is_within(&self.named, &dot_entries) {
                 excluded.push(dot_entries);
-                let targets = exclusions.targets_of_dot_links();
+                let targets = exclusions.targets_of_dot_links.iter().cloned();
                 excluded.extend(targets.filter(|target| !self.real.starts_with(target)));
             }
         }

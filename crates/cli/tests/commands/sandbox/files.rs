@@ -141,15 +141,49 @@ fn writing_the_project_leaves_out_what_runs_outside_the_sandbox() {
 }
 
 #[test]
+fn hooks_are_left_out_wherever_git_finds_them() {
+    let user = Sandboxed::new(&["project/src/a", "project/.bare/config", "project/hooks/a"]);
+    user.write("project/.git", "gitdir: ../main/.git/worktrees/project\n");
+    user.write("main/.git/worktrees/project/commondir", "../..\n");
+    user.link("main/.git/hooks", "project/hooks");
+    let attempts = json!({
+        "source": "echo >src/new",
+        "own": "echo >~/main/.git/worktrees/project/config.worktree",
+        "common": "echo >~/main/.git/config",
+        "linked": "echo >hooks/new",
+        "bare": "echo >>.bare/config",
+    });
+    user.allow(&["write:~"])
+        .tries(&attempts)
+        .worked("source bare");
+    user.allow(&["write:~", "write:~/main/.git", "write:hooks"])
+        .tries(&attempts)
+        .worked("source bare own common linked");
+    user.only_isolate().tries(&attempts).all_worked();
+    user.write("project/.git", "gitdir: ./.bare\n");
+    user.allow(&["write:."])
+        .tries(&attempts)
+        .worked("source linked");
+}
+
+#[test]
 fn a_link_that_others_can_make_does_not_extend_a_grant() {
     let user = Sandboxed::new(&["diary/a", "cache/a"]);
     user.link("project/target", "diary");
     user.link("cache/inner", "diary");
     let attempts = json!({"diary": "cat ~/diary/a"});
-    user.allow(&["write:target/debug"])
-        .tries(&attempts)
-        .worked("")
-        .warned("a link leads it out of the project");
+    let absolute = format!("read:{}", user.path("project/target").display());
+    for grant in [
+        "write:target/debug",
+        "write:~/project/target",
+        "read:../project/target",
+        &absolute,
+    ] {
+        user.allow(&[grant])
+            .tries(&attempts)
+            .worked("")
+            .warned("a link leads it out of the project");
+    }
     assert_eq!(user.names_in("diary"), ["a"]);
     user.allow(&["write:~/cache", "read:~/cache/inner"])
         .tries(&attempts)

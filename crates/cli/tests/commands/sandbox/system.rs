@@ -122,6 +122,7 @@ fn calls_that_would_get_around_the_rules_are_refused() {
         "typing_high_bits": ["syscall", SYS_ioctl, -1, (1 << 32) + 0x5412_i64],
         "file_flags": ["syscall", SYS_ioctl, -1, FS_IOC_SETFLAGS],
         "snapshot": ["syscall", SYS_ioctl, -1, BTRFS_IOC_SNAP_CREATE],
+        "lease": ["syscall", SYS_fcntl, -1, F_SETLEASE],
         "clone3": ["syscall", SYS_clone3],
     });
     let sandboxed = user.allow(&WIDEST).tries(&attempts).outcomes;

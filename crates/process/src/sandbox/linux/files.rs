@@ -3,6 +3,7 @@
 //! Landlock can only allow. To leave a path out of a folder, the folder is split: its other entries
 //! are allowed one by one, and so on down to the excluded path.
 
+use std::error::Error;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -16,6 +17,7 @@ use landlock::{
 use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, ResolveFlags, fstat, open, openat, openat2};
 
 use super::checked;
+use crate::Shortage;
 use crate::sandbox::exclusions::is_within;
 use crate::sandbox::paths::{Access, PathRule, THIS_PROCESS};
 
@@ -29,7 +31,7 @@ const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
 
 /// A ruleset that allows `rules` and `temp_dir`, and no signal to a process outside.
 pub(super) fn ruleset(rules: &[PathRule], temp_dir: &Path, network: bool) -> io::Result<OwnedFd> {
-    let mut ruleset = create(network).map_err(io::Error::other)?;
+    let mut ruleset = create(network).map_err(system_error)?;
     for rule in rules {
         let rights = match rule.access {
             Access::Read => READ,
@@ -72,12 +74,12 @@ fn allow(
         true => ResolveFlags::empty(),
         false => ResolveFlags::NO_SYMLINKS,
     };
-    let Ok(file) = openat2(CWD, path, flags, Mode::empty(), links) else {
+    let Some(file) = unless_short(openat2(CWD, path, flags, Mode::empty(), links))? else {
         return Ok(());
     };
     let mut add = |rights| match ruleset.add_rule(PathBeneath::new(file.as_fd(), rights)) {
         Ok(_) => Ok(()),
-        Err(error) => Err(io::Error::other(error)),
+        Err(error) => Err(system_error(error)),
     };
     if !FileType::from_raw_mode(fstat(&file)?.st_mode).is_dir() {
         return add(rights & AccessFs::from_file(VERSION));
@@ -92,7 +94,8 @@ fn allow(
         OFlags::DIRECTORY | OFlags::CLOEXEC,
         Mode::empty(),
     );
-    for entry in folder.and_then(Dir::new).into_iter().flatten().flatten() {
+    let entries = unless_short(folder.and_then(Dir::new))?;
+    for entry in entries.into_iter().flatten().flatten() {
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let inner = path.join(name);
         if name != "." && name != ".." && !excluded.iter().any(|outer| is_within(&inner, outer)) {
@@ -100,6 +103,24 @@ fn allow(
         }
     }
     Ok(())
+}
+
+/// Turns a failure into `None`, unless it is a shortage. A rule that is skipped for a shortage
+/// would be missing long after it has passed.
+fn unless_short<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
+    match result.map_err(io::Error::from) {
+        Err(error) if Shortage::of(&error).is_some() => Err(error),
+        other => Ok(other.ok()),
+    }
+}
+
+/// Keeps the system's error code, by which callers know a shortage.
+fn system_error(error: RulesetError) -> io::Error {
+    let cause = error.source().and_then(|cause| cause.downcast_ref());
+    match cause.and_then(io::Error::raw_os_error) {
+        Some(code) => io::Error::from_raw_os_error(code),
+        None => io::Error::other(error),
+    }
 }
 
 /// The kernel's `struct landlock_path_beneath_attr`.

@@ -31,6 +31,9 @@ pub(super) fn confine(
     temp_dir: &Path,
     command: &mut Command,
 ) -> io::Result<()> {
+    if let Some(code) = confinement.exclusions.shortage {
+        return Err(io::Error::from_raw_os_error(code));
+    }
     let sandbox = &confinement.sandbox;
     let mut allowed = syscalls::Allowed {
         network: sandbox.allows(&Grant::Net),

@@ -178,6 +178,8 @@ fn refusals(allowed: Allowed) -> BTreeMap<c_long, Vec<Vec<Test>>> {
     refusals.insert(libc::SYS_clone, new_user.clone());
     refusals.insert(libc::SYS_unshare, new_user);
 
+    // A lease on a file makes every program wait that opens the file to write it.
+    refusals.insert(libc::SYS_fcntl, vec![vec![(1, Eq, libc::F_SETLEASE)]]);
     refusals.insert(libc::SYS_ioctl, refused_ioctls());
     refusals
 }
