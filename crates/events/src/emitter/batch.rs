@@ -66,20 +66,26 @@ impl Batch {
         most_calls: usize,
     ) -> Option<Self> {
         let plugin = handlers[position].site().plugin();
+        let is_in_worker = |handler: &RegisteredHandler| handler.number_in_batches().is_some();
+        let is_first_in_worker = is_in_worker(&handlers[position]);
         let joins = |handler: &&RegisteredHandler| {
             is_update(first.kind)
                 && Arc::ptr_eq(handler.site().plugin(), plugin)
+                && is_in_worker(handler) == is_first_in_worker
                 && HandlerOutcome::if_skipped(handler).is_none()
         };
         let rest = &handlers[position..];
         let neighbours = &rest[..rest.iter().take(MAX_CALLS).take_while(joins).count()];
         let mut joining = Vec::new();
+        // A stuck call keeps its whole batch alive, which must not keep another event's scope busy.
+        let has_no_scope = |delivery: &Delivery| delivery.scope_guard.is_none();
         // Any other handler has to get this event before these get the next.
-        if neighbours.len() == handlers.len() {
+        if neighbours.len() == handlers.len() && has_no_scope(first) {
             let (mut bytes, caller) = (0, first.caller.id());
             let alike = later.take_while(|next| {
                 bytes += next.bytes();
-                next.kind == first.kind && next.caller.id() == caller && bytes < MAX_BYTES
+                let is_alike = next.kind == first.kind && next.caller.id() == caller;
+                is_alike && has_no_scope(next) && bytes < MAX_BYTES
             });
             let room = (most_calls / handlers.len()).saturating_sub(1);
             joining.extend(alike.take(room).cloned());

@@ -64,7 +64,8 @@ pub(super) struct Delivery {
     /// The span in which the event was emitted.
     pub(super) caller: Span,
     exit_delay: Option<ExitDelay>,
-    _tracked: Option<BackgroundToolGuard>,
+    /// This keeps the `ToolExecutionScope` in which the event was emitted busy.
+    pub(super) scope_guard: Option<BackgroundToolGuard>,
 }
 
 pub(super) struct Call {
@@ -106,7 +107,7 @@ impl Delivery {
             event: Event { tag, payload },
             caller: Span::current(),
             exit_delay: None,
-            _tracked: track_background_tool(),
+            scope_guard: track_background_tool(),
         }
     }
 

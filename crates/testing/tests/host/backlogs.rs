@@ -4,6 +4,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::FutureExt;
+use rpi_agent::tool_execution_scope::ToolExecutionScope;
 use rpi_agent::{AgentEmitter, AgentEvent};
 use rpi_extensions::{ActionResult, ExtensionHost, RuntimeActionHost};
 use rpi_plugin_sdk::EventTag::{SessionStart, ToolExecutionUpdate, TurnStart};
@@ -15,6 +17,7 @@ use crate::fixture::{Fixture, assert_says, on};
 tests!(
     they_keep_their_order_among_handlers_and_plugins,
     a_stuck_handler_costs_its_neighbours_none,
+    a_stuck_handler_keeps_only_its_own_scope_busy,
     a_handler_that_runs_a_turn_loses_and_repeats_none;
     isolated: a_crash_repeats_none, a_failed_restart_costs_one,
 );
@@ -85,6 +88,27 @@ async fn a_stuck_handler_costs_its_neighbours_none(fixture: &Fixture) {
     let mut expected = all_calls("abc");
     expected.retain(|&(name, number)| name != 'b' || number <= 20);
     assert_eq!(calls(fixture), expected);
+}
+
+async fn a_stuck_handler_keeps_only_its_own_scope_busy(fixture: &Fixture) {
+    let host = fixture.with(json!([handler("a", json!([["wait", "gate"]]))]));
+    let host = host.handler_limit(Duration::from_secs(3)).load().await;
+    let emitter = host.emitter();
+    emitter.try_emit(update("first"));
+    fixture.journal.sees("waiting at pile").await;
+    let mut scopes = Vec::new();
+    for id in 0..UPDATES {
+        let scope = Arc::new(ToolExecutionScope::default());
+        let emit = async { emitter.try_emit(update(format!("u-{id}"))) };
+        scope.run(emit).await;
+        scopes.push(scope);
+    }
+    fixture.journal.open("pile");
+    let stuck = scopes.remove(20);
+    for scope in scopes {
+        scope.wait_idle().await;
+    }
+    assert!(stuck.wait_idle().now_or_never().is_none());
 }
 
 async fn a_handler_that_runs_a_turn_loses_and_repeats_none(fixture: &Fixture) {
