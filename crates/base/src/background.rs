@@ -48,7 +48,7 @@ pub fn in_background(job: impl FnOnce() + Send + 'static) {
     drop(pool);
     if !is_served && let Ok(runtime) = Handle::try_current() {
         runtime.spawn(async {
-            while IS_SHORT.load(Ordering::Relaxed) {
+            while is_short_of_threads() {
                 tokio::time::sleep(RETRY_INTERVAL).await;
                 request_thread(&mut POOL.lock());
             }
@@ -56,11 +56,16 @@ pub fn in_background(job: impl FnOnce() + Send + 'static) {
     }
 }
 
+/// Whether jobs wait because the system has refused a thread.
+pub fn is_short_of_threads() -> bool {
+    IS_SHORT.load(Ordering::Relaxed)
+}
+
 /// Asks again for a thread, if jobs wait because the system refused one.
 ///
 /// It gives the system's error to the first caller in each shortage, who should tell the user.
 pub fn retry_background_jobs() -> Option<io::Error> {
-    if !IS_SHORT.load(Ordering::Relaxed) {
+    if !is_short_of_threads() {
         return None;
     }
     let mut pool = POOL.lock();

@@ -14,7 +14,7 @@ mod text;
 pub mod wait;
 
 pub use agent_dir::AgentDir;
-pub use background::{in_background, retry_background_jobs};
+pub use background::{in_background, is_short_of_threads, retry_background_jobs};
 pub use handles::HandleTable;
 pub use sandbox::{Grant, GrantError, MemoryLimit, MemoryLimitError, Sandbox};
 pub use stopwatch::Stopwatch;

@@ -80,11 +80,7 @@ impl PollBatch {
     /// Like [`run_alone`], on a thread that may serve other calls first.
     pub(crate) async fn run(self: &Arc<Self>, job: Job, reporter: &Reporter) -> Option<Run> {
         let (ticket, mut run) = Ticket::new(job);
-        let ahead = {
-            let mut due = self.0.lock();
-            due.push_back(Arc::downgrade(&ticket));
-            u32::try_from(due.len() - 1).unwrap_or(u32::MAX)
-        };
+        let ahead = self.join(&ticket);
         let wait = BATCH_WAIT + WAIT_PER_CALL_AHEAD * ahead;
         if ahead > 0
             && let Ok(run) = timeout(wait, &mut run).await
@@ -95,6 +91,17 @@ impl PollBatch {
             self.start_thread(&ticket);
         }
         ticket.finish(run, reporter).await
+    }
+
+    /// Adds `ticket`, and gives the number of calls ahead of it.
+    fn join(&self, ticket: &Arc<Ticket>) -> u32 {
+        let mut due = self.0.lock();
+        // While Tokio has no thread, the host's pool serves the tickets and leaves their entries.
+        while due.front().is_some_and(|front| front.strong_count() == 0) {
+            due.pop_front();
+        }
+        due.push_back(Arc::downgrade(ticket));
+        u32::try_from(due.len() - 1).unwrap_or(u32::MAX)
     }
 
     /// The thread serves `first` before the others, because any of those could block it for good.
@@ -115,4 +122,18 @@ impl PollBatch {
 /// Tokio panics if the system refuses it a first thread. [`Ticket::finish`] covers that case too.
 fn spawn_blocking(work: impl FnOnce() + Send + 'static) {
     let _ = catch_unwind(AssertUnwindSafe(|| tokio::task::spawn_blocking(work)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_does_not_wait_behind_calls_that_are_over() {
+        let (batch, ticket) = (PollBatch::default(), || Arc::new(Ticket(Mutex::new(None))));
+        let (first, second) = (ticket(), ticket());
+        assert_eq!([batch.join(&first), batch.join(&second)], [0, 1]);
+        drop((first, second));
+        assert_eq!(batch.join(&ticket()), 0);
+    }
 }

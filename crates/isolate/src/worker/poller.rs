@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use rpi_ext_base::in_background;
+use rpi_ext_base::{in_background, is_short_of_threads};
 
 /// Each poll from here costs two thread wake-ups, so polls come no more often than this.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
@@ -72,6 +72,10 @@ fn run_timer() {
         if !polls.due.is_empty() && (was_empty || now >= add_thread_at) {
             add_thread_at = now + MAX_QUEUE_TIME;
             in_background(run_due_polls);
+            if is_short_of_threads() {
+                // The timer gives its thread to the polls, and goes on after them.
+                return in_background(run_timer);
+            }
         }
         let next_due = polls.waiting.keys().next().copied();
         let next_check = (!polls.due.is_empty()).then_some(add_thread_at);

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rpi_ext_base::backoff::Backoff;
+use rpi_ext_base::is_short_of_threads;
 use rpi_ext_registry::seam::{Fault, Step, ToolDriver, ToolRequest, ToolRun, ToolSink};
 use tokio_util::sync::CancellationToken;
 
@@ -164,6 +165,11 @@ impl Run {
                 drop(locked);
                 if needs_scheduling {
                     self.schedule(due);
+                }
+                if is_short_of_threads() {
+                    // The poller may have no thread, so the host is asked for another step.
+                    std::thread::sleep(due - now);
+                    self.sink.wake();
                 }
                 return pending;
             } else if now > slice_ends {

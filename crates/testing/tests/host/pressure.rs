@@ -152,10 +152,10 @@ async fn a_flood_of_partials_is_bounded(fixture: &Fixture) {
     assert_says(fixture.warnings.lines().concat(), &["some were dropped"]);
 }
 
-/// These tests disturb the whole process, so each runs in one of its own.
+/// These tests disturb a whole process, so each has one of its own: a worker, or the test run again.
 #[cfg(target_os = "linux")]
 mod alone {
-    use std::path::Path;
+    use std::path::{Path, PathBuf};
     use std::process::Command;
     use std::{env, fs};
 
@@ -174,6 +174,16 @@ mod alone {
             return access(SHORT, F_OK) == 0 ? EAGAIN : real(a, b, c, d);
         }"#;
 
+    fn build_shim(folder: &Path) -> PathBuf {
+        let [source, shim, short] = ["shim.c", "shim.so", "short"].map(|name| folder.join(name));
+        fs::write(&source, format!("#define SHORT {short:?}\n{SHIM}")).unwrap();
+        let mut cc = Command::new("cc");
+        cc.args(["-shared", "-fPIC", "-w"]).arg(source);
+        cc.args(["-ldl", "-o"]).arg(&shim);
+        assert!(cc.status().unwrap().success());
+        shim
+    }
+
     fn in_own_process(name: &str, test: impl AsyncFnOnce(&Fixture, &Path)) {
         if let Some(folder) = env::var_os(FOLDER_VARIABLE) {
             let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -184,17 +194,7 @@ mod alone {
             return runtime.block_on(test).expect("the test hangs");
         }
         let folder = testing::ProbeDir::new();
-        let [source, shim, short] = ["shim.c", "shim.so", "short"].map(|f| folder.path().join(f));
-        fs::write(&source, format!("#define SHORT {short:?}\n{SHIM}")).unwrap();
-        let mut cc = Command::new("cc");
-        cc.args(["-shared", "-fPIC", "-w"]).arg(source);
-        assert!(
-            cc.args(["-ldl", "-o"])
-                .arg(&shim)
-                .status()
-                .unwrap()
-                .success()
-        );
+        let shim = build_shim(folder.path());
         let output = Command::new(env::current_exe().unwrap())
             .args(["--exact", &format!("pressure::alone::{name}")])
             .env(FOLDER_VARIABLE, folder.path())
@@ -240,6 +240,21 @@ mod alone {
             let statuses = host.bridge().extension_status_mailbox();
             until(|| statuses.get("extensions:libp").is_none()).await;
         });
+    }
+
+    tests!(isolated: a_worker_with_no_thread_to_spare_still_polls);
+
+    async fn a_worker_with_no_thread_to_spare_still_polls(fixture: &Fixture) {
+        let folder = testing::ProbeDir::new();
+        let isolation = fixture.isolation();
+        let isolation = isolation.variable("LD_PRELOAD", build_shim(folder.path()));
+        let builder = fixture.with(json!([["tool", "t"]]));
+        let host = builder.isolate(isolation).load().await;
+        fs::write(folder.path().join("short"), "").unwrap();
+        let mut polls = vec![json!([["block_ms", 20]]); 5];
+        polls.push(json!([["done", "fine"]]));
+        let result = fixture.call(&host, "t", json!({"polls": polls})).await;
+        assert_eq!(result.unwrap(), "fine");
     }
 
     #[test]
