@@ -1,7 +1,7 @@
 //! From a source to the store: fetch, refuse what can be refused, build, verify and install.
 
 use std::cmp::Ordering;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use semver::Version;
@@ -88,6 +88,19 @@ impl Install {
     ) -> Result<Outcome> {
         store.check_usable()?;
         self.fetch()?.install(store, verify)
+    }
+
+    /// The file name of the library, if the source is a folder whose manifest can be read.
+    ///
+    /// The crate's own Cargo settings are ignored, so this can precede the choice of
+    /// [`confined`](Self::confined).
+    pub fn local_library(&self) -> Option<PathBuf> {
+        let Source::Path { folder, package } = &self.source else {
+            return None;
+        };
+        let cargo = self.cargo.clone().with_user_settings();
+        let plugin = cargo.locate(folder, package.as_deref()).ok()?;
+        Some(plugin.library_name().into())
     }
 
     /// The first half of [`run`](Self::run): gets the source and reads its manifest.

@@ -104,6 +104,7 @@ impl Installer {
         terminal::progress(&format!("looking up {label}"));
         let known = self
             .installed_library(label)
+            .or_else(|| install.local_library())
             .unwrap_or_else(|| label.into());
         let is_confined = self.sandbox_all || self.settings.config_of(&known)?.sandbox.is_some();
         let mut fetched = install.confined(is_confined).fetch()?;

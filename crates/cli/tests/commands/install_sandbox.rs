@@ -105,6 +105,20 @@ fn a_reinstall_from_a_folder_ignores_the_crates_own_settings() {
 }
 
 #[test]
+fn a_first_install_from_a_folder_obeys_a_sandbox_that_is_set_by_name() {
+    let user = User::new();
+    write_plugin(&user, "first", "first-sandbox", "0.1.0", "0");
+    user.write("first/.cargo/config.toml", "this is not TOML");
+    let install = ["install", "--path", "first"];
+    user.run(&install).assert(1, "config.toml");
+    user.write(
+        SETTINGS,
+        "version = 1\n[plugin.first-sandbox]\nsandbox = true\n",
+    );
+    user.ok(&install);
+}
+
+#[test]
 fn mistakes_in_the_request_or_the_settings_are_refused_before_the_build() {
     let user = User::new();
     let assert_refused = |message| {
