@@ -234,7 +234,7 @@ impl PluginSet {
     #[must_use]
     pub fn with_host_registrations(mut self, own: &ExtensionRegistry) -> Self {
         let mut registry =
-            (self.snapshot()).map_or_else(Default::default, |it| it.registry.clone());
+            (self.snapshot()).map_or_else(Default::default, RegistrySnapshot::to_registry);
         registry.absorb(own);
         let snapshot = Arc::new(RegistrySnapshot::new(registry));
         self.keepalive = Arc::new(PluginKeepalive {

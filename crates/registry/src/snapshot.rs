@@ -16,7 +16,7 @@ use crate::{
 /// says whose it is.
 #[derive(Debug)]
 pub struct RegistrySnapshot {
-    pub(crate) registry: ExtensionRegistry,
+    registry: ExtensionRegistry,
     handlers: [Vec<RegisteredHandler>; EventKind::COUNT],
     active: Arc<AtomicBool>,
 }
@@ -45,6 +45,13 @@ impl RegistrySnapshot {
             handlers,
             active: Arc::new(AtomicBool::new(true)),
         }
+    }
+
+    /// The registry that this was made from, with its handlers put back.
+    pub(crate) fn to_registry(&self) -> ExtensionRegistry {
+        let mut registry = self.registry.clone();
+        registry.handlers = self.handlers.concat();
+        registry
     }
 
     /// False once the snapshot is stale: then events, hooks and providers leave its plugins alone.

@@ -24,7 +24,6 @@ pub(crate) struct Case {
 
 pub(crate) struct Home {
     pub(crate) probes: ProbeDir,
-    is_isolated: bool,
 }
 
 /// How a program ended.
@@ -36,13 +35,16 @@ pub(crate) struct Exit {
 }
 
 impl Home {
+    /// An isolated home has the setting that the README recommends. The other has no settings.
     pub(crate) fn new(is_isolated: bool) -> Self {
         let home = Self {
             probes: ProbeDir::new(),
-            is_isolated,
         };
         for folder in [home.project(), home.extensions()] {
             fs::create_dir_all(folder).unwrap();
+        }
+        if is_isolated {
+            fs::write(home.settings(), "version = 1\n[default]\nisolate = true\n").unwrap();
         }
         home
     }
@@ -56,6 +58,10 @@ impl Home {
 
     pub(crate) fn project(&self) -> PathBuf {
         self.probes.path().join("project")
+    }
+
+    pub(crate) fn settings(&self) -> PathBuf {
+        self.extensions().with_file_name("plugins.toml")
     }
 
     /// Where `rpi` finds the user's plugins.
@@ -105,8 +111,7 @@ impl Home {
             .env("HOME", self.probes.path().join("home"))
             .env("LANG", "C.UTF-8")
             .env("RPI_OFFLINE", "1")
-            .env("RPI_EXT_WORKER", env!("CARGO_BIN_EXE_test-host"))
-            .envs(self.is_isolated.then_some(("RPI_EXT_ISOLATE", "all")));
+            .env("RPI_EXT_WORKER", env!("CARGO_BIN_EXE_test-host"));
         command
     }
 

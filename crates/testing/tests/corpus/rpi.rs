@@ -159,18 +159,21 @@ fn home_with_stdio_owner(is_isolated: bool) -> Home {
 #[test]
 #[ignore = "builds crates from the registry"]
 fn a_plugin_owns_stdio_and_the_exit_code() {
-    let exit = home_with_stdio_owner(false).rpi(&PARROT);
-    assert_eq!(
-        (exit.code, &*exit.stdout),
-        (Some(42), "served\n"),
-        "{exit:?}"
-    );
+    // Isolation by default leaves such a plugin in process.
+    for is_isolated in [false, true] {
+        let exit = home_with_stdio_owner(is_isolated).rpi(&PARROT);
+        let ending = (exit.code, &*exit.stdout);
+        assert_eq!(ending, (Some(42), "served\n"), "{exit:?}");
+    }
 }
 
 #[test]
 #[ignore = "builds crates from the registry"]
 fn an_isolated_plugin_does_not_get_stdio() {
-    assert_eq!(home_with_stdio_owner(true).ask("Hello"), "You said: Hello");
+    let home = home_with_stdio_owner(false);
+    let settings = "version = 1\n[plugin.server]\nisolate = true\n";
+    std::fs::write(home.settings(), settings).unwrap();
+    assert_eq!(home.ask("Hello"), "You said: Hello");
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn home_with(plugin: Published) -> Home {
 fn allow(home: &Home, plugin: &str, grants: &[&str]) {
     let grants = json!(grants);
     let settings = format!("version = 1\n[plugin.{plugin}]\nsandbox = true\nallow = {grants}\n");
-    fs::write(home.extensions().with_file_name("plugins.toml"), settings).unwrap();
+    fs::write(home.settings(), settings).unwrap();
 }
 
 /// Asserts that `run` gives `wanted` with all of `grants`, and not if any of `needed` is missing.

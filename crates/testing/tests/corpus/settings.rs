@@ -1,6 +1,6 @@
 //! The published `rpi` obeys `plugins.toml`, and reads it again at each reload.
 
-use rpi_extensions::{SavedSettings, SettingsEditor, SettingsTable};
+use rpi_extensions::{SettingsEditor, SettingsTable};
 use rpi_plugin_sdk::EventTag;
 use serde_json::json;
 
@@ -10,13 +10,13 @@ use crate::terminal::Terminal;
 on_both_backends!(
     a_plugin_that_is_disabled_is_gone_after_a_reload,
     rpis_own_tools_wait_for_a_required_plugin,
+    handlers_get_their_events_when_there_are_settings,
     a_guard_that_comes_with_a_reload_guards_or_asks_for_a_restart,
 );
 
 /// Edits the file as `rpi-ext set` does.
 fn set(home: &Home, library: &str, key: &str, value: &str) {
-    let path = SavedSettings::path_in(home.extensions().parent().unwrap());
-    let mut editor = SettingsEditor::open(path).unwrap();
+    let mut editor = SettingsEditor::open(home.settings()).unwrap();
     editor
         .set(SettingsTable::Plugin(library.as_ref()), key, value)
         .unwrap();
@@ -59,10 +59,19 @@ fn rpis_own_tools_wait_for_a_required_plugin(case: Case) {
     assert!(home.project().join("made").exists());
 }
 
+fn handlers_get_their_events_when_there_are_settings(case: Case) {
+    let home = Home::with_parrot(case.is_isolated);
+    let notes = |line| json!(["handler", EventTag::AgentStart as u32, [["note", line]]]);
+    home.add_probe("listener", json!([notes("first"), notes("second")]));
+    set(&home, "liblistener.so", "enabled", "true");
+    home.ask("Hello");
+    assert_eq!(home.probes.journal.lines(), ["first", "second"]);
+}
+
 fn a_guard_that_comes_with_a_reload_guards_or_asks_for_a_restart(case: Case) {
     let guard = json!([["handler", EventTag::ToolCall as u32, [["return", 2]]]]);
     for has_settings in [false, true] {
-        let home = Home::with_parrot(case.is_isolated);
+        let home = Home::with_parrot(case.is_isolated && has_settings);
         if has_settings {
             set(&home, "libguard.so", "enabled", "true");
         }
