@@ -106,6 +106,10 @@ impl Installer {
             .installed_library(label)
             .or_else(|| install.local_library())
             .unwrap_or_else(|| label.into());
+        // A signal may have ended that lookup, and would not reach a Cargo that starts after it.
+        if signals::cause().is_some() {
+            bail!("cancelled");
+        }
         let is_confined = self.sandbox_all || self.settings.config_of(&known)?.sandbox.is_some();
         let mut fetched = install.confined(is_confined).fetch()?;
         let installed = fetched.satisfied_by(&self.store)?;
