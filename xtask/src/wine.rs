@@ -72,7 +72,7 @@ impl Wine {
         self.inside(command)
             .args(["--target", TARGET])
             .env("CARGO_ENCODED_RUSTFLAGS", &self.rustflags)
-            .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", "wine")
+            .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", runner())
     }
 
     fn inside<'a>(&self, command: &'a mut Command) -> &'a mut Command {
@@ -138,6 +138,15 @@ impl Wine {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         command
+    }
+}
+
+/// Debian's Wine fails to start a process whose randomly placed heap covers an address that Windows
+/// programs need. So addresses are not randomised, unless the system forbids that, as containers do.
+fn runner() -> &'static str {
+    match Command::new("setarch").args(["-R", "true"]).output() {
+        Ok(output) if output.status.success() => "setarch -R wine",
+        _ => "wine",
     }
 }
 
