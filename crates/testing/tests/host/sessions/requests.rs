@@ -194,7 +194,7 @@ async fn a_direct_call_is_checked_as_in_a_run(fixture: &Fixture) {
         EventTag::ToolCall,
         json!([[
             "if_input",
-            "13",
+            r#""n":13"#,
             [["return", rpi_plugin_sdk::EVENT_HANDLER_ABORT]]
         ]]),
     );
