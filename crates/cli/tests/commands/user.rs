@@ -51,6 +51,12 @@ impl User {
 
     /// Makes `command` run offline in this user's home.
     pub(crate) fn at_home(&self, mut command: Command) -> Command {
+        // A shell's background job ignores SIGINT. `rpi-ext` would inherit that, and miss Ctrl-C.
+        #[cfg(target_os = "linux")]
+        // SAFETY: the default action is no function of ours, so any signal may have it.
+        unsafe {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+        }
         for (name, _) in
             env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RPI_"))
         {
