@@ -102,15 +102,7 @@ impl Installer {
     /// Fetches a plugin and settles its sandbox. Gives `None` if it needs no build.
     fn prepare(&self, label: &str, install: Install) -> Result<Option<Build>> {
         terminal::progress(&format!("looking up {label}"));
-        let known = self
-            .installed_library(label)
-            .or_else(|| install.local_library())
-            .unwrap_or_else(|| label.into());
-        // A signal may have ended that lookup, and would not reach a Cargo that starts after it.
-        if signals::cause().is_some() {
-            bail!("cancelled");
-        }
-        let is_confined = self.sandbox_all || self.settings.config_of(&known)?.sandbox.is_some();
+        let is_confined = self.sandbox_all || self.has_saved_sandbox(label, &install)?;
         let mut fetched = install.confined(is_confined).fetch()?;
         let installed = fetched.satisfied_by(&self.store)?;
         if let Some(package) = installed.clone().filter(|_| !self.sandbox_all) {
@@ -164,6 +156,19 @@ impl Installer {
             agreement,
             is_enabled: new.enabled,
         }))
+    }
+
+    /// Whether the settings sandbox the plugin, as far as its name is known before it is fetched.
+    fn has_saved_sandbox(&self, label: &str, install: &Install) -> Result<bool> {
+        let known = self
+            .installed_library(label)
+            .or_else(|| install.local_library())
+            .unwrap_or_else(|| label.into());
+        // A signal may have ended that lookup, and would not reach a Cargo that starts after it.
+        if signals::cause().is_some() {
+            bail!("cancelled");
+        }
+        Ok(self.settings.config_of(&known)?.sandbox.is_some())
     }
 
     /// The file name of the library that the package `name` has now.
