@@ -65,13 +65,12 @@ impl Exclusions {
         // What is written to these runs later, outside the sandbox.
         let settings = this.project.as_ref().map(|project| project.join(".rpi"));
         if let Some(settings) = &settings {
-            this.add(settings, true, None);
-            this.links_in(settings)
-                .for_each(|link| this.add(&link, true, None));
+            this.protect(settings);
+            this.links_in(settings).for_each(|link| this.protect(&link));
         }
         for folder in private.iter().chain(&settings) {
             this.links_in(&folder.join("extensions"))
-                .for_each(|link| this.add(&link, true, None));
+                .for_each(|link| this.protect(&link));
         }
         let project = this.project.clone();
         for (depth, folder) in project.iter().flat_map(|p| p.ancestors()).enumerate() {
@@ -128,12 +127,8 @@ impl Exclusions {
     }
 
     fn note_shortage<T>(&mut self, result: io::Result<T>) -> Option<T> {
-        if let Err(error) = &result
-            && Shortage::of(error).is_some()
-        {
-            self.shortage = error.raw_os_error();
-        }
-        result.ok()
+        let kept = unless_short(result).inspect_err(|error| self.shortage = error.raw_os_error());
+        kept.ok().flatten()
     }
 
     /// Also excludes each link on the way to `path`, because replacing one would redirect it.
@@ -158,6 +153,15 @@ impl Exclusions {
         };
         let binding = self.list.iter().filter(binds);
         binding.map(|exclusion| &*exclusion.path)
+    }
+}
+
+/// Turns a failure into `None`, unless it is a shortage. A rule or exclusion that is skipped for a
+/// shortage would be missing long after it has passed.
+pub(super) fn unless_short<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
+    match result.map_err(Into::into) {
+        Err(error) if Shortage::of(&error).is_some() => Err(error),
+        other => Ok(other.ok()),
     }
 }
 

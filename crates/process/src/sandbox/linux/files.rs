@@ -17,8 +17,7 @@ use landlock::{
 use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, ResolveFlags, fstat, open, openat, openat2};
 
 use super::checked;
-use crate::Shortage;
-use crate::sandbox::exclusions::is_within;
+use crate::sandbox::exclusions::{is_within, unless_short};
 use crate::sandbox::paths::{Access, PathRule, THIS_PROCESS};
 
 const VERSION: ABI = ABI::V6;
@@ -103,15 +102,6 @@ fn allow(
         }
     }
     Ok(())
-}
-
-/// Turns a failure into `None`, unless it is a shortage. A rule that is skipped for a shortage
-/// would be missing long after it has passed.
-fn unless_short<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
-    match result.map_err(io::Error::from) {
-        Err(error) if Shortage::of(&error).is_some() => Err(error),
-        other => Ok(other.ok()),
-    }
 }
 
 /// Keeps the system's error code, by which callers know a shortage.
