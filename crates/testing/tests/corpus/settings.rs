@@ -4,7 +4,7 @@ use rpi_extensions::{SettingsEditor, SettingsTable};
 use rpi_plugin_sdk::EventTag;
 use serde_json::json;
 
-use crate::home::{Case, Home, assert_holds};
+use crate::home::{Case, Home, PARROT, assert_holds};
 use crate::terminal::Terminal;
 
 on_both_backends!(
@@ -71,11 +71,14 @@ fn handlers_get_their_events_when_there_are_settings(case: Case) {
 fn a_guard_that_comes_with_a_reload_guards_or_asks_for_a_restart(case: Case) {
     let guard = json!([["handler", EventTag::ToolCall as u32, [["return", 2]]]]);
     for has_settings in [false, true] {
-        let home = Home::with_parrot(case.is_isolated && has_settings);
+        let home = Home::with_parrot(false);
         if has_settings {
             set(&home, "libguard.so", "enabled", "true");
         }
-        let tui = Terminal::open(&home);
+        // The variable isolates here, because one of the two runs must have no settings.
+        let tui = Terminal::open_with(&home, &PARROT, |rpi| {
+            rpi.envs(case.is_isolated.then_some(("RPI_EXT_ISOLATE", "all")));
+        });
         home.add_probe("guard", guard.clone());
         tui.reload();
         if has_settings {
