@@ -38,11 +38,3 @@ pub use library::{CachedLibrary, copy_folder, snapshot_library, sweep_copies};
 pub use loader::{Backend, Loader};
 pub use settings::{PluginConfig, SavedSettings, SettingsEditor, SettingsError, SettingsTable};
 pub use sources::{Origin, Sources};
-
-/// The former name of [`MappedLibrary`].
-#[deprecated = "use `MappedLibrary`"]
-pub type Specimen = MappedLibrary;
-
-/// The former name of [`RegistrationAttempt`].
-#[deprecated = "use `RegistrationAttempt`"]
-pub type Trial = RegistrationAttempt;
