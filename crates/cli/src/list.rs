@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 use rpi_ext_packages::Package;
 use rpi_extensions::{LoadReport, PluginSummary, Registration, Sources};
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 use rpi_extensions::{Discovery, LogEntry, PluginLog, printable};
 
 use crate::names::Names;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use rpi_ext_base::plugin_name;
-use rpi_ext_base::store_layout::has_library_extension;
+use rpi_ext_config::plugin_name;
+use rpi_ext_config::store_layout::has_library_extension;
 use rpi_ext_packages::Store;
 use rpi_extensions::{Discovery, PluginLog, Sources};
 

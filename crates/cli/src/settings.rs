@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 use rpi_extensions::{Grant, SavedSettings, SettingsEditor, SettingsTable};
 
 use crate::confinement::Confinement;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 use rpi_ext_packages::Store;
 use rpi_extensions::SavedSettings;
 

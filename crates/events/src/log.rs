@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
-use rpi_ext_base::AgentDir;
+use rpi_ext_config::AgentDir;
 use rpi_ext_registry::RegisteredHandler;
 use serde_json::json;
 

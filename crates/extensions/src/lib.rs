@@ -25,7 +25,7 @@ pub use rpi_ext_actions::{
     ServedAction, SessionContext, SideQuestionSink, StdioLifecycle, UiDialogMailbox,
     UiDialogRequest, UnsupportedHost, reload_callback_from_mailbox,
 };
-pub use rpi_ext_base::{Grant, GrantError, MemoryLimit, MemoryLimitError, Sandbox};
+pub use rpi_ext_config::{Grant, GrantError, MemoryLimit, MemoryLimitError, Sandbox};
 pub use rpi_ext_events::{
     DiscoveredResources, ExtensionEmitter, TeeEmitter, Veto, dispatch_data_event,
     dispatch_data_event_claiming, dispatch_empty_event, dispatch_lifecycle_event,

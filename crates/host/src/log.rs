@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use fs4::FileExt;
-use rpi_ext_base::{AgentDir, printable};
+use rpi_ext_base::printable;
+use rpi_ext_config::AgentDir;
 use rpi_ext_events::event_log_path;
 use same_file::Handle;
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 use rpi_ext_isolate::Isolation;
 use rpi_ext_loader::Backend;
 use rpi_ext_registry::{

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 use rpi_ext_loader::{Backend, InProcess};
 use rpi_ext_registry::{LoadCause, LoadOptions, LoadedPlugin, WorkerSettings};
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use rpi_ext_base::AgentDir;
+use rpi_ext_config::AgentDir;
 use serde::de::DeserializeOwned;
 
 use crate::rpi_files::{self, Packages, Settings};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use rpi_ext_base::{Sandbox, plugin_name};
+use rpi_ext_config::{Sandbox, plugin_name};
 use rpi_ext_registry::{
     LoadCause, LoadOptions, LoadReport, LoadedPlugin, PluginLoadError, PluginSet, Requirements,
 };

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 use rpi_ext_registry::LoadCause;
 
 use crate::SavedSettings;

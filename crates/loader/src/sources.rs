@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
-use rpi_ext_base::store_layout::has_library_extension;
+use rpi_ext_config::store_layout::has_library_extension;
 use rpi_ext_registry::{LoadCause, PluginLoadError};
 
 use crate::SavedSettings;

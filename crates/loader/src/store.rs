@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rpi_ext_base::file_lock::{self, Access};
-use rpi_ext_base::plugin_name;
-use rpi_ext_base::store_layout::{
+use rpi_ext_config::plugin_name;
+use rpi_ext_config::store_layout::{
     JOURNAL, LEASE, LOCK, RECORDS, is_earlier_build, is_same_file, is_same_library, is_versioned,
 };
 use rpi_ext_registry::{LoadCause, PluginLoadError};

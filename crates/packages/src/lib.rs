@@ -26,7 +26,7 @@ mod watch;
 pub use cargo::{Cargo, PluginCrate};
 pub use error::{Error, Result};
 pub use install::{Fetched, Install, Outcome};
-pub use rpi_ext_base::{Grant, Sandbox};
+pub use rpi_ext_config::{Grant, Sandbox};
 pub use scaffold::{Example, scaffold, scaffold_with};
 pub use source::Source;
 pub use spec::CrateSpec;

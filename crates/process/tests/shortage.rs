@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 use std::{fs, io};
 
-use rpi_ext_base::Sandbox;
+use rpi_ext_config::Sandbox;
 use rpi_ext_process::{Confinement, Shortage};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

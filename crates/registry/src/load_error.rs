@@ -24,7 +24,8 @@ impl PluginLoadError {
 
     /// What the user can do about it, with the plugin's name in each command.
     pub fn remedy(&self) -> String {
-        let name = rpi_ext_base::plugin_name::quoted(&rpi_ext_base::plugin_name::of(&self.path));
+        let name =
+            rpi_ext_config::plugin_name::quoted(&rpi_ext_config::plugin_name::of(&self.path));
         self.cause.remedy().replace("NAME", &name)
     }
 }

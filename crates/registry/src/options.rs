@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rpi_ext_actions::{ActionBridge, SessionContext};
-use rpi_ext_base::Sandbox;
+use rpi_ext_config::Sandbox;
 
 use crate::{Limits, NullDiagnostics, PluginDiagnostics};
 

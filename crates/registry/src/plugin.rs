@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rpi_ext_actions::{PluginActions, SessionContext};
-use rpi_ext_base::{Sandbox, in_background, plugin_name};
+use rpi_ext_base::in_background;
+use rpi_ext_config::{Sandbox, plugin_name};
 use slab::Slab;
 
 use crate::seam::{Fault, ShutdownHook};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rpi_ext_actions::{ActionBridge, SessionContext};
-use rpi_ext_base::Sandbox;
+use rpi_ext_config::Sandbox;
 use rpi_plugin_sdk::RPI_PLUGIN_ABI_VERSION_UNIFIED;
 
 use crate::diagnostics::{status_line, warn};

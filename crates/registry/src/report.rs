@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rpi_ext_base::Sandbox;
+use rpi_ext_config::Sandbox;
 
 use crate::{
     ExtensionTool, LoadedPlugin, Plugin, PluginLoadError, RegisteredRendererKind, Requirements,

@@ -115,6 +115,6 @@ pub fn declare_model(provider: &str) -> Value {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/sessions.md")]
-#[doc = include_str!("../../../docs/embedding.md")]
+#[doc = include_str!("../../../docs/embed/sessions.md")]
+#[doc = include_str!("../../../docs/embed/embedding.md")]
 struct Manual;

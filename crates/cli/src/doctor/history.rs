@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::slice;
 use std::time::{Duration, SystemTime};
 
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 use rpi_extensions::{LogEntry, LogKind, PluginLog};
 
 use super::Finding;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 use rpi_extensions::{
     Discovery, ExtensionHost, Isolation, LoadCause, LoadReport, PluginDiagnostics, PluginLoadError,
     PluginSummary, SavedSettings, Sources,

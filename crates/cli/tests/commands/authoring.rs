@@ -135,7 +135,12 @@ fn every_part_of_the_module_works_and_passes_the_checks() {
 /// The blocks of this language in the pages for authors.
 fn blocks(language: &str) -> Vec<String> {
     let mut blocks = Vec::new();
-    for page in ["writing-a-plugin", "testing-a-plugin", "actions", "events"] {
+    for page in [
+        "write/writing-a-plugin",
+        "write/testing-a-plugin",
+        "reference/actions",
+        "reference/events",
+    ] {
         let text = fs::read_to_string(in_repository(&format!("docs/{page}.md"))).unwrap();
         let opening = format!("```{language}\n");
         let starts = text.split(&opening).skip(1);
@@ -171,7 +176,10 @@ fn the_guides_examples_compile_and_its_transcripts_hold() {
 #[test]
 fn the_reference_names_every_action_and_event() {
     let page = |name| fs::read_to_string(in_repository(name)).unwrap();
-    let (actions, events) = (page("docs/actions.md"), page("docs/events.md"));
+    let (actions, events) = (
+        page("docs/reference/actions.md"),
+        page("docs/reference/events.md"),
+    );
     let known = (0..).map_while(|id| rpi_plugin_sdk::RuntimeActionId::try_from(id).ok());
     for action in known {
         let row = format!("| {} | `{action:?}` |", action as u32);

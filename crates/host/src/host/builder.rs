@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use rpi_ext_actions::{ActionBridge, ReloadFn, RuntimeActionHost, UnsupportedHost};
-use rpi_ext_base::Sandbox;
+use rpi_ext_config::Sandbox;
 use rpi_ext_isolate::Isolation;
 use rpi_ext_loader::{Discovery, Sources};
 use rpi_ext_registry::{Limits, LoadOptions, PluginDiagnostics};

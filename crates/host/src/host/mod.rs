@@ -20,7 +20,7 @@ use rpi_agent::{
 };
 use rpi_ai::{Model, Provider, ProviderHooks, ThinkingLevel};
 use rpi_ext_actions::ActionBridge;
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 use rpi_ext_events::Veto;
 use rpi_ext_registry::{CallUnderWay, LoadReport, Plugin, PluginHealth, PluginSet};
 use tokio::runtime::Handle;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rpi_agent::AgentTool;
 use rpi_ai::{Model, Provider, SimpleStreamOptions, ThinkingLevel};
 use rpi_ext_actions::{Action, ActionHandler, ActionObserver, ActionResult, ServedAction};
-use rpi_ext_base::Sandbox;
+use rpi_ext_config::Sandbox;
 use serde_json::Value;
 
 use super::ask::DialogHandler;

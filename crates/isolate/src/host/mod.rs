@@ -21,7 +21,7 @@ mod tool_proxy;
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Once};
 
-use rpi_ext_base::Sandbox;
+use rpi_ext_config::Sandbox;
 use rpi_ext_loader::CachedLibrary;
 use rpi_ext_registry::{
     ExtensionRegistry, LoadCause, LoadOptions, LoadedPlugin, Plugin, PluginTemplate,

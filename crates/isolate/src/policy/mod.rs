@@ -12,7 +12,7 @@ use std::{env, io};
 
 use parking_lot::Mutex;
 use rpi_ext_actions::{Action, ActionReply, invoke_as};
-use rpi_ext_base::{Grant, Sandbox};
+use rpi_ext_config::{Grant, Sandbox};
 use rpi_ext_loader::copy_folder;
 use rpi_ext_process::{Confined, Confinement, sandbox_support};
 use rpi_ext_registry::{LoadCause, Plugin, Reporter};

@@ -1,6 +1,6 @@
 //! Which registrations of a sandboxed plugin need a grant.
 
-use rpi_ext_base::Grant;
+use rpi_ext_config::Grant;
 use rpi_ext_registry::{Descriptor, ProviderManifest};
 use serde::Deserialize;
 use serde_json::Value;

@@ -9,7 +9,7 @@ use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
 use parking_lot::Mutex;
-use rpi_ext_base::plugin_name;
+use rpi_ext_config::plugin_name;
 
 use super::inspect::{Inspection, inspect};
 use super::stamp::Stamp;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rpi_ext_base::Sandbox;
+use rpi_ext_config::Sandbox;
 use rpi_ext_registry::{Limits, LoadOptions};
 
 use super::table::{Limit, Table};

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use fs4::FileExt;
-use rpi_ext_base::{Grant, plugin_name};
+use rpi_ext_config::{Grant, plugin_name};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
 use super::table::{self, Table};

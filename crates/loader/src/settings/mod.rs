@@ -14,7 +14,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use rpi_ext_base::{AgentDir, plugin_name};
+use rpi_ext_config::{AgentDir, plugin_name};
 
 pub use config::PluginConfig;
 pub use edit::{SettingsEditor, SettingsTable};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use rpi_ext_base::{Grant, MemoryLimit};
+use rpi_ext_config::{Grant, MemoryLimit};
 use toml_edit::{Item, TableLike};
 
 use super::closest;

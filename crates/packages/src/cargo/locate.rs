@@ -6,8 +6,8 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use cargo_metadata::{DependencyKind, Package, PackageId};
-use rpi_ext_base::Grant;
-use rpi_ext_base::plugin_name::normalize;
+use rpi_ext_config::Grant;
+use rpi_ext_config::plugin_name::normalize;
 use semver::Version;
 use serde::Deserialize;
 use walkdir::WalkDir;

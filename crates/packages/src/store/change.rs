@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rpi_ext_base::file_lock::{self, Access};
-use rpi_ext_base::store_layout::{
+use rpi_ext_config::store_layout::{
     LEASE, LOCK, RECORDS, is_library_name, is_same_file, is_versioned,
 };
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::time::Duration;
 
 use rpi_ext_base::file_lock::{Access, acquire};
-use rpi_ext_base::store_layout::{JOURNAL, LEASE};
+use rpi_ext_config::store_layout::{JOURNAL, LEASE};
 use tempfile::TempDir;
 
 use super::files::names_in;

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rpi_ext_base::file_lock::Access;
-use rpi_ext_base::store_layout::{RECORDS, is_library_name};
+use rpi_ext_config::store_layout::{RECORDS, is_library_name};
 
 pub use audit::Finding;
 use change::{Change, Note};

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rpi_ext_base::AgentDir;
+use rpi_ext_config::AgentDir;
 
 use super::files;
 use crate::Result;

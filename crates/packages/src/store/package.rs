@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 use std::path::Path;
 
-use rpi_ext_base::plugin_name;
-use rpi_ext_base::store_layout::{is_earlier_build, is_named_after, is_same_file, is_versioned};
+use rpi_ext_config::plugin_name;
+use rpi_ext_config::store_layout::{is_earlier_build, is_named_after, is_same_file, is_versioned};
 use semver::Version;
 use serde::{Deserialize, Serialize};
 

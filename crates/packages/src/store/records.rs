@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use rpi_ext_base::store_layout::is_library_name;
+use rpi_ext_config::store_layout::is_library_name;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 

@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 use std::path::Path;
 
-use rpi_ext_base::plugin_name;
-use rpi_ext_base::store_layout::{JOURNAL, RECORDS, is_library_name, is_named_after};
+use rpi_ext_config::plugin_name;
+use rpi_ext_config::store_layout::{JOURNAL, RECORDS, is_library_name, is_named_after};
 use semver::Version;
 
 use super::receipts::{RECEIPTS, Receipts};

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{self, Component, Path, PathBuf};
 use std::{env, fs, io};
 
-use rpi_ext_base::AgentDir;
+use rpi_ext_config::AgentDir;
 
 use super::paths::Access;
 use crate::Shortage;

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
-use rpi_ext_base::{Grant, Sandbox};
+use rpi_ext_config::{Grant, Sandbox};
 
 use crate::Shortage;
 use exclusions::Exclusions;

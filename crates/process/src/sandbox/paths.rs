@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use rpi_ext_base::Grant;
+use rpi_ext_config::Grant;
 
 use super::exclusions::{DOT_ENTRIES, Exclusions, follow, is_within, real_path};
 

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use cargo_metadata::{DependencyKind, Metadata, MetadataCommand};
 
 /// Each of our crates by its folder, with those that it may use besides what these use.
-const LAYERS: [(&str, &[&str]); 14] = [
+const LAYERS: [(&str, &[&str]); 15] = [
     ("base", &[]),
-    ("process", &["base"]),
+    ("config", &["base"]),
+    ("process", &["config"]),
     ("actions", &["base"]),
-    ("registry", &["actions"]),
+    ("registry", &["actions", "config"]),
     ("loader", &["registry"]),
     ("tools", &["registry"]),
     ("events", &["registry"]),

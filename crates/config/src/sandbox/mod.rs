@@ -32,7 +32,7 @@ const HARMLESS_VARIABLES: [&str; 12] = [
 /// temporary folder. It has no network, sees few variables, and cannot steer the agent.
 ///
 /// ```
-/// use rpi_ext_base::{Grant, Sandbox};
+/// use rpi_ext_config::{Grant, Sandbox};
 ///
 /// let sandbox = Sandbox::new()
 ///     .allow(Grant::Net)

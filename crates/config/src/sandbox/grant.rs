@@ -26,7 +26,7 @@ pub enum Grant {
 
 /// Text that is no [`Grant`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("`{}` is not a grant: {problem}", crate::printable(text))]
+#[error("`{}` is not a grant: {problem}", rpi_ext_base::printable(text))]
 pub struct GrantError {
     text: String,
     problem: &'static str,

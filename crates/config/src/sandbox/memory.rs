@@ -16,7 +16,7 @@ pub struct MemoryLimit(u64);
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
     "`{}` is not a memory limit: give a size of at least 64MiB with its unit, such as `512MiB`",
-    crate::printable(.0)
+    rpi_ext_base::printable(.0)
 )]
 pub struct MemoryLimitError(String);
 
