@@ -1,0 +1,116 @@
+//! Reading and replacing the user's files.
+//!
+//! A read has a limit and never blocks. A replacement is whole or absent, and keeps the file's owner
+//! and mode. What a killed process leaves behind is removed by the next one.
+
+mod owner;
+mod replace;
+mod scratch;
+mod stamp;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::Path;
+
+pub use owner::{create_dir_all, open_lock};
+pub use replace::{Readers, Replacement, remove_abandoned, replace};
+pub use scratch::ScratchDir;
+pub use stamp::Stamp;
+
+/// The largest file that [`read`] takes.
+pub const MAX_BYTES: u64 = 16 << 20;
+
+/// The bytes of the file at `path`, or `None` if there is no such file.
+///
+/// # Errors
+/// If it cannot be read, is no regular file, is a link to nothing, or is over [`MAX_BYTES`].
+pub fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    let bytes = read_start(path, MAX_BYTES + 1)?;
+    if bytes.as_ref().is_some_and(|it| it.len() as u64 > MAX_BYTES) {
+        let cause = format!("it is over {MAX_BYTES} bytes");
+        return Err(io::Error::new(ErrorKind::InvalidData, cause));
+    }
+    Ok(bytes)
+}
+
+/// Like [`read`], but gives only the first `limit` bytes of a file of any length.
+///
+/// # Errors
+/// If it cannot be read, is no regular file, or is a link to nothing.
+pub fn read_start(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    match fs::metadata(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return match path.is_symlink() {
+                true => Err(io::Error::other("it is a link to a missing file")),
+                false => Ok(None),
+            };
+        }
+        // Opening a named pipe would block.
+        Ok(found) if !found.is_file() => return Err(io::Error::other("it is not a regular file")),
+        found => found?,
+    };
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    Ok(Some(bytes))
+}
+
+/// Like [`read`], as text. It is UTF-8, unless a byte order mark says otherwise.
+///
+/// # Errors
+/// As for [`read`], and if it is not valid in its encoding.
+pub fn read_text(path: &Path) -> io::Result<Option<String>> {
+    let decode = |bytes: Vec<u8>| match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => {
+            let cause = format!("it is not valid {}", encoding.name());
+            Err(io::Error::new(ErrorKind::InvalidData, cause))
+        }
+    };
+    read(path)?.map(decode).transpose()
+}
+
+/// Like [`read_text`], but a missing file is empty and invalid bytes become U+FFFD.
+///
+/// # Errors
+/// As for [`read`].
+pub fn read_text_lossy(path: &Path) -> io::Result<String> {
+    let bytes = read(path)?.unwrap_or_default();
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// Whether `folder` is mounted so that no code may run from it. Only Linux is asked.
+pub fn is_noexec(folder: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{StatVfsMountFlags, statvfs};
+        statvfs(folder).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = folder;
+        false
+    }
+}
+
+/// Whether `path` is mounted by itself, as one file that is given to a container is. It can then be
+/// neither renamed nor removed. Only Linux is asked.
+pub fn is_mount_point(path: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+        statx(CWD, path, AtFlags::empty(), StatxFlags::empty())
+            .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = path;
+        false
+    }
+}
+
+/// Keeps changes to the folder of `path` in order over a power cut, where a folder can be synced.
+pub fn sync_folder_of(path: &Path) {
+    let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
+}
