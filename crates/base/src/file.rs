@@ -14,8 +14,8 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
-pub use owner::{create_dir_all, open_lock};
-pub use replace::{Readers, Replacement, remove_abandoned, replace};
+pub use owner::{create_dir_all, give_to_folders_owner, open_lock};
+pub use replace::{Readers, Replacement, replace};
 pub use scratch::ScratchDir;
 pub use stamp::Stamp;
 
@@ -78,6 +78,13 @@ pub fn read_text(path: &Path) -> io::Result<Option<String>> {
 pub fn read_text_lossy(path: &Path) -> io::Result<String> {
     let bytes = read(path)?.unwrap_or_default();
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// Removes what killed processes have left in `folder` of a [`Replacement`] or a [`ScratchDir`].
+/// Each new one does this for its own kind.
+pub fn remove_abandoned(folder: &Path) {
+    replace::sweep(folder);
+    scratch::sweep(folder);
 }
 
 /// Whether `folder` is mounted so that no code may run from it. Only Linux is asked.

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use fs4::FileExt;
+use rpi_ext_base::file::give_to_folders_owner;
 use rpi_ext_base::printable;
 use rpi_ext_config::AgentDir;
 use rpi_ext_events::event_log_path;
@@ -51,6 +52,8 @@ pub enum LogKind {
     Failure,
     /// A running plugin crashed, hung or was killed.
     Alert,
+    /// A plugin was installed, updated, rolled back or removed.
+    Change,
 }
 
 impl PluginLog {
@@ -111,6 +114,11 @@ impl PluginLog {
         }
     }
 
+    /// Notes a change to the installed build of `plugin`, such as an update.
+    pub fn note_change(&self, plugin: &str, text: &str) {
+        self.write(LogKind::Change, plugin, text);
+    }
+
     pub(crate) fn write(&self, kind: LogKind, plugin: &str, text: &str) {
         let text: String = printable(text).chars().take(MAX_ENTRY_CHARS).collect();
         let (time, plugin) = (
@@ -162,17 +170,20 @@ impl PluginLog {
 
     fn open(&self) -> io::Result<File> {
         let (mut folder, mut options) = (DirBuilder::new(), File::options());
-        options.create(true).append(true).read(true);
+        options.append(true).read(true);
         #[cfg(unix)]
         {
             std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
             std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         }
         let log = options.open(&self.path).or_else(|_| {
-            folder
-                .recursive(true)
-                .create(self.path.parent().unwrap_or(&self.path))?;
-            options.open(&self.path)
+            let parent = self.path.parent().unwrap_or(&self.path);
+            if !parent.exists() {
+                folder.recursive(true).create(parent)?;
+                give_to_folders_owner(parent);
+            }
+            let created = options.create(true).open(&self.path);
+            created.inspect(|_| give_to_folders_owner(&self.path))
         })?;
         let metadata = log.metadata()?;
         if !metadata.is_file() {
@@ -288,7 +299,13 @@ impl fmt::Display for LogEntry {
 }
 
 impl LogKind {
-    const ALL: [Self; 4] = [Self::Output, Self::Warning, Self::Failure, Self::Alert];
+    const ALL: [Self; 5] = [
+        Self::Output,
+        Self::Warning,
+        Self::Failure,
+        Self::Alert,
+        Self::Change,
+    ];
 
     fn word(self) -> &'static str {
         match self {
@@ -296,6 +313,7 @@ impl LogKind {
             Self::Warning => "warning",
             Self::Failure => "failure",
             Self::Alert => "alert",
+            Self::Change => "change",
         }
     }
 }

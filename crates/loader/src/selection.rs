@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rpi_ext_base::file::Stamp;
 use rpi_ext_config::plugin_name;
 use rpi_ext_registry::LoadCause;
 
 use crate::SavedSettings;
-use crate::library::{self, Inspection, Stamp};
+use crate::library::{self, Inspection};
 
 /// A file with a library's extension.
 pub(crate) struct Candidate {
@@ -101,7 +102,7 @@ fn without_repeats(files: impl Iterator<Item = PathBuf>, settings: &SavedSetting
     for path in files {
         let inode = fs::metadata(&path)
             .ok()
-            .and_then(|found| Stamp::of(&found).identity());
+            .and_then(|found| Stamp::with_inode(&found).identity());
         let resolved = || Identity::Path(fs::canonicalize(&path).unwrap_or_else(|_| path.clone()));
         let identity = inode.map_or_else(resolved, Identity::Inode);
         let namesakes = by_name

@@ -15,11 +15,9 @@ mod cargo;
 mod error;
 mod git;
 mod install;
-mod mount;
 mod scaffold;
 mod source;
 mod spec;
-mod stamp;
 mod store;
 mod watch;
 

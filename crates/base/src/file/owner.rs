@@ -30,20 +30,22 @@ pub fn open_lock(path: &Path) -> io::Result<File> {
     }
 }
 
-/// Hands over something new that root has made. A file system without owners may refuse.
-#[cfg(unix)]
-pub(super) fn give_to_folders_owner(path: &Path) {
-    use std::os::unix::fs::{MetadataExt, lchown};
-    if rustix::process::geteuid().is_root()
-        && let Some(folder) = path.parent().and_then(|it| fs::metadata(it).ok())
-        && folder.uid() != 0
+/// If we are root, gives something that we have just made to the owner of its folder. A file system
+/// without owners may refuse, which is no error.
+pub fn give_to_folders_owner(path: &Path) {
+    #[cfg(unix)]
     {
-        let _ = lchown(path, Some(folder.uid()), Some(folder.gid()));
+        use std::os::unix::fs::{MetadataExt, lchown};
+        if rustix::process::geteuid().is_root()
+            && let Some(folder) = path.parent().and_then(|it| fs::metadata(it).ok())
+            && folder.uid() != 0
+        {
+            let _ = lchown(path, Some(folder.uid()), Some(folder.gid()));
+        }
     }
+    #[cfg(not(unix))]
+    let _ = path;
 }
-
-#[cfg(not(unix))]
-pub(super) fn give_to_folders_owner(_: &Path) {}
 
 /// Gives `new` the owner, group and mode of `old`.
 pub(super) fn copy_owner_and_mode(old: &Metadata, new: &File) -> io::Result<()> {
@@ -59,16 +61,13 @@ pub(super) fn copy_owner_and_mode(old: &Metadata, new: &File) -> io::Result<()> 
     new.set_permissions(old.permissions())
 }
 
-/// Whether one user owns both. Only Unix tells, and elsewhere temporary folders are not shared.
-pub(super) fn have_one_owner(a: &Metadata, b: &Metadata) -> bool {
+/// Whether this user owns the file. Only Unix tells, and elsewhere temporary folders are not shared.
+pub(super) fn is_ours(file: &Metadata) -> bool {
     #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        a.uid() == b.uid()
-    }
+    return std::os::unix::fs::MetadataExt::uid(file) == rustix::process::geteuid().as_raw();
     #[cfg(not(unix))]
     {
-        let _ = (a, b);
+        let _ = file;
         true
     }
 }

@@ -122,8 +122,8 @@ impl Replacement {
     }
 }
 
-/// Removes the stages in `folder` whose writers were killed. Each replacement there does this too.
-pub fn remove_abandoned(folder: &Path) {
+/// Removes the stages in `folder` whose writers were killed.
+pub(super) fn sweep(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(STAGE)
             && entry.file_type().is_ok_and(|kind| kind.is_file())
@@ -158,7 +158,7 @@ fn stage(
         return Err(io::Error::new(ErrorKind::ResourceBusy, cause));
     }
     let folder = target.parent().unwrap_or(target);
-    remove_abandoned(folder);
+    sweep(folder);
     let mut stage = create_stage(folder, if old.is_some() { 0o600 } else { mode })?;
     match old {
         Some(old) => owner::copy_owner_and_mode(old, stage.as_file()).map_err(|error| {
@@ -193,7 +193,13 @@ fn create_stage(folder: &Path, mode: u32) -> io::Result<NamedTempFile> {
 fn forbids_only_renaming(refusal: &io::Error) -> bool {
     use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
     // In a user namespace, giving a file to an owner from outside it is invalid.
-    [ResourceBusy, PermissionDenied, ReadOnlyFilesystem, InvalidInput].contains(&refusal.kind())
+    [
+        ResourceBusy,
+        PermissionDenied,
+        ReadOnlyFilesystem,
+        InvalidInput,
+    ]
+    .contains(&refusal.kind())
 }
 
 /// Never empties the file. It first grows by blank lines, so that a full disk leaves the old text.

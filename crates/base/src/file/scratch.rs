@@ -7,7 +7,7 @@ use std::path::{self, Path, PathBuf};
 use fs4::FileExt;
 use tempfile::TempDir;
 
-use super::owner::have_one_owner;
+use super::owner::is_ours;
 
 const PREFIX: &str = ".rpi-ext-scratch-";
 /// The file that the owner of a folder keeps locked. It lies beside the content, out of its way.
@@ -30,6 +30,7 @@ impl ScratchDir {
     /// If `parent` cannot be written.
     pub fn new_in(parent: &Path) -> io::Result<Self> {
         let parent = path::absolute(parent)?;
+        sweep(&parent);
         let mut named = tempfile::Builder::new();
         named.prefix(PREFIX);
         #[cfg(unix)]
@@ -44,7 +45,6 @@ impl ScratchDir {
             // Where there are no locks, no sweep gets one either.
             let _ = FileExt::lock(&lock);
             if outer.path().join(LOCK).exists() {
-                sweep(&parent, outer.path());
                 let path = outer.path().join("files");
                 fs::create_dir(&path)?;
                 return Ok(Self {
@@ -68,13 +68,11 @@ fn open_lock_in(folder: &Path) -> io::Result<File> {
     options.open(folder.join(LOCK))
 }
 
-/// Removes the folders that belong to the owner of `ours`, and whose processes have died.
-fn sweep(parent: &Path, ours: &Path) {
-    let Ok(own) = fs::metadata(ours) else { return };
+/// Removes this user's folders whose processes have died.
+pub(super) fn sweep(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let is_users = |found: fs::Metadata| found.is_dir() && have_one_owner(&found, &own);
+        let is_users = |found: fs::Metadata| found.is_dir() && is_ours(&found);
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
-            && entry.path() != ours
             && entry.metadata().is_ok_and(is_users)
             && let Ok(lock) = open_lock_in(&entry.path())
             && FileExt::try_lock(&lock).is_ok()

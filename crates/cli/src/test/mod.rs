@@ -4,7 +4,6 @@ mod pattern;
 mod replay;
 mod transcript;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -12,6 +11,7 @@ use std::{fs, io};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use rpi_ext_base::file::{Readers, replace};
 use rpi_ext_packages::PluginCrate;
 use rpi_extensions::printable;
 use similar::TextDiff;
@@ -207,7 +207,7 @@ impl Suite {
             fs::read(file).is_ok_and(|now| now == bytes),
             "the file changed while it ran, so it was left as it is"
         );
-        replace(file, &after).context("cannot rewrite the file")?;
+        replace(file, &after, Readers::Anyone).context("cannot rewrite the file")?;
         Ok(Verdict::Blessed { diff })
     }
 }
@@ -222,18 +222,6 @@ fn is_test(file: &Path) -> bool {
         .extension()
         .is_some_and(|it| it.eq_ignore_ascii_case("txt"));
     is_text && !name_of(file).starts_with('.') && !file.is_dir()
-}
-
-/// Replaces the file whole, so that a full disk or a kill cannot leave half a test.
-fn replace(file: &Path, text: &str) -> io::Result<()> {
-    let file = fs::canonicalize(file)?;
-    let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file))?;
-    draft.write_all(text.as_bytes())?;
-    draft
-        .as_file()
-        .set_permissions(file.metadata()?.permissions())?;
-    draft.persist(&file)?;
-    Ok(())
 }
 
 /// A coloured unified diff, whose line numbers are those of the file.

@@ -9,12 +9,12 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rpi_ext_base::file::Stamp;
 use rpi_ext_registry::LoadCause;
 
 use super::copy::{self, PrivateCopy};
 use super::inspect::{Inspection, inspect};
 use super::reader::Reader;
-use super::stamp::Stamp;
 
 const PREFIX: &str = ".rpi-ext-cached-";
 const MAX_FILES: usize = 256;
@@ -127,7 +127,7 @@ fn is_same_file(file: &File, path: &Path) -> bool {
     match (file.metadata(), fs::symlink_metadata(path)) {
         // Windows lets nobody rename or delete a copy that is held.
         (Ok(_), Ok(_)) if cfg!(windows) => true,
-        (Ok(open), Ok(named)) => Stamp::of(&open).is_same_file(&Stamp::of(&named)),
+        (Ok(open), Ok(named)) => Stamp::with_inode(&open).is_same_file(&Stamp::with_inode(&named)),
         _ => false,
     }
 }
@@ -145,7 +145,7 @@ struct Slot {
 impl Slot {
     /// Gives `None` without a home folder, where there is no cache.
     fn new(source: &File, original: &Path) -> Option<Self> {
-        let stamp = Stamp::of(&source.metadata().ok()?);
+        let stamp = Stamp::with_inode(&source.metadata().ok()?);
         // Where metadata cannot tell every change, no file ever counts as settled.
         let age = stamp.changed().and_then(|time| time.elapsed().ok());
         let is_settled = age.is_some_and(|age| age > SETTLED_AFTER);
@@ -200,7 +200,7 @@ impl Slot {
     fn mark_verified(&self, copy: &File, source: &File) {
         let is_unchanged = source
             .metadata()
-            .is_ok_and(|now| Stamp::of(&now) == self.stamp);
+            .is_ok_and(|now| Stamp::with_inode(&now) == self.stamp);
         if let Some(modified) = self.stamp.modified {
             // A copy that is made within the same tick of the clock must not look marked.
             let unmarked = modified + SETTLED_AFTER;
@@ -287,7 +287,7 @@ mod tests {
     fn slot(folder: &Path, family: &str, source: &File, is_settled: bool) -> Slot {
         let (family, stamp) = (
             format!("{PREFIX}{family}-"),
-            Stamp::of(&source.metadata().unwrap()),
+            Stamp::with_inode(&source.metadata().unwrap()),
         );
         let path = folder.join(format!("{family}{:x}", hash(&stamp)));
         Slot {

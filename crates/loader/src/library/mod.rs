@@ -14,13 +14,13 @@ mod inspect;
 mod link;
 mod reader;
 mod sharing;
-mod stamp;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{self, Path, PathBuf};
 
 use parking_lot::Mutex;
+use rpi_ext_base::file::is_noexec;
 use rpi_ext_registry::LoadCause;
 
 pub use cache::CachedLibrary;
@@ -30,7 +30,6 @@ pub use copy::{copy_folder, snapshot_library, sweep_copies};
 #[cfg(windows)]
 pub(crate) use inspect::PeHeaders;
 pub(crate) use inspect::{Inspection, inspect};
-pub(crate) use stamp::Stamp;
 
 use crate::abi::EntryPoint;
 
@@ -208,15 +207,4 @@ fn link_in_folder(copy: &Path, process: Process) -> Result<EntryPoint, LoadCause
         }
         _ => cause,
     })
-}
-
-#[cfg(target_os = "linux")]
-fn is_noexec(folder: &Path) -> bool {
-    use rustix::fs::{StatVfsMountFlags, statvfs};
-    statvfs(folder).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn is_noexec(_: &Path) -> bool {
-    false
 }

@@ -9,10 +9,10 @@ use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
 use parking_lot::Mutex;
+use rpi_ext_base::file::Stamp;
 use rpi_ext_config::plugin_name;
 
 use super::inspect::{Inspection, inspect};
-use super::stamp::Stamp;
 
 /// A search follows at most this many linked libraries.
 const MAX_DEPENDENCIES: usize = 256;
@@ -115,8 +115,8 @@ fn direct_dependencies(library: &Path, inspection: &Inspection) -> Vec<(String, 
         let mut candidates = as_path
             .into_iter()
             .chain(folders.iter().map(|folder| folder.join(name)));
-        let (stamp, path) =
-            candidates.find_map(|path| Some((Stamp::of(&fs::metadata(&path).ok()?), path)))?;
+        let (stamp, path) = candidates
+            .find_map(|path| Some((Stamp::with_inode(&fs::metadata(&path).ok()?), path)))?;
         let is_bundled = path.starts_with(origin);
         Some((
             name.clone(),

@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
-use crate::mount::is_noexec;
 use cargo_metadata::diagnostic::Diagnostic;
 use cargo_metadata::{Artifact, BuildScript, Message};
+use rpi_ext_base::file::is_noexec;
 
 use super::{Cargo, PluginCrate, confined, failure, links, output_of, run, shared_target};
 use crate::error::At;

@@ -6,14 +6,13 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use object::read::elf::{Dyn, ElfFile, FileHeader};
-use object::{Object, ReadCache, ReadRef, elf};
+use object::{Object, ReadCache};
+use rpi_ext_base::elf::Dynamic;
 
 use super::{BuildReport, PluginCrate};
 use crate::{Error, Result};
 
 /// What a library asks of the system's loader.
-#[derive(Default)]
 struct Links {
     /// The names or paths of other libraries.
     needed: Vec<String>,
@@ -65,39 +64,15 @@ pub(super) fn check(plugin: &PluginCrate, library: &Path, report: &BuildReport) 
 
 fn links_of(library: &Path) -> Option<Links> {
     let data = ReadCache::new(File::open(library).ok()?);
-    match object::File::parse(&data).ok()? {
-        object::File::Elf32(file) => elf_links(&file),
-        object::File::Elf64(file) => elf_links(&file),
-        other => {
-            let imports = other.imports().ok()?;
-            let names = imports.iter().map(|i| String::from_utf8_lossy(i.library()));
-            let mut needed: Vec<_> = names.map(|name| name.replace("@rpath/", "")).collect();
-            needed.retain(|name| !name.is_empty());
-            needed.dedup();
-            let search = Vec::new();
-            Some(Links { needed, search })
-        }
+    if let Ok(dynamic) = Dynamic::read(&data) {
+        let (needed, search) = (dynamic.needed, dynamic.search_path);
+        return Some(Links { needed, search });
     }
-}
-
-fn elf_links<'a, H: FileHeader, R: ReadRef<'a>>(file: &ElfFile<'a, H, R>) -> Option<Links> {
-    let (endian, data, sections) = (file.endian(), file.data(), file.elf_section_table());
-    let (entries, strings) = sections.dynamic(endian, data).ok()??;
-    let strings = sections.strings(endian, data, strings).ok()?;
-    let mut links = Links::default();
-    for entry in entries {
-        let text = || {
-            Some(String::from_utf8_lossy(
-                strings.get(entry.val32(endian)?).ok()?,
-            ))
-        };
-        match entry.tag32(endian) {
-            Some(elf::DT_NEEDED) => links.needed.push(text()?.into()),
-            Some(elf::DT_RUNPATH | elf::DT_RPATH) => {
-                links.search.extend(text()?.split(':').map(Into::into));
-            }
-            _ => {}
-        }
-    }
-    Some(links)
+    let imports = object::File::parse(&data).ok()?.imports().ok()?;
+    let names = imports.iter().map(|i| String::from_utf8_lossy(i.library()));
+    let mut needed: Vec<_> = names.map(|name| name.replace("@rpath/", "")).collect();
+    needed.retain(|name| !name.is_empty());
+    needed.dedup();
+    let search = Vec::new();
+    Some(Links { needed, search })
 }

@@ -10,9 +10,9 @@ use std::fs;
 use std::path::PathBuf;
 
 use cargo_metadata::{Artifact, PackageId};
+use rpi_ext_base::file::Stamp;
 
 use super::BuildReport;
-use crate::stamp::Stamp;
 
 /// Whether the crate is built from a folder, and not from Cargo's cache.
 pub(crate) fn is_local(id: &PackageId) -> bool {

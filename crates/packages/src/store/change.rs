@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rpi_ext_base::file::Stamp;
 use rpi_ext_base::file_lock::{self, Access};
 use rpi_ext_config::store_layout::{
     LEASE, LOCK, RECORDS, is_library_name, is_same_file, is_versioned,
@@ -17,7 +18,6 @@ use serde::{Deserialize, Serialize};
 use super::state::State;
 use super::{Package, Removal, Store, files};
 use crate::error::At;
-use crate::stamp::Stamp;
 use crate::{Error, Result};
 
 const NOTE: &str = ".rpi-ext-pending";

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use rpi_ext_base::file::Stamp;
 use walkdir::{DirEntry, WalkDir};
-
-use crate::stamp::Stamp;
 
 /// Linux gives up on a path after this many links.
 const MAX_LINKS: usize = 40;

@@ -17,8 +17,9 @@ pub use events::Stopper;
 use inputs::Inputs;
 use reads::Reads;
 
+use rpi_ext_base::file::Stamp;
+
 use crate::cargo::{SETTINGS, cargo_home};
-use crate::stamp::Stamp;
 use crate::{Cargo, PluginCrate, Result};
 
 /// An incidental file that changes during this many builds in a row is taken for their output.

@@ -5,11 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use rpi_ext_base::file::Stamp;
 use walkdir::WalkDir;
 
 use crate::PluginCrate;
 use crate::cargo::{BuildReport, is_local};
-use crate::stamp::Stamp;
 
 /// The inputs that only a build can reveal.
 #[derive(Default)]

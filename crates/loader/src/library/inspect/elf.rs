@@ -3,20 +3,15 @@
 use std::env::consts::ARCH;
 
 use object::read::StringTable;
-use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, Sym};
-use object::{NativeEndian, ReadRef, elf};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::{ReadRef, elf};
+use rpi_ext_base::elf::{Dynamic, ENDIAN, Header, widen};
 use rpi_ext_registry::LoadCause;
 
 use super::{Inspection, check_length, damaged, is_entry_point};
 
-#[cfg(target_pointer_width = "64")]
-type Header = elf::FileHeader64<NativeEndian>;
-#[cfg(not(target_pointer_width = "64"))]
-type Header = elf::FileHeader32<NativeEndian>;
 type Section = <Header as FileHeader>::SectionHeader;
 type Symbol = <Header as FileHeader>::Sym;
-
-const ENDIAN: NativeEndian = NativeEndian {};
 
 const MACHINES: [(u16, &str); 5] = [
     (elf::EM_X86_64, "x86_64"),
@@ -29,8 +24,8 @@ const MACHINES: [(u16, &str); 5] = [
 pub(super) fn inspect<'a>(data: impl ReadRef<'a>, length: u64) -> Result<Inspection, LoadCause> {
     let header = header(data)?;
     let segments = header.program_headers(ENDIAN, data).map_err(damaged)?;
-    let mapped = || segments.iter().filter(|s| s.p_type(ENDIAN) == elf::PT_LOAD);
-    let ranges = mapped().map(|segment| segment.file_range(ENDIAN));
+    let mapped = segments.iter().filter(|s| s.p_type(ENDIAN) == elf::PT_LOAD);
+    let ranges = mapped.map(|segment| segment.file_range(ENDIAN));
     let mapped_length = ranges
         .map(|(start, size)| start.saturating_add(size))
         .max()
@@ -44,46 +39,10 @@ pub(super) fn inspect<'a>(data: impl ReadRef<'a>, length: u64) -> Result<Inspect
         return Err(damaged("it ends in zeros"));
     }
 
-    let dynamic = segments
-        .iter()
-        .find_map(|s| s.dynamic(ENDIAN, data).transpose());
-    let dynamic = dynamic
-        .ok_or_else(|| damaged("it has no dynamic section"))?
-        .map_err(damaged)?;
-    let values_of = |tag: u32| {
-        let wanted = dynamic
-            .iter()
-            .filter(move |entry| entry.tag32(ENDIAN) == Some(tag));
-        wanted.map(|entry| widen(entry.d_val(ENDIAN)))
-    };
-    let string_table = || {
-        let (address, size) = (
-            values_of(elf::DT_STRTAB).next()?,
-            values_of(elf::DT_STRSZ).next()?,
-        );
-        let offset = mapped().find_map(|segment| {
-            let (start, size) = segment.file_range(ENDIAN);
-            let within = address.checked_sub(widen(segment.p_vaddr(ENDIAN)))?;
-            (within < size).then(|| start + within)
-        })?;
-        Some(StringTable::new(
-            data.read_bytes_at(offset, size).ok()?,
-            0,
-            size,
-        ))
-    };
-    let strings = string_table().ok_or_else(|| damaged("its dynamic section is blank"))?;
-    let texts_of = |tag| {
-        let bytes = values_of(tag).filter_map(|at| strings.get(at.try_into().ok()?).ok());
-        bytes.map(String::from_utf8_lossy)
-    };
-
-    let lists = texts_of(elf::DT_RUNPATH).chain(texts_of(elf::DT_RPATH));
+    let dynamic = Dynamic::read(data).map_err(damaged)?;
     let mut found = Inspection {
-        needed: texts_of(elf::DT_NEEDED).map(String::from).collect(),
-        search_path: lists
-            .flat_map(|list| list.split(':').map(String::from).collect::<Vec<_>>())
-            .collect(),
+        needed: dynamic.needed,
+        search_path: dynamic.search_path,
         mapped_length,
         ..Inspection::default()
     };
@@ -94,7 +53,7 @@ pub(super) fn inspect<'a>(data: impl ReadRef<'a>, length: u64) -> Result<Inspect
         .iter()
         .find(|s| s.sh_type(ENDIAN) == elf::SHT_DYNSYM);
     if let Some(Ok(symbols)) = table.map(|table| table.data_as_array(ENDIAN, data)) {
-        read_symbols(symbols, strings, sections, &mut found);
+        read_symbols(symbols, dynamic.strings, sections, &mut found);
     }
     Ok(found)
 }
@@ -143,9 +102,4 @@ fn read_symbols(
                 .push(String::from_utf8_lossy(name).into_owned());
         }
     }
-}
-
-/// Header fields have 32 or 64 bits, depending on the target.
-fn widen(word: impl Into<u64>) -> u64 {
-    word.into()
 }
