@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rpi_ext_actions::{ActionClock, UiDialogMailbox};
-use rpi_ext_registry::seam::Event;
+use rpi_ext_registry::seam::{Event, PatchSink};
 use rpi_ext_registry::watch::TimedCall;
 use rpi_ext_registry::{PluginSet, RegisteredHandler};
 use rpi_plugin_sdk::EventTag;
@@ -13,6 +14,9 @@ use tokio_util::sync::CancellationToken;
 use crate::log::Entry;
 use crate::outcome::{HandlerOutcome, May};
 use crate::translate;
+
+/// A handler's own reason for a veto is truncated to this length.
+const MAX_REASON_CHARS: usize = 2000;
 
 /// Asks the `ToolCall` handlers whether a tool may run. `Some(reason)` blocks it.
 ///
@@ -45,12 +49,13 @@ pub async fn dispatch_tool_call_event(
     });
     for handler in handlers.iter().filter(|handler| handler.runs_here()) {
         let entry = Entry::start(handler);
-        let outcome = tokio::select! {
+        let (outcome, reason) = tokio::select! {
             biased;
-            () = signal.cancelled() => HandlerOutcome::Cancelled,
-            outcome = ask(handler, &event) => outcome,
+            () = signal.cancelled() => (HandlerOutcome::Cancelled, String::new()),
+            answer = ask(handler, &event) => answer,
         };
-        let refusal = reason_to_block(&outcome, handler.site().plugin().name(), tool_name);
+        let plugin = handler.site().plugin().name();
+        let refusal = reason_to_block(&outcome, plugin, tool_name, &reason);
         entry.end_with(&outcome, refusal.as_deref());
         if let Some(reason) = refusal.or_else(if_stale) {
             dialogs.cancel_tool_call(tool_call_id);
@@ -60,19 +65,37 @@ pub async fn dispatch_tool_call_event(
     None
 }
 
-async fn ask(handler: &RegisteredHandler, event: &Arc<Event>) -> HandlerOutcome {
+/// Gives the handler's outcome, and the last `{"reason"}` that it sent through `dispatch_event`.
+async fn ask(handler: &RegisteredHandler, event: &Arc<Event>) -> (HandlerOutcome, String) {
+    let reason = Arc::new(Mutex::new(String::new()));
+    let sent = Arc::clone(&reason);
+    let sink: PatchSink = Arc::new(move |json| {
+        let message: Value = serde_json::from_str(json).unwrap_or_default();
+        let Some(text) = message["reason"].as_str() else {
+            return 1;
+        };
+        *sent.lock() = format!("{:.MAX_REASON_CHARS$}", text.trim());
+        0
+    });
     let limit = handler.site().plugin().limits().approval;
-    let call = TimedCall::handler(handler, event, None, ActionClock::default());
-    HandlerOutcome::of(call.wait(limit).await, limit, May::Veto)
+    let call = TimedCall::handler(handler, event, Some(sink), ActionClock::default());
+    let outcome = HandlerOutcome::of(call.wait(limit).await, limit, May::Veto);
+    (outcome, std::mem::take(&mut reason.lock()))
 }
 
 /// The text that the model is given, unless `outcome` lets the call go on.
-fn reason_to_block(outcome: &HandlerOutcome, plugin: &str, tool: &str) -> Option<String> {
+fn reason_to_block(
+    outcome: &HandlerOutcome,
+    plugin: &str,
+    tool: &str,
+    reason: &str,
+) -> Option<String> {
     use HandlerOutcome::*;
     let failure = |how: &str| format!("extension `{plugin}` tool `{tool}` approval {how}");
     Some(match outcome {
         Continued => return None,
-        Vetoed => format!("extension `{plugin}` blocked tool `{tool}`"),
+        Vetoed if reason.is_empty() => format!("extension `{plugin}` blocked tool `{tool}`"),
+        Vetoed => format!("extension `{plugin}` blocked tool `{tool}`: {reason}"),
         Cancelled => format!("tool `{tool}` approval cancelled"),
         Status(status) => failure(&format!("failed: rc={status}")),
         Failed(error) => failure(&format!("failed: it {}", error.fault)),

@@ -27,6 +27,8 @@ pub(super) enum Sink<'a> {
     Tool(&'a dyn ToolSink),
     Chunks(&'a dyn ChunkSink),
     Patches(&'a PatchSink),
+    /// Takes a guard's reason, which needs no grant, since a tool's result reaches the model too.
+    Reason(&'a PatchSink),
     Cut(&'a dyn Fn(usize)),
 }
 
@@ -86,16 +88,17 @@ impl CallSocket {
                         let _ = self.sender.queue(&actions.too_big());
                     }
                 }
-                (Progress::Patch(json), Sink::Patches(sink)) => {
+                (Progress::Patch(json), to @ (Sink::Patches(sink) | Sink::Reason(sink))) => {
                     patches += 1;
                     if patches > MAX_PATCHES {
                         let excess = format!("sent over {MAX_PATCHES} patches of one request");
                         return Err(Broken::OverLimit(excess));
                     }
-                    let status = match actions.policy.permits_patch() {
-                        true => sink(json),
-                        false => PATCH_REFUSED,
-                    };
+                    let status =
+                        match matches!(to, Sink::Reason(_)) || actions.policy.permits_patch() {
+                            true => sink(json),
+                            false => PATCH_REFUSED,
+                        };
                     let _ = self.sender.queue(&PatchStatus(status));
                 }
                 (Progress::Partial(text), Sink::Tool(sink)) => {

@@ -195,7 +195,11 @@ impl EventHandler for Proxy {
             payload: Cow::Borrowed(&event.payload),
             takes_patches: patches.is_some(),
         };
-        let sink = patches.as_ref().map_or(Sink::None, Sink::Patches);
+        let sink = match &patches {
+            Some(sink) if event.tag == EventTag::ToolCall => Sink::Reason(sink),
+            Some(sink) => Sink::Patches(sink),
+            None => Sink::None,
+        };
         let policy = KillPolicy::until_unwanted(abandoned, supervisor.options().cancel_grace);
         self.ask(&*connection?, request, sink, policy)
     }

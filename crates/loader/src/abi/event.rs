@@ -85,7 +85,8 @@ pub(super) extern "C" fn dispatch_event(event: RawEvent, _: *mut c_void) -> i32 
         .flatten()
         .filter(|(open, _)| *open as u32 == tag)
     else {
-        return 0;
+        // Other hosts always return 0, so this tells a guard that its reason can go this way.
+        return (tag == EventTag::ToolCall as u32).into();
     };
     // SAFETY: events with the patchable tags carry `data`, which the plugin lends for this call.
     let patch = unsafe {

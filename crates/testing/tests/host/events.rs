@@ -32,6 +32,7 @@ tests!(
     a_stuck_handler_does_not_hold_a_blocking_caller,
     a_handler_can_run_a_whole_turn,
     approval_fails_closed,
+    a_guard_can_give_its_reason,
     a_cancelled_approval_blocks_and_closes_its_dialog,
 );
 
@@ -286,6 +287,27 @@ async fn approval_fails_closed(fixture: &Fixture) {
         approve(&host, "ls", &signal).await.unwrap(),
         "extension `libp` tool `ls` approval timed out"
     );
+}
+
+async fn a_guard_can_give_its_reason(fixture: &Fixture) {
+    let says = |reason: &str, code: i32| json!([["patch", {"reason": reason}], ["return", code]]);
+    let verdicts = json!([
+        ["if_input", "rm", says(" too bold ", 2)],
+        ["if_input", "long", says(&"é".repeat(3000), 2)],
+        ["if_input", "ls", says("no veto follows", 0)],
+        ["if_input", "odd", [["patch", {"reason": 7}], ["return", 2]]]
+    ]);
+    let host = fixture.load(json!([on(ToolCall, verdicts)])).await;
+    let blocked = |rest: &str| Some(format!("extension `libp` blocked tool {rest}"));
+    for (tool, expected) in [
+        ("rm", blocked("`rm`: too bold")),
+        ("long", blocked(&format!("`long`: {}", "é".repeat(2000)))),
+        ("ls", None),
+        ("odd", blocked("`odd`")),
+    ] {
+        let signal = CancellationToken::new();
+        assert_eq!(approve(&host, tool, &signal).await, expected);
+    }
 }
 
 async fn a_cancelled_approval_blocks_and_closes_its_dialog(fixture: &Fixture) {
