@@ -1,11 +1,8 @@
 //! The list of checks, and what each one needs.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, Exercise};
 
 /// One thing that is checked. In each description, "it" is the plugin.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,11 +51,21 @@ pub enum Check {
     ResultHooks,
     /// Its completers answer at once, with items that a host can show.
     Completions,
+    /// `rpi` can fire its shortcuts.
+    Shortcuts,
+    /// Its crate's manifest states its grants well, and lets it be published.
+    Manifest,
+    /// Its crate's copy of the kit is that of this release.
+    Kit,
+    /// The sandbox refuses it nothing.
+    Grants,
 }
 
 impl Check {
     /// All checks, in the order in which they run.
-    pub(crate) const ALL: [Self; 21] = [
+    pub(crate) const ALL: [Self; 25] = [
+        Self::Manifest,
+        Self::Kit,
         Self::Imports,
         Self::Exports,
         Self::Registration,
@@ -66,6 +73,7 @@ impl Check {
         Self::OlderHost,
         Self::ToolNames,
         Self::Schemas,
+        Self::Shortcuts,
         Self::Renderers,
         Self::PromptHooks,
         Self::Resources,
@@ -80,6 +88,7 @@ impl Check {
         Self::Reload,
         Self::Shutdown,
         Self::Threads,
+        Self::Grants,
     ];
 
     /// The check's name in reports.
@@ -106,7 +115,16 @@ impl Check {
             Self::Oauth => "oauth",
             Self::ResultHooks => "result-hooks",
             Self::Completions => "completions",
+            Self::Shortcuts => "shortcuts",
+            Self::Manifest => "manifest",
+            Self::Kit => "kit",
+            Self::Grants => "grants",
         }
+    }
+
+    /// Whether a [`Checker`](crate::Checker) runs it. The others need a crate or a whole host.
+    pub(crate) fn needs_only_library(self) -> bool {
+        !matches!(self, Self::Manifest | Self::Kit | Self::Grants)
     }
 
     /// Whether every later check depends on it.
@@ -147,19 +165,6 @@ impl Check {
         )
     }
 
-    /// Whether it gives a verdict on `exercise`.
-    pub(crate) fn judges(self, exercise: &Exercise) -> bool {
-        matches!(
-            (self, exercise),
-            (Self::Result, _)
-                | (
-                    Self::Blocking | Self::Wakes | Self::Cancellation,
-                    Exercise::Tool { .. }
-                )
-                | (Self::Chunks | Self::Cancellation, Exercise::Prompt { .. })
-        )
-    }
-
     pub(crate) fn remedy_for_crash(self) -> &'static str {
         match self {
             Self::Imports | Self::Exports => {
@@ -179,15 +184,6 @@ impl Check {
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-impl FromStr for Check {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL.into_iter().find(|check| check.name() == name);
-        found.ok_or_else(|| Error::UnknownCheck(name.to_owned()))
     }
 }
 

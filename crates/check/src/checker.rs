@@ -4,6 +4,9 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rpi_ext_config::Sandbox;
+use serde_json::{Map, Value};
+
 use crate::job::Job;
 use crate::report::Outcome;
 use crate::{Check, Error, Exercise, Report, Status, Verdict, process};
@@ -18,6 +21,8 @@ pub struct Checker {
     limit: Duration,
     only: Vec<Check>,
     skipped: Vec<Check>,
+    flags: Map<String, Value>,
+    sandbox: Option<Sandbox>,
 }
 
 impl Checker {
@@ -29,6 +34,8 @@ impl Checker {
             limit: Duration::from_secs(10),
             only: Vec::new(),
             skipped: Vec::new(),
+            flags: Map::new(),
+            sandbox: None,
         }
     }
 
@@ -37,6 +44,20 @@ impl Checker {
     #[must_use]
     pub fn exercise(mut self, exercise: Exercise) -> Self {
         self.exercises.push(exercise);
+        self
+    }
+
+    /// Sets a flag for the plugin to read. `name` has no dashes, and `value` is a text or `true`.
+    #[must_use]
+    pub fn flag(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.flags.insert(name.into(), value.into());
+        self
+    }
+
+    /// Confines the process of each check, with the working directory as its project.
+    #[must_use]
+    pub fn sandbox(mut self, sandbox: Sandbox) -> Self {
+        self.sandbox = Some(sandbox);
         self
     }
 
@@ -63,6 +84,7 @@ impl Checker {
     }
 
     /// Runs the checks one after another, and calls `on_verdict` as each verdict is reached.
+    /// `manifest`, `kit` and `grants` are left to the caller, who has the crate and a host.
     ///
     /// # Errors
     /// If a process cannot be started.
@@ -77,8 +99,9 @@ impl Checker {
             known_panics: HashSet::new(),
         };
         let mut report = Report::default();
-        for check in Check::ALL.into_iter().filter(|check| self.wants(*check)) {
-            let subjects = self.exercises.iter().filter(|e| check.judges(e));
+        let checks = Check::ALL.into_iter().filter(|it| it.needs_only_library());
+        for check in checks.filter(|check| self.wants(*check)) {
+            let subjects = self.exercises.iter().filter(|e| e.is_judged_by(check));
             let mut subjects: Vec<_> = subjects.filter(|_| run.loads).map(Some).collect();
             if subjects.is_empty() {
                 subjects.push(None);
@@ -92,7 +115,8 @@ impl Checker {
         Ok(report)
     }
 
-    fn wants(&self, check: Check) -> bool {
+    /// Whether `check` is among those chosen.
+    pub fn wants(&self, check: Check) -> bool {
         let is_chosen = self.only.is_empty() || self.only.contains(&check);
         check.is_prerequisite() || (is_chosen && !self.skipped.contains(&check))
     }
@@ -118,7 +142,8 @@ impl Run<'_> {
             return Ok(Outcome::skipped(reason).verdict(check, name, String::new()));
         }
         let job = self.job(check, subject);
-        let mut ended = process::run(&self.checker.library, &job).map_err(Error::Process)?;
+        let ended = process::run(&self.checker.library, self.checker.sandbox.as_ref(), &job);
+        let mut ended = ended.map_err(Error::Process)?;
         if !ended.has_answered {
             self.exercises.retain(|exercise| Some(exercise) != subject);
         } else if check.is_repeatable_hook() {
@@ -161,6 +186,7 @@ impl Run<'_> {
             hooks: hooks.copied().collect(),
             subject: subject.cloned(),
             limit: self.checker.limit,
+            flags: self.checker.flags.clone(),
         }
     }
 }

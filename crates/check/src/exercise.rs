@@ -8,7 +8,8 @@ use rpi_plugin_sdk::EventTag;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::Error;
+use crate::check::Check;
+use crate::error::Error;
 
 /// Plugin code that checks may run, side effects and all. Several checks run it, each afresh.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +95,17 @@ impl Exercise {
             Self::Event { name, content } => event(name, content.as_ref()),
             _ => None,
         }
+    }
+
+    /// Whether `check` gives a verdict on it.
+    pub(crate) fn is_judged_by(&self, check: Check) -> bool {
+        use Check::*;
+        matches!(
+            (check, self),
+            (Result, _)
+                | (Blocking | Wakes | Cancellation, Self::Tool { .. })
+                | (Chunks | Cancellation, Self::Prompt { .. })
+        )
     }
 
     /// Whether a host sends it before anything else.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::report::Outcome;
 use crate::{Check, Exercise};
@@ -25,6 +26,7 @@ pub(crate) struct Job {
     /// The exercise that is judged, if the check judges one.
     pub(crate) subject: Option<Exercise>,
     pub(crate) limit: Duration,
+    pub(crate) flags: Map<String, Value>,
 }
 
 impl Job {

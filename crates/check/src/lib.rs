@@ -20,40 +20,20 @@
 
 mod check;
 mod checker;
+mod error;
 mod exercise;
 mod job;
+mod key;
 mod process;
 mod report;
 mod worker;
 
 pub use check::Check;
 pub use checker::Checker;
+pub use error::Error;
 pub use exercise::Exercise;
+pub use key::Key;
 pub use report::{Finding, Report, Status, Verdict};
-
-/// Why checks could not run. What is wrong with a plugin is a [`Verdict`] instead.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// A tool's arguments are no JSON object.
-    #[error(r#"the arguments of `{0}` must be a JSON object, such as '{{"to":3}}' ({1})"#)]
-    Arguments(String, String),
-    /// An event's content is not what that event carries.
-    #[error("the event {0} {1}")]
-    EventContent(String, &'static str),
-    /// No event has this name.
-    #[error("there is no event `{0}`; name an `EventTag` of the SDK, such as SessionStart")]
-    UnknownEvent(String),
-    /// No check has this name.
-    #[error("there is no check `{0}`; choose from {names}", names = Check::ALL.map(Check::name).join(", "))]
-    UnknownCheck(String),
-    /// The process for a check could not be started.
-    #[error("cannot start a process for a check ({0})")]
-    Process(std::io::Error),
-    /// This system cannot run checks. Linux, macOS and Windows all can.
-    #[error("checks do not run on this system")]
-    Unsupported,
-}
 
 /// Lets this program run the checks that it starts. Call it first in `main`.
 ///

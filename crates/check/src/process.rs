@@ -13,7 +13,9 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use parking_lot::Mutex;
-use rpi_ext_process::{Channel, Child, Exit, Output};
+use rpi_ext_config::Sandbox;
+use rpi_ext_loader::copy_folder;
+use rpi_ext_process::{Channel, Child, Confined, Confinement, Exit, Output};
 
 use crate::job::{ARGUMENT, Ended, Job, Message};
 use crate::report::{MAX_FINDINGS, Outcome};
@@ -31,7 +33,7 @@ const REMEDY_FOR_OVERFLOW: &str =
     "keep large values on the heap and limit recursion, or start a thread with a larger stack";
 
 /// Runs `job` in a new worker, and kills the worker and its children afterwards.
-pub(crate) fn run(library: &Path, job: &Job) -> io::Result<Ended> {
+pub(crate) fn run(library: &Path, sandbox: Option<&Sandbox>, job: &Job) -> io::Result<Ended> {
     let (socket, theirs) = Channel::pair()?;
     let messages = send_job(socket, job)?;
     let mut command = Command::new(env::current_exe()?);
@@ -40,7 +42,10 @@ pub(crate) fn run(library: &Path, job: &Job) -> io::Result<Ended> {
     let panics = Arc::new(Mutex::new(BTreeSet::new()));
     let found = Arc::clone(&panics);
     let output = Output::new(move |line| note_panic(line, &mut found.lock()))?;
+    let confined = sandbox.map(|sandbox| confine(&mut command, sandbox, library));
+    let confined = confined.transpose()?;
     let child = Child::spawn(command, theirs, output)?;
+    confined.into_iter().for_each(|it| child.keep(it));
 
     let mut stage = "before the plugin was opened".to_owned();
     let limit = job.total_limit();
@@ -70,6 +75,15 @@ pub(crate) fn run(library: &Path, job: &Job) -> io::Result<Ended> {
         output,
         panics,
     })
+}
+
+fn confine(command: &mut Command, sandbox: &Sandbox, library: &Path) -> io::Result<Confined> {
+    let project = env::current_dir()?;
+    let confinement = Confinement::for_plugin(sandbox, Some(&project), copy_folder().as_slice());
+    let confinement = confinement.read(project.join(library));
+    let confined = confinement.read(command.get_program()).apply(command)?;
+    command.env("RPI_EXT_COPY_DIR", confined.temp_dir());
+    Ok(confined)
 }
 
 /// Records the place that `line` names, if Rust's panic hook printed it.

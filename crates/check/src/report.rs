@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Check;
+use crate::check::Check;
 
 /// A verdict keeps this many findings, so that a flood of small ones does not hide the worst.
 pub(crate) const MAX_FINDINGS: usize = 20;
@@ -50,6 +50,25 @@ pub struct Finding {
     pub remedy: String,
 }
 
+impl Finding {
+    /// Something that works, but not everywhere or not well.
+    pub fn warning(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            status: Status::Warning,
+            problem: problem.into(),
+            remedy: remedy.into(),
+        }
+    }
+
+    /// A broken rule.
+    pub fn failure(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            status: Status::Failed,
+            ..Self::warning(problem, remedy)
+        }
+    }
+}
+
 /// What one check found.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -66,6 +85,22 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// The end of what the plugin printed.
     pub output: String,
+}
+
+impl Verdict {
+    /// The verdict of a check that the caller has made. It has `note` if there is no finding.
+    pub fn new(check: Check, note: impl Into<String>, findings: Vec<Finding>) -> Self {
+        let mut outcome = Outcome::passed(note);
+        for finding in findings {
+            outcome.add(finding.status, finding.problem, &finding.remedy);
+        }
+        outcome.verdict(check, None, String::new())
+    }
+
+    /// The verdict of a check that the caller has not made, and `why`.
+    pub fn skipped(check: Check, why: impl Into<String>) -> Self {
+        Outcome::skipped(why).verdict(check, None, String::new())
+    }
 }
 
 /// The verdicts on one plugin.
@@ -87,6 +122,9 @@ impl Report {
         self.verdicts.iter().filter(|v| v.status == status).count()
     }
 }
+
+/// Both variants are the check's outcome. `Err` lets `?` end a check early.
+pub(crate) type Checked = Result<Outcome, Outcome>;
 
 /// The findings of a check so far. It becomes a [`Verdict`] when the check has ended.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -176,6 +214,15 @@ impl Outcome {
             output,
         }
     }
+}
+
+/// Reports that an exercise names something that the plugin does not have.
+pub(crate) fn missing<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Outcome {
+    let remedy = match known.collect::<Vec<_>>().as_slice() {
+        [] => format!("register it; the plugin has no {kind} at all"),
+        known => format!("register it, or choose from {}", known.join(", ")),
+    };
+    Outcome::failed(format!("it has no {kind} `{name}`"), &remedy)
 }
 
 /// The start of a plugin's `text`, in quotes.

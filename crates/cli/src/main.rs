@@ -31,6 +31,7 @@ mod terminal;
 mod test;
 mod uninstall;
 mod update;
+mod upgrade;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -68,7 +69,11 @@ enum Command {
     Dev(dev::Dev),
     Test(test::Test),
     Check(check::Check),
+    Upgrade(upgrade::Upgrade),
     Completions(completions::Completions),
+    /// The process in which `test` replays one file
+    #[command(hide = true)]
+    Replay,
 }
 
 impl Command {
@@ -87,11 +92,10 @@ impl Command {
             Self::New(new) => new.run(),
             Self::Dev(dev) => dev.run().await,
             Self::Test(test) => test.run().await,
-            Self::Check(check) => {
-                let checking = tokio::task::spawn_blocking(|| check.run());
-                signals::unless_stopped(checking).await??
-            }
+            Self::Check(check) => check.run().await,
+            Self::Upgrade(upgrade) => upgrade.run(),
             Self::Completions(completions) => completions.run(),
+            Self::Replay => test::replay().await,
         }
     }
 }

@@ -4,11 +4,14 @@
 //! crate gets only the examples that were asked for.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use rpi_ext_base::file::{Readers, read_text_lossy, replace};
+use sha2::{Digest, Sha256};
 
 use crate::error::At;
 use crate::spec::check_name;
-use crate::{Cargo, Error, Result};
+use crate::{Cargo, Error, Result, kit};
 
 /// Pairs each path in the template with its text.
 macro_rules! template {
@@ -21,18 +24,11 @@ const MANIFEST: &str = include_str!("../template/Cargo.toml.in");
 const README: &str = include_str!("../template/README.md.in");
 const LIB: &str = include_str!("../template/src/lib.rs");
 const WORKFLOW: &str = include_str!("../template/ci.yml");
-const COPIED: [(&str, &str); 10] = template![
-    "src/rpi/command.rs",
-    "src/rpi/context.rs",
-    "src/rpi/dialog.rs",
-    "src/rpi/event.rs",
-    "src/rpi/load.rs",
-    "src/rpi/mod.rs",
-    "src/rpi/plugin.rs",
-    "src/rpi/provider.rs",
-    "src/rpi/tool.rs",
-    "tests/hello.txt"
-];
+const FIRST_TEST: [(&str, &str); 1] = template!["tests/hello.txt"];
+
+const WORKFLOW_FILE: &str = ".github/workflows/ci.yml";
+/// The SHA-256 of the first release's workflow, which is [unsafe](unsafe_workflows).
+const FIRST_WORKFLOW: &str = "26037b5823fb509add3174cd00e31dcf16901b4985c3f027163130515dc3b901";
 
 /// A module, with a test, that a new crate can have beside its tool.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -107,13 +103,19 @@ pub fn scaffold_with(folder: impl AsRef<Path>, examples: &[Example]) -> Result<(
         fs::write(&path, text).at("write", &path)
     };
     let manifest = MANIFEST.replace("{{name}}", &name);
+    let grants = match examples.contains(&Example::Provider) {
+        true => r#""provider:echo""#,
+        false => "",
+    };
+    let manifest = manifest.replace("{{grants}}", grants);
     write("Cargo.toml", &manifest)?;
     write("README.md", &README.replace("{{name}}", &name))?;
     write("src/lib.rs", &lib_with(examples))?;
     write(".gitignore", "/target\n")?;
-    write(".github/workflows/ci.yml", WORKFLOW)?;
+    write(WORKFLOW_FILE, WORKFLOW)?;
+    kit::write(&folder.join(kit::FOLDER))?;
     let chosen = examples.iter().flat_map(|example| example.files());
-    for (file, text) in COPIED.into_iter().chain(chosen) {
+    for (file, text) in FIRST_TEST.into_iter().chain(chosen) {
         write(file, text)?;
     }
     // Below a workspace that does not list it, a crate builds only as a workspace of its own.
@@ -129,4 +131,37 @@ fn lib_with(examples: &[Example]) -> String {
     LIB.split_inclusive('\n')
         .filter(|line| !left_out().any(|example| example.owns(line)))
         .collect()
+}
+
+/// The workflows of the crate at `folder` that install `rpi-ext-cli` from the registry, where that
+/// name is not this project's.
+pub fn unsafe_workflows(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder.as_ref().join(".github/workflows"));
+    let files = entries.into_iter().flatten().flatten().map(|it| it.path());
+    let is_unsafe = |line: &str| {
+        let code = line.split('#').next().unwrap_or_default();
+        let names_source = ["--git", "--path", "--registry", "--index"].map(|it| code.contains(it));
+        code.contains("cargo install")
+            && code.contains("rpi-ext-cli")
+            && !names_source.contains(&true)
+    };
+    let has_step = |file: &PathBuf| read_text_lossy(file).is_ok_and(|it| it.lines().any(is_unsafe));
+    let mut found: Vec<_> = files.filter(has_step).collect();
+    found.sort();
+    found
+}
+
+/// Replaces the workflow of the crate at `folder`, if it is still the one that the first release
+/// wrote. Returns its path if it was.
+///
+/// # Errors
+/// If it cannot be written.
+pub fn upgrade_workflow(folder: impl AsRef<Path>) -> Result<Option<PathBuf>> {
+    let file = folder.as_ref().join(WORKFLOW_FILE);
+    let text = kit::normalize(&read_text_lossy(&file).unwrap_or_default());
+    if format!("{:x}", Sha256::digest(text)) != FIRST_WORKFLOW {
+        return Ok(None);
+    }
+    replace(&file, WORKFLOW, Readers::Anyone).at("write", &file)?;
+    Ok(Some(file))
 }

@@ -12,9 +12,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::hooks::{Answer, ask};
 use super::host::Instance;
-use super::{Checked, missing, results, stage};
+use super::results;
+use super::socket::stage;
 use crate::exercise;
-use crate::report::{Outcome, counted, excerpt};
+use crate::report::{Checked, Outcome, counted, excerpt, missing};
 
 const COMMAND_KINDS: [&str; 4] = ["message", "selector", "editor", "input"];
 

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::host::Instance;
+use super::socket::stage;
 use super::timing::{judge_time, timed};
-use super::{Checked, stage};
-use crate::report::{Outcome, counted, excerpt};
+use crate::report::{Checked, Outcome, counted, excerpt};
 
 /// It has characters of several bytes, on which careless slicing panics.
 pub(super) const SAMPLE_TEXT: &str = "# Grüße 👋\n\nSome *text*, with `code` and 日本語.\n";

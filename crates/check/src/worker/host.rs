@@ -1,20 +1,25 @@
 //! The host that a plugin meets in a check: a session in memory, and no user.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, io};
 
 use parking_lot::Mutex;
-use rpi_ext_actions::{ActionBridge, MemoryHost};
+use rpi_ext_actions::{Action, ActionBridge, ActionHandler, MemoryHost};
 use rpi_ext_loader::MappedLibrary;
 use rpi_ext_registry::{
     LoadCause, LoadOptions, LoadedPlugin, Plugin, PluginDiagnostics, RegistrySnapshot,
 };
+use serde_json::{Map, Value, json};
 use tokio::runtime::Runtime;
 
-use super::{OUR_THREAD, stage};
+use super::socket::stage;
 use crate::report::Outcome;
+
+/// The name of the worker's helper threads, which tells them from the plugin's.
+pub(super) const OUR_THREAD: &str = "rpi-ext-check";
 
 /// What every load of the plugin in this worker shares.
 pub(super) struct Host {
@@ -25,6 +30,7 @@ pub(super) struct Host {
     pub(super) call_limit: Duration,
     pub(super) warnings: Arc<Warnings>,
     pub(super) runtime: Runtime,
+    read_flag: ActionHandler,
 }
 
 /// One registration of the plugin.
@@ -35,7 +41,11 @@ pub(super) struct Instance<'a> {
 }
 
 impl Host {
-    pub(super) fn new(library: PathBuf, call_limit: Duration) -> Result<Self, Outcome> {
+    pub(super) fn new(
+        library: PathBuf,
+        call_limit: Duration,
+        flags: Map<String, Value>,
+    ) -> Result<Self, Outcome> {
         let cwd = env::current_dir().map_err(own_fault)?;
         let cwd = cwd.to_string_lossy().into_owned();
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -50,6 +60,10 @@ impl Host {
             call_limit,
             warnings: Arc::default(),
             runtime: runtime.build().map_err(own_fault)?,
+            read_flag: Arc::new(move |asked| {
+                let value = asked["name"].as_str().and_then(|name| flags.get(name));
+                Box::pin(std::future::ready(Ok(json!({"value": value}))))
+            }),
         })
     }
 
@@ -62,6 +76,8 @@ impl Host {
     /// the shutdown hooks run only in the checks that ask for them.
     pub(super) fn new_plugin(&self) -> (Arc<Plugin>, Arc<ActionBridge>) {
         let bridge = ActionBridge::new(self.runtime.handle().clone(), self.session.clone());
+        let read_flag = Arc::clone(&self.read_flag);
+        bridge.override_actions(HashMap::from([(Action::GetCliFlag, read_flag)]));
         let mut options = LoadOptions::default();
         options.diagnostics = self.warnings.clone();
         options.bridge = Some(Arc::clone(&bridge));

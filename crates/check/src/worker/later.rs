@@ -6,9 +6,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::hooks::{Answer, SAMPLE_TEXT, ask, judge_reply, ran, warn_of_unknown_keys};
 use super::host::Instance;
+use super::results;
+use super::socket::stage;
 use super::timing::{judge_time, timed};
-use super::{Checked, results, stage};
-use crate::report::{Outcome, counted};
+use crate::report::{Checked, Outcome, counted};
 
 /// Hosts drop an answer with more bytes than this, and the items past this many.
 const MAX_COMPLETION_BYTES: usize = 64 << 10;

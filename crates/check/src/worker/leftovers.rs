@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 use rpi_ext_process::current::{self, Task};
 use rpi_plugin_sdk::EventTag;
 
-use super::Checked;
 use super::host::Instance;
 use crate::Exercise;
 use crate::job::EXIT_WAIT;
-use crate::report::{Outcome, counted};
+use crate::report::{Checked, Outcome, counted};
 
 /// How long a host that exits waits for the shutdown hooks.
 const EXIT_GRACE: Duration = Duration::from_secs(2);

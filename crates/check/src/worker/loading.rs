@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use rpi_ext_loader::MappedLibrary;
 use rpi_ext_registry::{EventKind, ExtensionTool, LoadCause, RegistrySnapshot};
+use rpi_plugin_sdk::EventTag;
 
 use super::host::{Host, not_loaded, own_fault};
 use super::schemas::ENVELOPE_KEY;
-use super::{Checked, stage};
-use crate::report::{Outcome, counted, excerpt};
+use super::socket::stage;
+use crate::Key;
+use crate::report::{Checked, Outcome, counted, excerpt};
 
 /// The optional slots of `PluginApi`, the newest first.
 const SLOTS: [&str; 12] = [
@@ -65,6 +67,36 @@ pub(super) fn rejections(host: &Host) -> Checked {
         outcome.fail(
             rejection,
             "correct or remove that call: the plugin loads, but without it",
+        );
+    }
+    Ok(outcome)
+}
+
+pub(super) fn shortcuts(snapshot: &RegistrySnapshot) -> Checked {
+    let shortcuts = snapshot.shortcuts();
+    if shortcuts.is_empty() {
+        return Ok(Outcome::passed("it has no shortcut"));
+    }
+    let mut outcome = Outcome::passed(counted(shortcuts.len(), "shortcut"));
+    for registered in shortcuts.iter().map(|shortcut| &shortcut.key) {
+        let remedy = match registered.parse::<Key>() {
+            Ok(key) if key.name() == registered => continue,
+            Ok(key) => format!(
+                "register `{}`, and read `ctrl`, `alt` and `shift` from the `Input` event, as the \
+                 kit's `Plugin::shortcut` does",
+                key.name()
+            ),
+            Err(_) => "register one lower-case ASCII character, or a name such as `f2`, `escape` \
+                       or `pageup`"
+                .into(),
+        };
+        let problem = format!("rpi never fires the shortcut {}", excerpt(registered));
+        outcome.fail(problem, &remedy);
+    }
+    if snapshot.handlers_for(EventTag::Input).is_empty() {
+        outcome.fail(
+            "it has no handler for `Input`, so its shortcuts do nothing",
+            "subscribe to `Input`, and return `EVENT_HANDLER_CLAIMED` for its keys",
         );
     }
     Ok(outcome)

@@ -15,8 +15,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::chunks::Protocol;
 use super::host::Instance;
-use super::{Checked, missing, results, stage};
-use crate::report::{Outcome, excerpt};
+use super::results;
+use super::socket::stage;
+use crate::report::{Checked, Outcome, excerpt, missing};
 
 /// A request is cancelled at its first delta, or after this long without one.
 const CANCEL_AFTER: Duration = Duration::from_millis(300);

@@ -9,9 +9,9 @@ use rpi_ext_loader::Relay;
 
 use super::host::{Host, not_loaded, own_fault};
 use super::memory::{self, Fingerprint};
-use super::{Checked, stage};
+use super::socket::stage;
 use crate::job::Job;
-use crate::report::Outcome;
+use crate::report::{Checked, Outcome};
 
 /// The handles that the two registrations get. Their values are unlikely to be in memory by chance.
 const HANDLES: [usize; 2] = [usize::MAX / 7 * 3 + 0x1d0f, usize::MAX / 7 * 3 + 0x2e15];

@@ -28,6 +28,21 @@ pub(super) fn result(output: &str, outcome: &mut Outcome) {
     }
 }
 
+/// Judges the result of a tool whose schema announces an envelope. The host reads that strictly.
+pub(super) fn envelope(output: &str, outcome: &mut Outcome) {
+    match rpi_ext_tools::is_failure_envelope(output) {
+        Ok(false) => {}
+        Ok(true) => error(output, outcome),
+        Err(why) => outcome.fail(
+            format!(
+                "its schema announces a result envelope, but {why}: {}",
+                excerpt(output)
+            ),
+            r#"answer {"$rpiToolResult": 1, "isError": false, "result": {"content": [blocks], "details": null, "terminate": false}}"#,
+        ),
+    }
+}
+
 pub(super) fn error(message: &str, outcome: &mut Outcome) {
     if message.trim().is_empty() {
         outcome.fail(

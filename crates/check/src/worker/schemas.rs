@@ -6,8 +6,7 @@ use rpi_ai::{AiError, Tool, ToolCall};
 use rpi_ext_registry::ExtensionTool;
 use serde_json::{Value, json};
 
-use super::Checked;
-use crate::report::{Outcome, counted, excerpt};
+use crate::report::{Checked, Outcome, counted, excerpt};
 
 /// With the value 1 at the top of a schema, it says that the tool answers with an envelope.
 pub(super) const ENVELOPE_KEY: &str = "x-rpi-result-envelope";

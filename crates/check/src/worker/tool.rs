@@ -13,9 +13,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::host::Instance;
 use super::leftovers::Leftovers;
+use super::socket::stage;
 use super::timing::{judge_time, timed};
-use super::{Checked, missing, results, schemas, stage};
-use crate::report::{Outcome, counted, excerpt};
+use super::{results, schemas};
+use crate::report::{Checked, Outcome, counted, excerpt, missing};
 
 const POLL_PAUSE: Duration = Duration::from_millis(2);
 
@@ -26,6 +27,7 @@ pub(super) struct Tool<'a> {
     instance: &'a Instance<'a>,
     handle: PluginToolHandle,
     arguments: Map<String, Value>,
+    has_envelope: bool,
 }
 
 impl<'a> Tool<'a> {
@@ -45,6 +47,7 @@ impl<'a> Tool<'a> {
             instance,
             handle: tool.handle(),
             arguments: validate(&tool.tool, arguments)?,
+            has_envelope: tool.tool.parameters.as_value()[schemas::ENVELOPE_KEY] == 1,
         })
     }
 
@@ -54,6 +57,7 @@ impl<'a> Tool<'a> {
         call.close();
         let mut outcome = std::mem::take(&mut call.recorder.recording.lock().outcome);
         match end {
+            Some(Ok(output)) if self.has_envelope => results::envelope(&output, &mut outcome),
             Some(Ok(output)) => results::result(&output, &mut outcome),
             Some(Err(message)) => results::error(&message, &mut outcome),
             None => outcome.fail(

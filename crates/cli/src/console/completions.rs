@@ -1,10 +1,10 @@
 //! Finds the ways in which a partly typed line can go on.
 
-use rpi_ai::Provider;
-use rpi_extensions::{EventKind, RegistrySnapshot};
+use rpi_extensions::{EventKind, ExtensionHost, RegistrySnapshot};
 use serde_json::Value;
 
-use super::{Console, DIRECTIVES, split_word};
+use super::input::{DIRECTIVES, split_word};
+use super::model;
 
 /// Text that can replace the end of a line.
 #[derive(Debug, Default)]
@@ -28,39 +28,36 @@ impl Completions {
     }
 }
 
-impl Console {
-    /// Completes names, and asks the plugin about a command's or a prompt's text. It blocks while
-    /// the plugin answers.
-    pub(crate) fn complete(&self, line: &str) -> Completions {
-        let plugins = self.session.plugins().plugin_set();
-        let Some(plugin) = plugins.snapshot() else {
-            return Completions::default();
-        };
-        let line = line.trim_start();
-        let (word, rest) = split_word(line);
-        if word == line {
-            let commands = plugin.commands().iter();
-            let commands = commands.map(|it| format!("/{} ", it.name.trim_start_matches('/')));
-            let directives = DIRECTIVES.map(|(form, _)| format!("{} ", split_word(form).0));
-            return Completions::of(word, tool_names(plugin).chain(commands).chain(directives));
+/// The ways in which `line` can go on. It blocks while the plugin answers.
+pub(super) fn complete(host: &ExtensionHost, line: &str) -> Completions {
+    let plugins = host.plugin_set();
+    let Some(plugin) = plugins.snapshot() else {
+        return Completions::default();
+    };
+    let line = line.trim_start();
+    let (word, rest) = split_word(line);
+    if word == line {
+        let commands = plugin.commands().iter();
+        let commands = commands.map(|it| format!("/{} ", it.name.trim_start_matches('/')));
+        let directives = DIRECTIVES.map(|(form, _)| format!("{} ", split_word(form).0));
+        return Completions::of(word, tool_names(plugin).chain(commands).chain(directives));
+    }
+    match (word, rest.strip_prefix("calls ")) {
+        (":model", Some(call)) => complete_call(plugin, call),
+        (":model", None) => {
+            let models = host.models().into_iter();
+            let models = models.map(|model| format!("{}/{}", model.provider, model.id));
+            let words = ["says ", "calls ", model::NAME].map(String::from);
+            Completions::of(rest, words.into_iter().chain(models))
         }
-        match (word, rest.strip_prefix("calls ")) {
-            (":model", Some(call)) => complete_call(plugin, call),
-            (":model", None) => {
-                let models = self.session.plugins().models().into_iter();
-                let models = models.map(|model| format!("{}/{}", model.provider, model.id));
-                let words = ["says ", "calls ", self.model.id()].map(String::from);
-                Completions::of(rest, words.into_iter().chain(models))
-            }
-            (":event", _) => {
-                let kinds = (0..).map_while(EventKind::from_number);
-                let handled = kinds.filter(|kind| !plugin.handlers_of(*kind).is_empty());
-                Completions::of(rest, handled.map(|kind| kind.to_string()))
-            }
-            (":prompt" | ":complete", _) => ask_plugin(plugin, rest),
-            _ if word.starts_with('/') => ask_plugin(plugin, line),
-            _ => complete_call(plugin, line),
+        (":event", _) => {
+            let kinds = (0..).map_while(EventKind::from_number);
+            let handled = kinds.filter(|kind| !plugin.handlers_of(*kind).is_empty());
+            Completions::of(rest, handled.map(|kind| kind.to_string()))
         }
+        (":prompt" | ":complete", _) => ask_plugin(plugin, rest),
+        _ if word.starts_with('/') => ask_plugin(plugin, line),
+        _ => complete_call(plugin, line),
     }
 }
 

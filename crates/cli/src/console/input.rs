@@ -1,13 +1,13 @@
 //! One line, as it is typed into `dev` or written after a `>` in a test.
 
 use anyhow::{Result, bail, ensure};
-use rpi_ext_check::Exercise;
+use rpi_ext_check::{Exercise, Key};
 use serde_json::Value;
 
 use crate::call::parse_arguments;
 
 /// Each directive's form, and what it does. `:help` prints this table.
-pub(crate) const DIRECTIVES: [(&str, &str); 10] = [
+pub(crate) const DIRECTIVES: [(&str, &str); 11] = [
     (":prompt TEXT", "Send a prompt, and run the agent"),
     (
         ":model says TEXT",
@@ -23,6 +23,7 @@ pub(crate) const DIRECTIVES: [(&str, &str); 10] = [
     ),
     (":request", "Show what the scripted model was last sent"),
     (":event NAME [JSON]", "Send an event to the handlers"),
+    (":key KEY", "Press a key, such as f2 or ctrl+y"),
     (
         ":complete TEXT",
         "Show the completions that the plugin offers",
@@ -45,6 +46,7 @@ pub(crate) enum Input {
     ShowRequest,
     /// An event, which has been checked as for `check --event`.
     Event(Exercise),
+    Key(Key),
     Complete(String),
     Reload,
     Backtrace,
@@ -70,6 +72,23 @@ impl Input {
         }))
     }
 
+    /// The lines that do what `exercise` does in a check.
+    pub(crate) fn of_exercise(exercise: &Exercise) -> Vec<Self> {
+        match exercise {
+            Exercise::Tool {
+                name, arguments, ..
+            } => vec![Self::Tool(ToolCall {
+                name: name.clone(),
+                arguments: arguments.clone().into(),
+            })],
+            Exercise::Command { name, args, .. } => vec![Self::Command(format!("/{name} {args}"))],
+            Exercise::Prompt { model, text, .. } => {
+                vec![Self::UseModel(model.clone()), Self::Prompt(text.clone())]
+            }
+            event => vec![Self::Event(event.clone())],
+        }
+    }
+
     fn directive(name: &str, rest: &str) -> Result<Self> {
         let (word, after_word) = split_word(rest);
         Ok(match (name, word, after_word.is_empty()) {
@@ -80,6 +99,7 @@ impl Input {
             (_, "", _) | (":model", "says" | "calls", true) => bail!(usage(name)),
             (":prompt", ..) => Self::Prompt(rest.to_owned()),
             (":complete", ..) => Self::Complete(rest.to_owned()),
+            (":key", _, true) => Self::Key(word.parse()?),
             (":model", "says", _) => Self::ModelSays(after_word.to_owned()),
             (":model", "calls", _) => Self::ModelCalls(ToolCall::parse(after_word)?),
             (":model", _, true) => Self::UseModel(word.to_owned()),

@@ -5,8 +5,11 @@ mod completions;
 mod input;
 mod model;
 mod notice;
+mod problems;
 mod question;
 mod screen;
+mod setup;
+mod stand_ins;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,18 +18,24 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rpi_ai::Provider;
 use rpi_ai::providers::faux::FauxStep;
-use rpi_ext_check::Exercise;
-use rpi_extensions::{AgentSession, AgentSessionBuilder, ExtensionHost, Isolation, SessionError};
+use rpi_ext_check::{Exercise, Key};
+use rpi_extensions::{
+    AgentSession, AgentSessionBuilder, ExtensionHost, Isolation, PluginDiagnostics, PluginSummary,
+    SessionError,
+};
+use rpi_plugin_sdk::EVENT_HANDLER_CLAIMED;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use completions::Completions;
-pub(crate) use input::{DIRECTIVES, Input, split_word};
+pub(crate) use input::{Input, split_word};
 pub(crate) use notice::{Notice, Notices};
+pub(crate) use problems::{Problem, Problems};
 pub(crate) use question::Question;
 pub(crate) use screen::Screen;
+pub(crate) use setup::{Setup, SetupFlags, stated_sandbox};
 
 use crate::call::text_of;
-use crate::terminal;
+use input::DIRECTIVES;
 use model::ScriptedModel;
 
 /// How long to wait after a command for a run that one of the plugin's threads is about to start.
@@ -43,37 +52,58 @@ pub(crate) struct Console {
 }
 
 impl Console {
-    /// Loads `library`, and returns `None` if that fails. The host has then printed why.
+    /// Loads `library`, and returns `None` if that fails. `diagnostics` has then heard why.
     ///
     /// `adjust` may set more of the session.
     pub(crate) async fn open(
         library: &Path,
+        setup: &Setup,
         isolation: Isolation,
+        diagnostics: Arc<dyn PluginDiagnostics>,
         notices: Notices,
         adjust: impl FnOnce(AgentSessionBuilder) -> AgentSessionBuilder,
     ) -> Result<Option<Self>> {
         let model = Arc::new(ScriptedModel::new());
         let (for_events, for_dialogs) = (notices.clone(), notices.clone());
-        let builder = ExtensionHost::builder()
+        let mut builder = ExtensionHost::builder()
             .isolate(isolation)
             // The faults of a plugin that is being written do not belong in the user's log.
             .log(None)
-            .diagnostics(Arc::new(terminal::Warnings))
+            .diagnostics(diagnostics)
             .file(library)
+            .fake(stand_ins::plugin())
             .agent(model.models()[0].clone())
             .providers([Arc::clone(&model) as Arc<dyn Provider>])
             .on_event(move |event| for_events.tell_of(event))
             .on_dialog(move |dialog| for_dialogs.ask(dialog));
-        let session = adjust(builder).start().await?;
-        if session.plugins().report().loaded.is_empty() {
-            session.close().await;
-            return Ok(None);
+        for (name, value) in setup.flag_values() {
+            builder = builder.flag(name, value);
         }
-        Ok(Some(Self {
-            session,
+        if let Some(sandbox) = &setup.sandbox {
+            builder = builder.sandbox(sandbox.clone());
+        }
+        let console = Self {
+            session: adjust(builder).start().await?,
             model,
             notices,
-        }))
+        };
+        if console.plugin().is_none() {
+            console.session.close().await;
+            return Ok(None);
+        }
+        Ok(Some(console))
+    }
+
+    /// What the plugin has registered, and what it could not.
+    pub(crate) fn plugin(&self) -> Option<PluginSummary> {
+        let mut loaded = self.session.plugins().report().loaded.into_iter();
+        loaded.find(|plugin| plugin.name != stand_ins::PLUGIN)
+    }
+
+    /// Completes names, and asks the plugin about a command's or a prompt's text. It blocks while
+    /// the plugin answers.
+    pub(crate) fn complete(&self, line: &str) -> Completions {
+        completions::complete(self.session.plugins(), line)
     }
 
     /// Does what `input` asks, and waits for any run that this starts. All output goes to the notices.
@@ -121,7 +151,15 @@ impl Console {
                 let request = self.model.describe_last_request();
                 self.show(request.context("the scripted model has had no request yet")?);
             }
-            Input::Event(event) => self.send_event(event).await?,
+            Input::Event(event) => {
+                let codes = self.send_event(event, None).await?;
+                for code in codes.into_iter().filter(|code| *code != 0) {
+                    let known = ["CONTINUE", "ERROR", "ABORT", "CLAIMED"].get(code as usize);
+                    let code = known.map_or(code.to_string(), ToString::to_string);
+                    self.show(format!("[handler] returned {code}"));
+                }
+            }
+            Input::Key(key) => self.press(key).await?,
             Input::Complete(text) => self.show_completions(text.clone()).await?,
             Input::Reload => self.reload().await?,
             Input::Backtrace => notices.send(Notice::BacktraceWanted),
@@ -148,8 +186,20 @@ impl Console {
         Ok(tokio::task::spawn_blocking(end_old).await?)
     }
 
-    /// Gives `event` to each of its handlers, and shows any code other than `CONTINUE`.
-    async fn send_event(&self, event: &Exercise) -> Result<()> {
+    /// Offers `key` to the plugin as `rpi` does, and says so if it would reach the editor.
+    async fn press(&self, key: &Key) -> Result<()> {
+        let plugins = self.session.plugins().plugin_set();
+        let is_registered = (plugins.snapshot()).is_some_and(|it| it.has_shortcut(key.name()));
+        let event = Exercise::event("Input", Some(&key.press().to_string()))?;
+        let claimed = EVENT_HANDLER_CLAIMED;
+        if !is_registered || !(self.send_event(&event, Some(claimed)).await?).contains(&claimed) {
+            self.show("[key] not claimed".into());
+        }
+        Ok(())
+    }
+
+    /// Gives `event` to its handlers until one returns `last`, and returns their codes.
+    async fn send_event(&self, event: &Exercise, last: Option<i32>) -> Result<Vec<i32>> {
         let (kind, event) = event.to_event().context("that is no event")?;
         self.session.start_plugins().await?;
         let plugins = self.session.plugins().plugin_set();
@@ -161,18 +211,17 @@ impl Console {
         }
         let abandoned = CancellationToken::new();
         let _abandon_on_drop = abandoned.clone().drop_guard();
-        let codes = tokio::task::spawn_blocking(move || {
-            let codes = handlers
-                .iter()
-                .map(|it| it.handle(&event, None, &abandoned));
-            codes.collect::<Result<Vec<_>, _>>()
-        });
-        for code in codes.await??.into_iter().filter(|code| *code != 0) {
-            let known = ["CONTINUE", "ERROR", "ABORT", "CLAIMED"].get(code as usize);
-            let code = known.map_or(code.to_string(), ToString::to_string);
-            self.show(format!("[handler] returned {code}"));
-        }
-        Ok(())
+        let send = move || {
+            let mut codes = Vec::new();
+            for handler in handlers {
+                codes.push(handler.handle(&event, None, &abandoned)?);
+                if codes.last() == last.as_ref() {
+                    break;
+                }
+            }
+            Ok(codes)
+        };
+        tokio::task::spawn_blocking(send).await?
     }
 
     async fn show_completions(&self, text: String) -> Result<()> {

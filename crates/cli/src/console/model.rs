@@ -9,6 +9,8 @@ use rpi_ai::{
 };
 use serde_json::Value;
 
+use super::stand_ins;
+
 /// The name of both the provider and its model.
 pub(super) const NAME: &str = "script";
 
@@ -31,10 +33,11 @@ impl ScriptedModel {
         self.player.script().append_responses(vec![reply]);
     }
 
-    /// The last request, with a line for the tools, the system prompt and each message.
+    /// The last request, with a line for the plugin's tools, the system prompt and each message.
     pub(super) fn describe_last_request(&self) -> Option<String> {
         let request = self.last_request.lock().clone()?;
-        let tools: Vec<_> = request.tools.iter().map(|it| it.name.as_str()).collect();
+        let tools = (request.tools.iter()).filter(|it| it.description != stand_ins::DESCRIPTION);
+        let tools: Vec<_> = tools.map(|it| it.name.as_str()).collect();
         let mut lines = vec![format!("[tools] {}", tools.join(", "))];
         lines.extend(request.system_prompt.map(|it| format!("[system] {it}")));
         for message in &request.messages {

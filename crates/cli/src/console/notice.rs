@@ -8,8 +8,8 @@ use rpi_ai::Content;
 use rpi_extensions::{Answer, Dialog, RunOutcome, SessionEvent};
 use tokio::sync::{mpsc, oneshot};
 
-use super::Question;
 use super::model::describe;
+use super::question::Question;
 use crate::call::text_of;
 
 /// One thing to show.

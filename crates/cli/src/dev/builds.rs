@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use rpi_ext_packages::{Error, Rebuilder, Stopper};
+use anyhow::{Error, Result};
+use rpi_ext_packages::{Rebuilder, Stopper};
+use rpi_extensions::Sandbox;
 use tokio::sync::{mpsc, oneshot};
 
 pub(super) enum BuildEvent {
@@ -18,6 +20,8 @@ pub(super) enum BuildEvent {
 
 pub(super) struct Built {
     pub(super) library: PathBuf,
+    /// The grants that the manifest states now, under `--sandbox`.
+    pub(super) sandbox: Option<Sandbox>,
     pub(super) at: Instant,
     /// The next build would replace the library, so it waits until this is dropped.
     _in_use: oneshot::Sender<()>,
@@ -30,12 +34,16 @@ pub(super) struct Builds {
 }
 
 impl Builds {
-    pub(super) fn start(rebuilder: Rebuilder) -> Self {
+    /// `read_sandbox` is called after each build. New grants count as a new build.
+    pub(super) fn start(
+        rebuilder: Rebuilder,
+        read_sandbox: impl Fn() -> Result<Option<Sandbox>> + Send + 'static,
+    ) -> Self {
         let (sender, events) = mpsc::unbounded_channel();
         Self {
             events,
             stopper: rebuilder.stopper(),
-            thread: thread::spawn(move || build_on_each_change(rebuilder, &sender)),
+            thread: thread::spawn(move || build_on_each_change(rebuilder, read_sandbox, &sender)),
         }
     }
 
@@ -47,15 +55,29 @@ impl Builds {
     }
 }
 
-fn build_on_each_change(mut rebuilder: Rebuilder, events: &mpsc::UnboundedSender<BuildEvent>) {
+fn build_on_each_change(
+    mut rebuilder: Rebuilder,
+    read_sandbox: impl Fn() -> Result<Option<Sandbox>>,
+    events: &mpsc::UnboundedSender<BuildEvent>,
+) {
     let send = |event| drop(events.send(event));
+    let (mut newest, mut sent) = (None, None);
     loop {
         send(BuildEvent::Started);
-        match rebuilder.build() {
-            Ok(Some(library)) => {
+        let built = rebuilder.build().map_err(Error::from).and_then(|library| {
+            if library.is_some() {
+                (newest, sent) = (library, None);
+            }
+            let build = newest.clone().zip(Some(read_sandbox()?));
+            Ok(build.filter(|build| sent.as_ref() != Some(build)))
+        });
+        match built {
+            Ok(Some((library, sandbox))) => {
+                sent = Some((library.clone(), sandbox.clone()));
                 let ((_in_use, released), at) = (oneshot::channel(), Instant::now());
                 send(BuildEvent::Built(Built {
                     library,
+                    sandbox,
                     at,
                     _in_use,
                 }));
@@ -67,7 +89,7 @@ fn build_on_each_change(mut rebuilder: Rebuilder, events: &mpsc::UnboundedSender
         match rebuilder.wait() {
             Ok(true) => {}
             Ok(false) => return,
-            Err(error) => return send(BuildEvent::CannotWatch(error)),
+            Err(error) => return send(BuildEvent::CannotWatch(error.into())),
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::future::pending;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use futures::StreamExt;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{AbortHandle, JoinSet};
@@ -13,7 +13,7 @@ use super::editor::{Editor, Wanted};
 use super::prompt::Prompt;
 use super::reruns::Reruns;
 use super::serving::Serving;
-use crate::console::{Input, Notice, Notices, Question};
+use crate::console::{Input, Notice, Notices, Question, Setup};
 use crate::{draft, terminal};
 
 pub(super) struct MainLoop {
@@ -32,12 +32,13 @@ pub(super) struct MainLoop {
 
 impl MainLoop {
     pub(super) fn new(
+        setup: Setup,
         repeated: Option<Input>,
         reruns: Option<Reruns>,
         traces: bool,
     ) -> Result<Self> {
         let (sender, notices) = Notices::channel();
-        let serving = Serving::new(sender, traces);
+        let serving = Serving::new(setup, sender, traces);
         Ok(Self {
             prompt: Prompt::open(Editor::new(serving.console.clone()))?,
             serving,
@@ -181,7 +182,7 @@ impl MainLoop {
                 terminal::error(&format!("{error} (the previous build keeps running)"));
             }
             BuildEvent::Failed(error) => terminal::error(&error.to_string()),
-            BuildEvent::CannotWatch(error) => bail!(error),
+            BuildEvent::CannotWatch(error) => return Err(error),
         }
         Ok(())
     }
@@ -194,7 +195,7 @@ impl MainLoop {
 
     fn rerun_tests(&mut self) {
         if let (Some(reruns), Some(library)) = (&mut self.reruns, &self.serving.library) {
-            reruns.run_on(library);
+            reruns.run_on(library, &self.serving.setup);
         }
     }
 }

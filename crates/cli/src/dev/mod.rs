@@ -18,7 +18,7 @@ use builds::Builds;
 use main_loop::MainLoop;
 use reruns::Reruns;
 
-use crate::console::Input;
+use crate::console::{Input, SetupFlags, stated_sandbox};
 use crate::install::CargoFlags;
 use crate::test::Suite;
 use crate::{signals, terminal};
@@ -52,6 +52,8 @@ pub(crate) struct Dev {
     #[arg(long)]
     trace: bool,
     #[command(flatten)]
+    setup: SetupFlags,
+    #[command(flatten)]
     cargo: CargoFlags,
 }
 
@@ -69,8 +71,14 @@ impl Dev {
             plugin.name()
         ));
         let reruns = self.test.then(|| Reruns::new(Suite::of(&plugin)));
-        let mut main_loop = MainLoop::new(repeated, reruns, self.trace)?;
-        let mut builds = Builds::start(Rebuilder::new(cargo, plugin)?);
+        let mut main_loop =
+            MainLoop::new(self.setup.for_crate(&plugin)?, repeated, reruns, self.trace)?;
+        let rebuilder = Rebuilder::new(cargo.clone(), plugin.clone())?;
+        let read_sandbox = move || {
+            let now = || stated_sandbox(&cargo.locate(plugin.folder(), Some(plugin.name()))?);
+            self.setup.sandbox.then(now).transpose()
+        };
+        let mut builds = Builds::start(rebuilder, read_sandbox);
         let mut interrupts = signals::take_ctrl_c();
 
         let serve = main_loop.run(&mut builds, &mut interrupts);

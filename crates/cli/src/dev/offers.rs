@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use rpi_extensions::{PluginSet, Registration, RegistrationKind, RegistrySnapshot};
+use rpi_extensions::{Registration, RegistrationKind, RegistrySnapshot};
+
+use crate::console::Console;
 
 /// Each registration, with what it tells the model or the user.
 #[derive(Default)]
 pub(super) struct Offers(BTreeMap<String, String>);
 
 impl Offers {
-    pub(super) fn of(plugins: &PluginSet) -> Self {
-        let loaded = plugins.report().loaded.iter();
-        let registrations = loaded.flat_map(|plugin| &plugin.registrations);
+    pub(super) fn of(console: &Console) -> Self {
+        let (plugin, plugins) = (console.plugin(), console.session.plugins().plugin_set());
+        let registrations = plugin.iter().flat_map(|plugin| &plugin.registrations);
         let describe = |registration: &Registration| {
             let details = plugins
                 .snapshot()

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use tokio::task::JoinSet;
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
+use crate::console::Setup;
 use crate::terminal;
 use crate::test::Suite;
 
@@ -49,7 +50,8 @@ impl Reruns {
     }
 
     /// Runs the tests on `library`, in place of any run under way.
-    pub(super) fn run_on(&mut self, library: &Path) {
+    pub(super) fn run_on(&mut self, library: &Path, setup: &Setup) {
+        self.suite.setup = setup.clone();
         self.cancel();
         (self.library, self.saved) = (Some(library.to_owned()), self.save_times());
         let (suite, library) = (self.suite.clone(), library.to_owned());
@@ -70,7 +72,7 @@ impl Reruns {
             if let Some(library) = self.library.clone()
                 && self.saved != self.save_times()
             {
-                self.run_on(&library);
+                self.run_on(&library, &self.suite.setup.clone());
             }
         }
     }

@@ -1,24 +1,26 @@
 //! Keeps the last good build of the plugin running in one session.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use rpi_extensions::{AgentSessionBuilder, Isolation};
+use rpi_extensions::{AgentSessionBuilder, Isolation, SessionError};
 
 use super::builds::Built;
 use super::editor::SharedConsole;
 use super::offers::Offers;
 use super::panics::PluginOutput;
 use super::trace;
-use crate::console::{Console, Notices, Screen};
+use crate::console::{Console, Notices, Screen, Setup};
 use crate::terminal;
 
 pub(super) struct Serving {
     pub(super) console: SharedConsole,
     /// The library of the newest build that has loaded.
     pub(super) library: Option<PathBuf>,
+    pub(super) setup: Setup,
     pub(super) output: PluginOutput,
     /// Has an item whenever a status or a panel has changed.
     pub(super) screen_changes: BoxStream<'static, ()>,
@@ -29,10 +31,11 @@ pub(super) struct Serving {
 }
 
 impl Serving {
-    pub(super) fn new(notices: Notices, traces: bool) -> Self {
+    pub(super) fn new(setup: Setup, notices: Notices, traces: bool) -> Self {
         Self {
             console: SharedConsole::default(),
             library: None,
+            setup,
             output: PluginOutput::default(),
             screen_changes: stream::pending().boxed(),
             screen: Screen::default(),
@@ -61,16 +64,16 @@ impl Serving {
             Some(_) => "reloaded",
             None => "loaded",
         };
+        let is_same =
+            self.library.as_ref() == Some(&built.library) && self.setup.sandbox == built.sandbox;
         let is_loaded = match self.console() {
-            Some(console) if self.library.as_ref() == Some(&built.library) => {
-                console.session.plugins().reload().await.failed.is_empty()
-            }
-            _ => self.start_afresh(&built.library).await?,
+            Some(console) if is_same => console.session.plugins().reload().await.failed.is_empty(),
+            _ => self.start_afresh(&built).await?,
         };
         let Some(console) = self.console().filter(|_| is_loaded) else {
             return Ok(false);
         };
-        let offers = Offers::of(&console.session.plugins().plugin_set());
+        let offers = Offers::of(&console);
         let changes = match offers.changes_since(&self.offers).join("\n  ").as_str() {
             "" => "; the registrations are the same".into(),
             lines => format!("\n  {lines}"),
@@ -80,8 +83,13 @@ impl Serving {
         Ok(true)
     }
 
-    /// Opens a session for the first good build, or for one whose library has a new name.
-    async fn start_afresh(&mut self, library: &Path) -> Result<bool> {
+    /// Opens a session for the first good build, or for one with a new name or new grants.
+    async fn start_afresh(&mut self, built: &Built) -> Result<bool> {
+        let library = &built.library;
+        let setup = Setup {
+            sandbox: built.sandbox.clone(),
+            ..self.setup.clone()
+        };
         let output = self.output.clone();
         let isolation = Isolation::all()
             .variable("RUST_BACKTRACE", "1")
@@ -92,19 +100,23 @@ impl Serving {
             true => builder.observe_actions(trace::action),
             false => builder,
         };
-        let opened = Console::open(library, isolation, self.notices.clone(), adjust);
+        let (warnings, notices) = (Arc::new(terminal::Warnings), self.notices.clone());
+        let opened = Console::open(library, &setup, isolation, warnings, notices, adjust);
         let Some(console) = opened.await? else {
             return Ok(false);
         };
         self.shut_down().await;
+        self.setup = setup;
         let session = console.session.clone();
         let changes = stream::select(session.statuses().map(drop), session.panels().map(drop));
         self.screen_changes = changes.boxed();
         (*self.console.lock(), self.library) = (Some(console), Some(library.to_owned()));
         // This is not awaited, because a handler of `SessionStart` may wait for the user's answer.
         tokio::spawn(async move {
-            if let Err(veto) = session.start_plugins().await {
-                terminal::warning(&veto.to_string());
+            match session.start_plugins().await {
+                // The user has ended or cancelled the session before it started.
+                Ok(()) | Err(SessionError::Closed | SessionError::Cancelled) => {}
+                Err(veto) => terminal::warning(&veto.to_string()),
             }
         });
         Ok(true)

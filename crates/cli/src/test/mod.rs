@@ -1,7 +1,10 @@
 //! `rpi-ext test`: replays the transcripts in a crate's `tests` folder.
 
+mod faults;
 mod pattern;
+mod process;
 mod replay;
+mod scratch;
 mod transcript;
 
 use std::path::{Path, PathBuf};
@@ -16,8 +19,12 @@ use rpi_ext_packages::PluginCrate;
 use rpi_extensions::printable;
 use similar::TextDiff;
 
+use crate::console::{Setup, SetupFlags};
 use crate::install::CargoFlags;
 use crate::{signals, terminal};
+use process::Job;
+pub(crate) use replay::serve as replay;
+use scratch::Scratch;
 use transcript::Transcript;
 
 const EXAMPLES: &str = "\
@@ -28,7 +35,8 @@ A test is a file tests/NAME.txt of `>` lines, as typed into `dev`, each with the
 
 Examples:
   rpi-ext test
-  rpi-ext test hello --bless";
+  rpi-ext test hello --bless
+  rpi-ext test --sandbox --flag verbose";
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
 const GREEN: Style = AnsiColor::Green.on_default();
@@ -55,6 +63,8 @@ pub(crate) struct Test {
     #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
     timeout: u64,
     #[command(flatten)]
+    setup: SetupFlags,
+    #[command(flatten)]
     cargo: CargoFlags,
 }
 
@@ -66,6 +76,7 @@ impl Test {
             filters: self.filters,
             blesses: self.bless,
             step_limit: Duration::from_secs(self.timeout),
+            setup: self.setup.for_crate(&plugin)?,
             ..Suite::of(&plugin)
         };
         // A mistyped name is reported before the wait for the build.
@@ -83,6 +94,7 @@ pub(crate) struct Suite {
     filters: Vec<String>,
     blesses: bool,
     step_limit: Duration,
+    pub(crate) setup: Setup,
 }
 
 enum Verdict {
@@ -99,6 +111,7 @@ impl Suite {
             filters: Vec::new(),
             blesses: false,
             step_limit: Duration::from_secs(DEFAULT_TIMEOUT_SECONDS),
+            setup: Setup::default(),
         }
     }
 
@@ -133,10 +146,12 @@ impl Suite {
     /// Runs each file on `library`, and prints its verdict.
     pub(crate) async fn run(&self, library: &Path) -> Result<()> {
         let (files, mut failed, mut blessed) = (self.files()?, 0, 0);
+        let mut has_diff = false;
         for file in &files {
             let mut printed = Vec::new();
             let verdict = self.run_file(library, file, &mut printed).await;
             ensure!(signals::cause().is_none(), "cancelled");
+            has_diff |= matches!(verdict, Ok(Verdict::Failed { .. }));
             let (style, label, details) = match verdict {
                 Ok(Verdict::Passed) => (GREEN, "passed", String::new()),
                 Ok(Verdict::Blessed { diff }) => (GREEN, "blessed", diff),
@@ -168,12 +183,12 @@ impl Suite {
         let counts = counts.iter().filter(|(count, _)| *count > 0);
         let counts: Vec<_> = counts.map(|(n, label)| format!("{n} {label}")).collect();
         terminal::result(&format!("\n{}", counts.join(", ")));
-        match (failed, self.blesses) {
+        match (failed, has_diff) {
             (0, _) => Ok(()),
-            (_, true) => bail!("a test failed in a way that --bless cannot accept"),
-            (_, false) => {
+            (_, true) => {
                 bail!("a test failed; if its `+` lines are right, run `rpi-ext test --bless`")
             }
+            (_, false) => bail!("a test failed in a way that --bless cannot accept"),
         }
     }
 
@@ -184,18 +199,13 @@ impl Suite {
         printed: &mut Vec<String>,
     ) -> Result<Verdict> {
         let bytes = fs::read(file).context("cannot read the file")?;
-        let mut transcript = Transcript::parse(&bytes)?;
+        let transcript = Transcript::parse(&bytes)?;
         let before = transcript.render();
-        let fixtures = file.with_extension("");
-        replay::replay(
-            &mut transcript,
-            library,
-            &fixtures,
-            self.step_limit,
-            printed,
-        )
-        .await?;
-        let after = transcript.render();
+        let scratch = Scratch::new(file, library)?;
+        let job = Job::new(&transcript, library, &self.setup, self.step_limit, &scratch)?;
+        let ending = process::run(&job, scratch, &transcript.variables).await?;
+        *printed = ending.printed;
+        let after = ending.transcript.map_err(anyhow::Error::msg)?;
         if after == before {
             return Ok(Verdict::Passed);
         }

@@ -76,7 +76,7 @@ fn lines_match(patterns: &[&str], seen: &[String]) -> bool {
     run_matches(first, start) && run_matches(last, end) && found.is_some()
 }
 
-fn line_matches(pattern: &str, line: &str) -> bool {
+pub(super) fn line_matches(pattern: &str, line: &str) -> bool {
     // People write an answer with any spacing, and it is echoed with one space.
     if let (Some(written), Some(echoed)) = (pattern.strip_prefix('<'), line.strip_prefix('<')) {
         return written.trim() == echoed.trim();

@@ -1,103 +1,97 @@
-//! Plays one transcript in a fresh session and a scratch project.
+//! Plays one transcript in a fresh session. This is the process that has the scratch home.
 
-use std::path::Path;
+use std::io::{self, BufRead};
 use std::pin::pin;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use std::{fs, io};
 
-use anyhow::{Context, Result, ensure};
-use parking_lot::Mutex;
+use anyhow::{Context, Result, bail};
 use rpi_extensions::{Isolation, printable};
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::faults::{self, Output};
 use super::pattern::escape;
+use super::process::{Ending, Job};
+use super::scratch::Placeholders;
 use super::transcript::{Step, Transcript};
-use crate::console::{Console, Notice, Notices, Screen};
-use crate::signals;
+use crate::console::{Console, Notice, Notices, Problems, Screen};
+use crate::signals::{self, Cause};
+use crate::terminal;
 
-/// Takes the place of the scratch project's path, which differs from run to run.
-const PROJECT: &str = "[PROJECT]";
 const SESSION_ID: &str = "test-session";
-/// A failed test shows this many of the last lines that the plugin printed.
-const PRINTED_LINES: usize = 100;
 
-/// Plays `transcript`, and changes its expectations to what happened. `printed` gets the end of
-/// what the plugin printed.
-///
-/// The project starts as a copy of the folder `fixtures`, if there is one.
-pub(super) async fn replay(
-    transcript: &mut Transcript,
-    library: &Path,
-    fixtures: &Path,
-    step_limit: Duration,
-    printed: &mut Vec<String>,
-) -> Result<()> {
-    let scratch = tempfile::TempDir::with_prefix("rpi-ext-test-");
-    let scratch = scratch.context("cannot make a scratch project")?;
-    let project = dunce::canonicalize(&scratch)?;
-    if fixtures.is_dir() {
-        let copied = copy_folder(fixtures, &project);
-        copied.with_context(|| format!("cannot copy {}", fixtures.display()))?;
-    }
-    let output = Arc::new(Mutex::new(Output::default()));
-    let (notices, receiver) = Notices::channel();
-    let recorded = Arc::clone(&output);
-    let on_output = move |_: &str, line: &str| recorded.lock().add(line);
-    let isolation = Isolation::all().on_output(on_output);
-    let open = Console::open(library, isolation, notices, |it| {
-        it.cwd(&project).id(SESSION_ID)
-    });
-
-    let outcome = async {
-        let console = open.await?.context("the plugin does not load")?;
-        let mut player = Player {
-            console,
-            notices: receiver,
-            screen: Screen::default(),
-            project: project.to_string_lossy().into_owned(),
-        };
-        let played = signals::unless_stopped(player.play(transcript, step_limit)).await;
-        player.console.session.close().await;
-        played?
+/// Reads a [`Job`] from standard input, and writes its [`Ending`] to standard output. The end of
+/// the input cancels it.
+pub(crate) async fn serve() -> Result<()> {
+    let mut line = String::new();
+    io::stdin().lock().read_line(&mut line)?;
+    let job: Job = serde_json::from_str(&line).context("only `rpi-ext test` can start this")?;
+    thread::Builder::new().spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        signals::stop(Cause::OutputLost);
+    })?;
+    let output = Arc::new(Output::default());
+    let transcript = replay(&job, &output).await;
+    let ending = Ending {
+        transcript: transcript.map_err(|error| job.paths.hide(&format!("{error:#}"))),
+        printed: output.last_lines(),
     };
-    let outcome = outcome.await;
-    let Output { lines, has_panic } = std::mem::take(&mut *output.lock());
-    *printed = lines;
-    outcome?;
-    // A panic in a handler or a thread changes no answer, so the steps may not have shown it.
-    ensure!(
-        !has_panic || transcript.render().contains("panicked"),
-        "the plugin panicked; if it is meant to, say so with a comment `# panicked`"
-    );
+    terminal::write_result(&serde_json::to_string(&ending)?);
     Ok(())
 }
 
-/// The last lines that the plugin has printed.
-#[derive(Default)]
-struct Output {
-    lines: Vec<String>,
-    has_panic: bool,
-}
+/// Returns the transcript, with its expectations changed to what happened.
+async fn replay(job: &Job, output: &Arc<Output>) -> Result<String> {
+    let mut transcript = Transcript::parse(job.transcript.as_bytes())?;
+    let (notices, receiver) = Notices::channel();
+    let recorded = Arc::clone(output);
+    let isolation = Isolation::all().on_output(move |_, line| recorded.add(line));
+    let (setup, problems) = (job.setup()?, Arc::new(Problems::default()));
+    let diagnostics = Arc::clone(&problems);
+    let open = Console::open(
+        &job.library,
+        &setup,
+        isolation,
+        diagnostics,
+        notices,
+        |it| it.id(SESSION_ID),
+    );
+    let Some(console) = open.await? else {
+        let why = faults::of_host(problems.take(), &[], &job.paths);
+        bail!("the plugin does not load\n{}", why.join("\n"));
+    };
+    let mut player = Player {
+        console,
+        notices: receiver,
+        screen: Screen::default(),
+        paths: &job.paths,
+    };
+    let played = signals::unless_stopped(player.play(&mut transcript, job.step_limit)).await;
+    player.console.session.close().await;
 
-impl Output {
-    fn add(&mut self, line: &str) {
-        self.has_panic |= line.starts_with("thread '") && line.contains(" panicked at ");
-        if self.lines.len() == PRINTED_LINES {
-            self.lines.remove(0);
-        }
-        self.lines.push(line.to_owned());
+    let (text, expected) = (transcript.render(), &transcript.warnings);
+    let mut faults = Vec::from_iter(played?.err().map(|error| error.to_string()));
+    faults.extend(faults::of_host(problems.take(), expected, &job.paths));
+    // A panic in a handler or a thread changes no answer, so the steps may not have shown it.
+    if output.has_panic() && !text.contains("panicked") {
+        let remedy = "if it is meant to, say so with a comment `# panicked`";
+        faults.push(format!("the plugin panicked; {remedy}"));
+    }
+    match faults.is_empty() {
+        true => Ok(text),
+        false => bail!(faults.join("\n")),
     }
 }
 
-struct Player {
+struct Player<'a> {
     console: Console,
     notices: UnboundedReceiver<Notice>,
     screen: Screen,
-    project: String,
+    paths: &'a Placeholders,
 }
 
-impl Player {
+impl Player<'_> {
     async fn play(&mut self, transcript: &mut Transcript, limit: Duration) -> Result<()> {
         for step in &mut transcript.steps {
             let played = tokio::time::timeout(limit, self.play_step(step)).await;
@@ -113,7 +107,7 @@ impl Player {
     /// Returns the lines that the step causes, as the transcript would hold them.
     async fn play_step(&mut self, step: &Step) -> Vec<String> {
         let mut seen = Seen {
-            project: &self.project,
+            paths: self.paths,
             answers: step.answers().into_iter(),
             lines: Vec::new(),
             progress: Vec::new(),
@@ -138,7 +132,7 @@ impl Player {
 
 /// The output of one step so far.
 struct Seen<'a> {
-    project: &'a str,
+    paths: &'a Placeholders,
     answers: std::vec::IntoIter<String>,
     lines: Vec<String>,
     /// Progress races with a tool's dialogs, so it is held back until the tool has ended.
@@ -173,20 +167,8 @@ impl Seen<'_> {
     }
 
     fn add(&mut self, text: &str) {
-        let text = text.replace(self.project, PROJECT);
+        let text = self.paths.hide(text);
         let lines = text.lines().map(|line| escape(&printable(line)));
         self.lines.extend(lines);
     }
-}
-
-fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
-    for entry in walkdir::WalkDir::new(from).follow_links(true) {
-        let entry = entry?;
-        let target = to.join(entry.path().strip_prefix(from).map_err(io::Error::other)?);
-        match entry.file_type().is_dir() {
-            true => fs::create_dir_all(target)?,
-            false => drop(fs::copy(entry.path(), target)?),
-        }
-    }
-    Ok(())
 }

@@ -3,15 +3,21 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::pattern;
-use crate::console::Input;
+use crate::console::{Input, split_word};
 
 /// A parsed test file. It remembers its layout, so that `--bless` changes only expectations.
 pub(super) struct Transcript {
     /// The file's byte-order mark, if it has one.
     mark: &'static str,
     line_end: &'static str,
-    /// The comments and blank lines before the first step.
+    /// The lines before the first step.
     header: Vec<String>,
+    /// What the `:env` lines set. One without a value removes its variable.
+    pub(super) variables: Vec<(String, Option<String>)>,
+    /// What the `:flag` lines set.
+    pub(super) flags: Vec<String>,
+    /// The patterns of the `:warning` lines.
+    pub(super) warnings: Vec<String>,
     pub(super) steps: Vec<Step>,
 }
 
@@ -35,6 +41,9 @@ impl Transcript {
             mark: if body.is_some() { "\u{feff}" } else { "" },
             line_end: if text.contains("\r\n") { "\r\n" } else { "\n" },
             header: Vec::new(),
+            variables: Vec::new(),
+            flags: Vec::new(),
+            warnings: Vec::new(),
             steps: Vec::new(),
         };
         for (line, number) in body.unwrap_or(text).lines().zip(1..) {
@@ -59,12 +68,37 @@ impl Transcript {
                 trailer: Vec::new(),
             }),
             (None, None) if is_layout => self.header.push(line.to_owned()),
-            (None, None) => bail!("start the line with `>` for a call, or with `#` for a comment"),
+            (None, None) => {
+                self.add_setting(line.trim_end())?;
+                self.header.push(line.to_owned());
+            }
             (None, Some(step)) if is_layout => step.trailer.push(line.to_owned()),
             (None, Some(step)) => {
                 step.expected.append(&mut step.trailer);
                 step.expected.push(line.to_owned());
             }
+        }
+        Ok(())
+    }
+
+    fn add_setting(&mut self, line: &str) -> Result<()> {
+        match split_word(line) {
+            (name @ (":env" | ":flag" | ":warning"), "") => bail!("nothing follows `{name}`"),
+            (":env", setting) => {
+                let (name, value) = setting.split_once('=').unzip();
+                let name = name.unwrap_or(setting);
+                ensure!(
+                    !name.is_empty() && !name.contains(char::is_whitespace),
+                    "write it as `:env NAME=VALUE`, or as `:env NAME` to remove the variable"
+                );
+                self.variables.push((name.into(), value.map(Into::into)));
+            }
+            (":flag", flag) => self.flags.push(flag.into()),
+            (":warning", pattern) => self.warnings.push(pattern.into()),
+            _ => bail!(
+                "start the line with `>` for a call, with `#` for a comment, or with `:env`, \
+                 `:flag` or `:warning`"
+            ),
         }
         Ok(())
     }
@@ -113,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_file_that_cannot_be_a_test_says_why() {
-        let files: [(&[u8], &str); 7] = [
+        let files: [(&[u8], &str); 10] = [
             (b"", "no `>` line"),
             (b"# only this\n", "no `>` line"),
             (b"\n  > hello\n", "line 2: start the line with `>`"),
@@ -122,6 +156,9 @@ mod tests {
                 b"> hello {name}\n",
                 "line 1: the arguments must be a JSON object",
             ),
+            (b":env\n> a\n", "line 1: nothing follows `:env`"),
+            (b":env A 1\n> a\n", "line 1: write it as `:env NAME=VALUE`"),
+            (b":reload\n> a\n", "line 1: start the line with `>`"),
             (b"> :relaod\n", "line 1: there is no `:relaod`"),
             (b"\xff\xfe>\0 \0a\0", "not UTF-8"),
         ];

@@ -114,3 +114,22 @@ fn a_schemas_keys_for_the_host_must_be_known_ones() {
         probe(with(key, value), "schemas", &[]).finds("schemas", "warning", key);
     }
 }
+
+#[test]
+fn an_envelope_is_judged_as_one() {
+    let schema = json!({"type": "object", "x-rpi-result-envelope": 1});
+    let answering = |output: Value| {
+        let call = json!({"polls": [[["done", output]]]}).to_string();
+        probe(
+            json!([["tool", "t", schema]]),
+            "result",
+            &["--call", "t", &call],
+        )
+    };
+    let plain =
+        json!({"content": [{"type": "text", "text": "a"}], "details": null, "terminate": false});
+    let envelope = |is_error| json!({"$rpiToolResult": 1, "isError": is_error, "result": plain});
+    answering(envelope(false)).is("result", "passed");
+    answering(envelope(true)).is("result", "warning");
+    answering(plain.clone()).finds("result", "failed", "announces a result envelope");
+}

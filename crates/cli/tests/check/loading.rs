@@ -337,3 +337,30 @@ fn a_thread_may_be_waiting_for_the_session_to_end() {
     probe(steps.clone(), "threads", &[]).finds("threads", "warning", "without a `SessionShutdown`");
     probe(steps, "threads", &["--event", "SessionShutdown"]).is("threads", "failed");
 }
+
+#[test]
+fn a_shortcut_must_be_one_that_rpi_fires() {
+    let handler = json!(["handler", rpi_plugin_sdk::EventTag::Input as u32, []]);
+    let with = |key: &str| probe(json!([["shortcut", key], handler]), "shortcuts", &[]);
+    with("f2").is("shortcuts", "passed");
+    for key in ["ctrl+y", "Y", "esc"] {
+        with(key).finds(
+            "shortcuts",
+            "failed",
+            &format!("never fires the shortcut `{key}`"),
+        );
+    }
+    probe(json!([["shortcut", "y"]]), "shortcuts", &[]).finds("shortcuts", "failed", "no handler");
+}
+
+#[test]
+fn a_plugin_reads_the_flags_that_it_is_given() {
+    let steps = json!([
+        ["action", "GetCliFlag", {"name": "on"}],
+        ["if_last", r#"0 {"value":"yes"}"#, [["command", "c"]]]
+    ]);
+    let note =
+        |flags| probe(steps.clone(), "registration", flags).verdict("registration")["note"].clone();
+    assert_eq!(note(&["--flag", "on=yes"]), "1 command");
+    assert_ne!(note(&[]), "1 command");
+}

@@ -112,7 +112,10 @@ fn bad_flags_are_usage_errors() {
         (&["--event", "Lunch"], "no event `Lunch`"),
         (&["--event", "TurnEnd={}"], "carries no content"),
         (&["--event", "Input=key"], "needs a JSON object"),
-        (&["--only", "style"], "choose from imports, exports"),
+        (
+            &["--only", "style"],
+            "choose from manifest, kit, imports, exports",
+        ),
         (&["--timeout", "0"], "--timeout"),
     ];
     for (flags, text) in cases {

@@ -1,7 +1,12 @@
 //! From `new` to `test` and `check`: the template, its module, the example and the guide.
 
+mod later_host;
+mod setup;
+mod upgrade;
+
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::user::{Ran, User};
 
@@ -137,6 +142,7 @@ fn blocks(language: &str) -> Vec<String> {
     let mut blocks = Vec::new();
     for page in [
         "write/writing-a-plugin",
+        "write/real-plugins",
         "write/testing-a-plugin",
         "reference/actions",
         "reference/events",
@@ -154,6 +160,10 @@ fn the_guides_examples_compile_and_its_transcripts_hold() {
     let (user, modules, transcripts) = (User::new(), blocks("rust"), blocks("transcript"));
     assert!(modules.len() >= 6 && transcripts.len() >= 6);
     user.ok(&["new", "guide"]);
+    let dependencies = r#"[dependencies]
+        tokio = { version = "1", features = ["rt-multi-thread", "time"] }
+        ureq = { version = "3", default-features = false }"#;
+    user.edit("guide/Cargo.toml", "[dependencies]", dependencies);
     for (number, module) in modules.iter().enumerate() {
         user.write(&format!("guide/src/example{number}.rs"), module);
         let declared = format!("mod rpi; mod example{number};");
@@ -171,6 +181,13 @@ fn the_guides_examples_compile_and_its_transcripts_hold() {
     }
     let summary = format!("\n{} passed", transcripts.len() + 1);
     passes(&user, "guide", &["test"], &summary);
+    let mut unit_tests = user.at_home(Command::new("cargo"));
+    unit_tests.args(["test", "--offline"]);
+    let tested = Ran::from(unit_tests.current_dir(user.path("guide"))).ok();
+    assert!(tested.contains("2 passed"), "{tested}");
+    // The runtime of the async example must be gone after the shutdown.
+    let check = ["check", "--only", "threads", "--call", "nap", "{}"];
+    passes(&user, "guide", &check, "4 passed");
 }
 
 #[test]
@@ -248,6 +265,7 @@ mod corpus {
         tui.sees("parrot");
         tui.enter(r#"call remember {"text":"Buy milk","ask":true}"#);
         tui.sees(r#"Remember "Buy milk"?"#);
+        tui.press("Down");
         tui.press("Enter");
         tui.sees("The tools said: Noted.");
         tui.sees("notes: 1");

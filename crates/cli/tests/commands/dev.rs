@@ -229,3 +229,18 @@ fn the_tests_run_again_when_the_code_or_a_test_is_saved() {
     dev.expect("1 passed");
     assert_eq!(dev.finish(), Some(0));
 }
+
+#[test]
+fn a_session_that_ends_before_it_has_started_gives_no_warning() {
+    let user = User::new();
+    crate::install::write_plugin(&user, ".", "brief", "1.0.0", "0");
+    // The end of the input races with the start of the session.
+    for _ in 0..20 {
+        let ran = user.run(&["dev"]);
+        assert!(
+            ran.code == Some(0) && !ran.stderr.contains("warning"),
+            "{}",
+            ran.stderr
+        );
+    }
+}

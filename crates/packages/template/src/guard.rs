@@ -1,15 +1,16 @@
 //! A guard that asks the user before a tool touches a `.env` file.
 
-use crate::rpi::{Context, Plugin, Result, ToolCall};
+use crate::rpi::{Context, Plugin, Result, ToolCall, Verdict};
 
 pub(crate) fn register(plugin: &mut Plugin) {
-    plugin.guard(allows);
+    plugin.guard(judge);
 }
 
-/// The call runs only on `Ok(true)`, so it is blocked where there is no user to ask.
-fn allows(call: &ToolCall, cx: &Context) -> Result<bool> {
-    if !call.arguments.to_string().contains(".env") {
-        return Ok(true);
+/// An error blocks the call too, so it does not run where there is no user to ask.
+fn judge(call: &ToolCall, cx: &Context) -> Result<Verdict> {
+    let touches_secrets = call.arguments.to_string().contains(".env");
+    if touches_secrets && !cx.confirm(&format!("Let `{}` touch .env?", call.name))? {
+        return Ok(Verdict::Block("the user keeps .env private".into()));
     }
-    cx.confirm(&format!("Let `{}` touch .env?", call.name))
+    Ok(Verdict::Allow)
 }

@@ -26,3 +26,15 @@ fn hello(greeting: Greeting, _cx: &Context) -> Result<String> {
     let name = greeting.name.as_deref().unwrap_or("world");
     Ok(format!("Hello, {name}!"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hello_needs_no_name() {
+        let host = rpi::TestHost::new();
+        let answer = hello(Greeting { name: None }, &host.context());
+        assert_eq!(answer.unwrap(), "Hello, world!");
+    }
+}

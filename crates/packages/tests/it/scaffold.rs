@@ -68,7 +68,7 @@ fn with_every_example_a_new_crate_is_the_whole_template() {
     }
     let lib = fs::read_to_string(new.join("src/lib.rs")).unwrap();
     assert_eq!(lib, include_str!("../../template/src/lib.rs"));
-    assert!(lib.lines().count() <= 30);
+    assert!(lib.lines().count() <= 40);
     assert!(!lib.contains("unsafe") && !lib.contains("rpi_plugin_sdk"));
 }
 

@@ -19,7 +19,7 @@ const LAYERS: [(&str, &[&str]); 15] = [
     ("host", &["isolate", "tools", "providers"]),
     ("extensions", &["host"]),
     ("packages", &["process"]),
-    ("check", &["loader", "providers", "process"]),
+    ("check", &["loader", "tools", "providers", "process"]),
     ("cli", &["extensions", "packages", "check", "process"]),
 ];
 

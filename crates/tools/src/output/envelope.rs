@@ -48,6 +48,14 @@ enum Block {
     Image { data: String, mime_type: String },
 }
 
+/// Tells whether `output`, which is a result envelope, reports a failure.
+///
+/// # Errors
+/// If the host would refuse the envelope. The text says why.
+pub fn is_failure_envelope(output: &str) -> Result<bool, String> {
+    parse(output).map(|parsed| parsed.is_error)
+}
+
 /// The error says what is wrong with the envelope.
 pub(super) fn parse(output: &str) -> Result<Parsed, String> {
     if output.len() > MAX_BYTES {

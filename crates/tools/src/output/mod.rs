@@ -3,7 +3,7 @@
 //! Output of any shape reaches the model. What an API would refuse is mended, or replaced by text
 //! that says what was wrong.
 
-mod envelope;
+pub(crate) mod envelope;
 mod image;
 mod overflow;
 

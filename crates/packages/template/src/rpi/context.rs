@@ -26,6 +26,7 @@ pub(super) enum Caller {
     Tool(Arc<tool::Call>),
     Command(command::Channel),
     Guard { tool_call_id: String },
+    Shortcut,
     Other,
 }
 
@@ -134,7 +135,7 @@ impl Context {
 
     /// Calls any runtime action, and returns its result.
     pub fn action(&self, action: impl Into<u32>, arguments: Value) -> Result<Value> {
-        let (host, action) = (self.load.host, action.into());
+        let (host, action) = (&self.load.host, action.into());
         match &self.caller {
             Caller::Tool(call) if !self.is_cancelled() => call.action(host, action, arguments),
             Caller::Command(channel) => channel.action(action, arguments),

@@ -22,9 +22,10 @@ impl Context {
         self.ask("selector", question, &options)
     }
 
-    /// Asks for yes or no. Dismissing the question counts as no.
+    /// Asks for yes or no. Dismissing the question counts as no, and so does a stray Enter,
+    /// because hosts preselect the first option.
     pub fn confirm(&self, question: &str) -> Result<bool> {
-        Ok(self.select(question, &["Yes", "No"])?.as_deref() == Some("Yes"))
+        Ok(self.select(question, &["No", "Yes"])?.as_deref() == Some("Yes"))
     }
 
     /// Asks for a line of text. Returns `None` if the user dismisses the question.
@@ -39,6 +40,8 @@ impl Context {
             }
             Caller::Tool(call) => Some(&call.id),
             Caller::Guard { tool_call_id } => Some(tool_call_id),
+            // `rpi` reads no key and draws nothing until the shortcut has returned.
+            Caller::Shortcut => return Err("a shortcut can ask only inside `cx.spawn`".into()),
             Caller::Other => None,
         };
         // Some hosts share ids among all plugins and loads, so the id is random.

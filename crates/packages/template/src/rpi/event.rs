@@ -1,13 +1,12 @@
-//! Event handlers, guards, and hooks on the system prompt. They run on the host's threads.
+//! Event handlers, and hooks on the system prompt. They run on the host's threads.
 
 use std::ffi::c_void;
 
 use rpi_plugin_sdk::callbacks::free_string;
 use rpi_plugin_sdk::events::EventView;
-use rpi_plugin_sdk::{EVENT_HANDLER_ABORT, EVENT_HANDLER_CONTINUE, EVENT_HANDLER_ERROR};
+use rpi_plugin_sdk::{EVENT_HANDLER_CONTINUE, EVENT_HANDLER_ERROR};
 use serde_json::{Value, json};
 
-use super::context::Caller;
 use super::load::Load;
 use super::{Context, Plugin, Result, catch, log};
 
@@ -17,15 +16,6 @@ pub type Event = rpi_plugin_sdk::EventTag;
 /// Takes the event's JSON, and returns the code for the host.
 pub(super) type Handler = Box<dyn Fn(&Value, Context) -> Result<i32> + Send + Sync>;
 pub(super) type PromptHook = Box<dyn Fn(&str, &Context) -> Result<String> + Send + Sync>;
-
-/// A call that the model wants to make, of any plugin's tool or a built-in one.
-#[derive(Debug, Clone)]
-pub struct ToolCall {
-    /// The tool's name.
-    pub name: String,
-    /// The arguments that the model gave the tool.
-    pub arguments: Value,
-}
 
 impl Plugin {
     /// Runs `handle` on each such event. It gets the event's JSON, or `null` if there is none.
@@ -37,27 +27,6 @@ impl Plugin {
     ) {
         let handler = move |data: &Value, cx| handle(data, &cx).map(|()| EVENT_HANDLER_CONTINUE);
         self.subscribe(event, Box::new(handler));
-    }
-
-    /// Asks `allows` before each tool call. `Ok(false)`, an error and a panic all block the call.
-    pub fn guard(
-        &mut self,
-        allows: impl Fn(&ToolCall, &Context) -> Result<bool> + Send + Sync + 'static,
-    ) {
-        let handler = move |data: &Value, mut cx: Context| {
-            let field = |key: &str| data[key].as_str().unwrap_or_default().to_owned();
-            let tool_call_id = field("toolCallId");
-            cx.caller = Caller::Guard { tool_call_id };
-            let call = ToolCall {
-                name: field("toolName"),
-                arguments: data["params"].clone(),
-            };
-            Ok(match allows(&call, &cx)? {
-                true => EVENT_HANDLER_CONTINUE,
-                false => EVENT_HANDLER_ABORT,
-            })
-        };
-        self.subscribe(Event::ToolCall, Box::new(handler));
     }
 
     /// Lets `rewrite` replace the system prompt of each run. It gets the prompt so far.
@@ -72,7 +41,7 @@ impl Plugin {
         self.require("a hook on the system prompt", status);
     }
 
-    fn subscribe(&mut self, event: Event, handler: Handler) {
+    pub(super) fn subscribe(&mut self, event: Event, handler: Handler) {
         let index = self.callbacks.handlers.len() as *mut c_void;
         self.callbacks.handlers.push(handler);
         let register = self.api.register_event_handler;

@@ -9,12 +9,14 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rpi_plugin_sdk::callbacks::OwnedString;
-use rpi_plugin_sdk::{FreeStringFn, PluginApi, RuntimeActionFn, StbString, StbStringRef, guard_or};
+use rpi_plugin_sdk::{PluginApi, StbString, StbStringRef, guard_or};
 use serde_json::Value;
 
-use super::{Result, command, event, lock, provider, tool};
+use super::{Result, catch, command, event, lock, log, provider, tool, transform};
 
 static LOADS: Mutex<Vec<Arc<Load>>> = Mutex::new(Vec::new());
+
+type CleanUp = Box<dyn FnOnce() -> Result + Send>;
 
 /// The plugin's functions. The host names one by its index, so no pointer crosses the ABI.
 #[derive(Default)]
@@ -24,6 +26,7 @@ pub(super) struct Callbacks {
     pub(super) handlers: Vec<event::Handler>,
     pub(super) prompt_hooks: Vec<event::PromptHook>,
     pub(super) providers: Vec<provider::Function>,
+    pub(super) transforms: Vec<transform::Function>,
 }
 
 pub(super) struct Load {
@@ -35,23 +38,25 @@ pub(super) struct Load {
     /// Is empty until the registration has succeeded, and again after the shutdown.
     callbacks: Mutex<Option<Arc<Callbacks>>>,
     threads: Mutex<Vec<(JoinHandle<()>, Arc<Cancellation>)>>,
+    clean_ups: Mutex<Vec<CleanUp>>,
 }
 
 impl Load {
-    /// Returns `None` if the host has no shutdown hooks. Such a host could unload the library
-    /// while one of its threads runs.
-    pub(super) fn begin(api: &PluginApi) -> Option<Arc<Self>> {
-        let load = Arc::new(Self {
-            host: Host {
-                action: api.runtime_action,
-                free_string: api.free_string,
-                handle: api.user_data as usize,
-            },
+    pub(super) fn new(host: Host) -> Arc<Self> {
+        Arc::new(Self {
+            host,
             stopping: Arc::default(),
             asking: Mutex::default(),
             callbacks: Mutex::default(),
             threads: Mutex::default(),
-        });
+            clean_ups: Mutex::default(),
+        })
+    }
+
+    /// Returns `None` if the host has no shutdown hooks. Such a host could unload the library
+    /// while one of its threads runs.
+    pub(super) fn begin(api: &PluginApi) -> Option<Arc<Self>> {
+        let load = Self::new(Host::of(api));
         let status = api.register_plugin_lifecycle?(begin_shutdown, finish_shutdown, load.id());
         (status == 0).then(|| {
             lock(&LOADS).push(Arc::clone(&load));
@@ -90,6 +95,27 @@ impl Load {
         Ok(())
     }
 
+    pub(super) fn add_clean_up(&self, clean_up: CleanUp) {
+        lock(&self.clean_ups).push(clean_up);
+    }
+
+    /// Ends the threads, runs the clean-ups, and returns whether all of those succeeded.
+    pub(super) fn shut_down(&self) -> bool {
+        self.cancel_all();
+        let threads = std::mem::take(&mut *lock(&self.threads));
+        threads.into_iter().for_each(|(t, _)| drop(t.join()));
+        // A function that captured a `Context` would otherwise keep the load alive.
+        let callbacks = lock(&self.callbacks).take();
+        drop(callbacks);
+        let clean_ups = std::mem::take(&mut *lock(&self.clean_ups));
+        let errors = clean_ups.into_iter().rev().filter_map(|it| catch(it).err());
+        let errors: Vec<_> = errors.collect();
+        for error in &errors {
+            log(&format!("a shutdown hook failed: {error}"));
+        }
+        errors.is_empty()
+    }
+
     /// The value that names this load to the host. It is only ever compared.
     fn id(self: &Arc<Self>) -> *mut c_void {
         Arc::as_ptr(self).cast_mut().cast()
@@ -117,41 +143,48 @@ extern "C" fn begin_shutdown(id: *mut c_void) {
 extern "C" fn finish_shutdown(id: *mut c_void) -> i32 {
     // Dropping the plugin's functions drops what they captured, which may panic.
     guard_or(1, || {
-        if let Some(load) = Load::find(id) {
-            load.cancel_all();
-            let threads = std::mem::take(&mut *lock(&load.threads));
-            threads.into_iter().for_each(|(t, _)| drop(t.join()));
-            lock(&LOADS).retain(|other| other.id() != id);
-            // A function that captured a `Context` would otherwise keep the load alive.
-            lock(&load.callbacks).take();
-        }
-        0
+        let load = Load::find(id);
+        lock(&LOADS).retain(|other| other.id() != id);
+        load.is_some_and(|load| !load.shut_down()).into()
     })
 }
 
+/// Takes the caller's handle, the action's id and its arguments.
+type Serve = dyn Fn(usize, u32, &Value) -> Result<Value> + Send + Sync;
+
 /// The host's runtime actions, and the handle that says who calls them.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Host {
-    action: RuntimeActionFn,
-    free_string: FreeStringFn,
+    pub(super) serve: Arc<Serve>,
     pub(super) handle: usize,
 }
 
 impl Host {
-    /// Blocks until the host has answered.
-    pub(super) fn call(self, action: u32, arguments: &Value) -> Result<Value> {
-        let (arguments, mut output) = (arguments.to_string(), StbString::empty());
-        let arguments = StbStringRef::from_str(&arguments);
-        let status = (self.action)(action, arguments, &mut output, self.handle as *mut c_void);
-        // SAFETY: the host has left `output` empty, or written to it a string that is ours to free
-        // with the host's `free_string`.
-        let output = unsafe { OwnedString::from_raw(output, Some(self.free_string)) };
-        let output: Value = serde_json::from_str(&output.as_str_lossy()).unwrap_or_default();
-        match (status, output["error"].as_str()) {
-            (0, _) => Ok(output),
-            (_, Some(error)) => Err(error.into()),
-            _ => Err(format!("the host answered action {action} with status {status}").into()),
+    fn of(api: &PluginApi) -> Self {
+        let (call, free_string) = (api.runtime_action, api.free_string);
+        let serve = move |handle: usize, action: u32, arguments: &Value| {
+            let (arguments, mut output) = (arguments.to_string(), StbString::empty());
+            let arguments = StbStringRef::from_str(&arguments);
+            let status = call(action, arguments, &mut output, handle as *mut c_void);
+            // SAFETY: the host has left `output` empty, or written to it a string that is ours to
+            // free with the host's `free_string`.
+            let output = unsafe { OwnedString::from_raw(output, Some(free_string)) };
+            let output: Value = serde_json::from_str(&output.as_str_lossy()).unwrap_or_default();
+            match (status, output["error"].as_str()) {
+                (0, _) => Ok(output),
+                (_, Some(error)) => Err(error.into()),
+                _ => Err(format!("the host answered action {action} with status {status}").into()),
+            }
+        };
+        Self {
+            serve: Arc::new(serve),
+            handle: api.user_data as usize,
         }
+    }
+
+    /// Blocks until the host has answered.
+    pub(super) fn call(&self, action: u32, arguments: &Value) -> Result<Value> {
+        (self.serve)(self.handle, action, arguments)
     }
 }
 

@@ -1,5 +1,5 @@
-//! Safe Rust over `rpi-plugin-sdk`. `rpi-ext new` wrote this module. It is yours to change, but
-//! you need not read it.
+//! The kit: safe Rust over `rpi-plugin-sdk`. `rpi-ext new` wrote this module, and you need not read
+//! it. `rpi-ext upgrade` replaces it with a newer one, as long as you have not edited it.
 //!
 //! The host loads the library, and this module calls `crate::register` with a [`Plugin`].
 //!
@@ -8,11 +8,15 @@
 //! | A tool for the model | [`Plugin::tool`] | On its own thread |
 //! | A slash command | [`Plugin::command`] | On its own thread |
 //! | Approval of tool calls | [`Plugin::guard`] | While the call waits |
+//! | A change to tool results | [`Plugin::transform_result`] | Before the model sees each |
+//! | A key | [`Plugin::shortcut`] | While the interface waits |
 //! | An event handler | [`Plugin::on`] | While the agent waits |
 //! | A change to the system prompt | [`Plugin::system_prompt`] | Once for each prompt |
 //! | A model | [`Plugin::provider`] | On the request's thread |
+//! | A clean-up | [`Plugin::on_shutdown`] | After the plugin's threads have ended |
 //!
-//! Your functions reach the host through a [`Context`]. A panic in one becomes its error.
+//! Your functions reach the host through a [`Context`]. A panic in one becomes its error. Unit
+//! tests get their context from a `TestHost`.
 
 // A plugin uses only a part of this module.
 #![allow(dead_code, unused_imports, unreachable_pub)]
@@ -21,18 +25,27 @@ mod command;
 mod context;
 mod dialog;
 mod event;
+mod guard;
 mod load;
 mod plugin;
 mod provider;
+mod shortcut;
+#[cfg(test)]
+mod test_host;
 mod tool;
+mod transform;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use context::{Action, Context};
-pub use event::{Event, ToolCall};
+pub use event::Event;
+pub use guard::{ToolCall, Verdict};
 pub use plugin::Plugin;
 pub use provider::{Provider, Reply, Request};
+#[cfg(test)]
+pub use test_host::TestHost;
 pub use tool::{NoArguments, Output};
+pub use transform::ToolResult;
 
 /// Any error. `?` converts other errors to it, and `"text".into()` makes one.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

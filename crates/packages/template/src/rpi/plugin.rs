@@ -1,26 +1,44 @@
 //! The library's entry point, and the value with which the plugin registers.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use rpi_plugin_sdk::{PluginApi, StbStringRef};
 
 use super::load::{Callbacks, Load};
-use super::{Context, log};
+use super::transform::{self, Registrar};
+use super::{Context, Result, log};
 
 /// The status with which the SDK refuses a host whose `PluginApi` is too short.
 const HOST_TOO_OLD: i32 = 3;
 /// The status for a registration that failed in any other way.
 const REFUSED: i32 = 4;
 
-rpi_plugin_sdk::export_plugin!(|api| {
+/// The entry point. The SDK's `export_plugin!` would hide the slots that later hosts have added.
+///
+/// # Safety
+/// `table` is null, or points to a table of `struct_size` bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rpi_plugin_register(table: *const PluginApi) -> i32 {
+    let body = |api: &PluginApi| {
+        // SAFETY: the SDK runs this only if `table` is a table of this ABI, and `api` is its copy.
+        register(api, unsafe { transform::registrar(table, api.struct_size) })
+    };
+    // SAFETY: the caller's promise is the one that the SDK asks for.
+    unsafe { rpi_plugin_sdk::register_entrypoint(table, body) }
+}
+
+fn register(api: &PluginApi, register_transform: Option<Registrar>) -> i32 {
     let Some(load) = Load::begin(api) else {
         log("this plugin needs rpi 0.16 or newer");
         return HOST_TOO_OLD;
     };
     let mut plugin = Plugin {
         api: *api,
+        register_transform,
         load,
         callbacks: Callbacks::default(),
+        keys: HashSet::new(),
         has_failed: false,
     };
     crate::register(&mut plugin);
@@ -29,13 +47,16 @@ rpi_plugin_sdk::export_plugin!(|api| {
     }
     plugin.load.serve(plugin.callbacks);
     0
-});
+}
 
 /// Takes what the plugin offers. If the host refuses any of it, the plugin does not load.
 pub struct Plugin {
     pub(super) api: PluginApi,
+    pub(super) register_transform: Option<Registrar>,
     pub(super) load: Arc<Load>,
     pub(super) callbacks: Callbacks,
+    /// The keys of the shortcuts, without their modifiers.
+    pub(super) keys: HashSet<String>,
     has_failed: bool,
 }
 
@@ -46,6 +67,14 @@ impl Plugin {
         let register = self.api.register_flag;
         let status = register.map(|register| register(raw_name, description));
         self.require(&format!("the flag `{name}`"), status);
+    }
+
+    /// Runs `clean_up` once when the plugin is reloaded or the host ends, in every mode of `rpi`.
+    ///
+    /// It runs after all calls and the threads of [`Context::spawn`] have ended, and the last one
+    /// added runs first. The session may be gone by then. A host that exits waits about 2 s.
+    pub fn on_shutdown(&mut self, clean_up: impl FnOnce() -> Result + Send + 'static) {
+        self.load.add_clean_up(Box::new(clean_up));
     }
 
     /// The means to call the host during registration, or to [spawn](Context::spawn) a thread.
@@ -67,7 +96,8 @@ impl Plugin {
         }
     }
 
-    pub(super) fn fail(&mut self, problem: &str) {
+    /// Prints `problem`, and keeps the plugin from loading.
+    pub fn fail(&mut self, problem: &str) {
         log(problem);
         self.has_failed = true;
     }

@@ -30,7 +30,7 @@ pub(super) type Function = Box<dyn Fn(Value, &Context) -> Result<Output> + Send 
 pub struct NoArguments {}
 
 /// A tool's answer. Plain text converts to it, so a tool may return `Result<String>`.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Output {
     content: Vec<Value>,
     details: Value,
@@ -84,7 +84,7 @@ impl Plugin {
             return self.fail(&format!("{what} must take a struct with named fields"));
         };
         let Some(execute) = EXECUTE.as_flattened().get(self.callbacks.tools.len()) else {
-            return self.fail(&format!("{what} is one too many; add a row to `EXECUTE`"));
+            return self.fail(&format!("{what} is one too many; a plugin can have 128"));
         };
         self.callbacks.tools.push(Box::new(move |arguments, cx| {
             let arguments = A::deserialize(arguments).map_err(|e| format!("bad arguments: {e}"))?;
@@ -142,6 +142,20 @@ struct State {
 }
 
 impl Call {
+    pub(super) fn new(id: &str, scope: Value, cancellation: Arc<Cancellation>) -> Arc<Self> {
+        Arc::new(Self {
+            id: id.to_owned(),
+            scope,
+            cancellation,
+            state: Mutex::default(),
+        })
+    }
+
+    /// The progress that the host has not fetched yet.
+    pub(super) fn reports(&self) -> Vec<String> {
+        lock(&self.state).reports.iter().cloned().collect()
+    }
+
     pub(super) fn report(&self, progress: String) {
         self.update(|state| {
             if state.reports.len() == MAX_WAITING_REPORTS {
@@ -152,7 +166,8 @@ impl Call {
     }
 
     /// Calls an action in the name of this call, as child agents require.
-    pub(super) fn action(&self, mut host: Host, id: u32, mut arguments: Value) -> Result<Value> {
+    pub(super) fn action(&self, host: &Host, id: u32, mut arguments: Value) -> Result<Value> {
+        let mut host = host.clone();
         if let Some(handle) = self.scope["runtimeHandle"].as_u64()
             && let Some(arguments) = arguments.as_object_mut()
         {
@@ -224,12 +239,7 @@ fn begin(index: usize, id: &str, arguments: &OwnedString) -> StepHandle {
     let mut arguments: Value = serde_json::from_str(&arguments.as_str_lossy()).unwrap_or_default();
     let fields = arguments.as_object_mut();
     let scope = fields.and_then(|fields| fields.remove(HOST_CONTEXT_KEY));
-    let call = Arc::new(Call {
-        id: id.to_owned(),
-        scope: scope.unwrap_or_default(),
-        cancellation: Arc::default(),
-        state: Mutex::default(),
-    });
+    let call = Call::new(id, scope.unwrap_or_default(), Arc::default());
     if let Err(error) = call.start(index, arguments) {
         call.update(|state| state.outcome = Some(Err(format!("the tool cannot start: {error}"))));
     }

@@ -1,0 +1,42 @@
+//! Stand-ins for `rpi`'s tools that change things, so that a guard can be tried on them.
+
+use rpi_extensions::FakePlugin;
+use serde_json::{Value, json};
+
+/// The name of their plugin. No crate's library can have it.
+pub(super) const PLUGIN: &str = "stand-ins";
+pub(super) const DESCRIPTION: &str = "A stand-in for the tool of rpi, which does nothing";
+
+/// `bash`, `write` and `edit`, with the arguments that they have in `rpi`. They come after the
+/// plugin under test, so its tool of such a name wins, as it does in `rpi`.
+pub(super) fn plugin() -> FakePlugin {
+    let object = |properties: Value, required: &[&str]| json!({"type": "object", "properties": properties, "required": required});
+    let text = json!({"type": "string"});
+    let edit = object(
+        json!({"oldText": text, "newText": text}),
+        &["oldText", "newText"],
+    );
+    let edits = json!({"type": "array", "items": edit});
+    let seconds = json!({"type": ["number", "null"]});
+    let tools = [
+        (
+            "bash",
+            object(json!({"command": text, "timeout": seconds}), &["command"]),
+        ),
+        (
+            "write",
+            object(json!({"path": text, "content": text}), &["path", "content"]),
+        ),
+        (
+            "edit",
+            object(json!({"path": text, "edits": edits}), &["path", "edits"]),
+        ),
+    ];
+    let add = |plugin: FakePlugin, (name, schema): (&str, Value)| {
+        let answer = format!("[stand-in] {name} would run");
+        plugin.tool(name, DESCRIPTION, schema, move |_, _| {
+            Ok(answer.as_str().into())
+        })
+    };
+    tools.into_iter().fold(FakePlugin::new(PLUGIN), add)
+}
