@@ -50,8 +50,8 @@ pub fn make_drawable(value: &mut Value) -> bool {
     }
 }
 
-/// Mends the arguments that end up on screen. What a plugin stores, to read it again, stays exact.
-pub(crate) fn mend_arguments(action: Action, args: &mut Value) {
+/// Sanitises the arguments that end up on screen. What a plugin stores, to read it again, stays exact.
+pub(crate) fn sanitise_arguments(action: Action, args: &mut Value) {
     use Action::{
         SendMessage, SendUserMessage, SetEditorText, SetSessionName, SetStatus, UiDialog,
     };

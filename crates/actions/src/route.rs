@@ -28,7 +28,7 @@ pub(crate) fn serve(
     action: Action,
     mut args: Value,
 ) -> ActionReply {
-    drawable::mend_arguments(action, &mut args);
+    drawable::sanitise_arguments(action, &mut args);
     let Caller { owner, call } = caller;
     let (session, owner_id) = (&owner.bridge.session, owner.id);
     // The body is awaited in a task, with the embedder's host under the given name.

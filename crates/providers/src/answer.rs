@@ -1,35 +1,48 @@
-//! Mends a provider's final message, which stays in the history and is sent to later models.
+//! Normalises a provider's final message, which stays in the history and is sent to later models.
 
 use std::collections::HashSet;
 
-use rpi_ai::{AssistantMessage, Content, Context, StopReason, ToolCall, Usage};
-use rpi_ext_registry::mend::{is_too_deep, parse_json, tool_name};
+use rpi_ai::{AssistantMessage, Content, Context, Message, StopReason, ToolCall, Usage};
+use rpi_ext_registry::normalise::{is_too_deep, parse_json, tool_name};
 use serde_json::{Map, Value};
 
 const MAX_ERROR_CHARS: usize = 16_000;
 /// A host adds token counts up, and compacts the history when they are high.
 const MAX_TOKENS: i64 = i32::MAX as i64;
 
-/// Mends the answers to one request.
-pub(crate) struct Mender {
+/// Normalises the answers to one request.
+pub(crate) struct Normaliser {
     /// The host's own tools whose names a plugin's tool could not have. Calls keep these names.
     unusual_names: Vec<String>,
+    /// The ids of the calls in the request. APIs want each id once in a whole conversation.
+    used_ids: HashSet<String>,
 }
 
-impl Mender {
+impl Normaliser {
     pub(crate) fn new(request: &Context) -> Self {
         let names = request.tools.iter().map(|tool| &tool.name);
         let unusual = names.filter(|name| tool_name(name) != **name);
         let unusual_names = unusual.cloned().collect();
-        Self { unusual_names }
+        let blocks = request.messages.iter().flat_map(|message| match message {
+            Message::Assistant(answer) => &answer.content[..],
+            _ => &[],
+        });
+        let ids = blocks.filter_map(|block| match block {
+            Content::ToolCall(call) => Some(call.id.clone()),
+            _ => None,
+        });
+        Self {
+            unusual_names,
+            used_ids: ids.collect(),
+        }
     }
 
-    pub(crate) fn mend(&self, message: &mut AssistantMessage) {
+    pub(crate) fn normalise(&self, message: &mut AssistantMessage) {
         message.content.retain(|block| !is_blank(block));
         let (mut ids, mut has_lost_a_call) = (HashSet::new(), false);
         for block in &mut message.content {
             if let Content::ToolCall(call) = block
-                && let Err(note) = self.mend_call(call, &mut ids)
+                && let Err(note) = self.normalise_call(call, &mut ids)
             {
                 (*block, has_lost_a_call) = (Content::text(note), true);
             }
@@ -37,12 +50,12 @@ impl Mender {
         if has_lost_a_call && ids.is_empty() && message.stop_reason == StopReason::ToolUse {
             message.stop_reason = StopReason::Stop;
         }
-        mend_usage(&mut message.usage);
-        mend_error(message);
+        normalise_usage(&mut message.usage);
+        normalise_error(message);
     }
 
     /// `ids` has those of the earlier calls. The error is the text that replaces the call.
-    fn mend_call(&self, call: &mut ToolCall, ids: &mut HashSet<String>) -> Result<(), String> {
+    fn normalise_call(&self, call: &mut ToolCall, ids: &mut HashSet<String>) -> Result<(), String> {
         if !self.unusual_names.contains(&call.name) {
             call.name = tool_name(&call.name).into_owned();
         }
@@ -59,7 +72,7 @@ impl Mender {
                 call.name
             ));
         }
-        if call.id.trim().is_empty() || ids.contains(&call.id) {
+        if call.id.trim().is_empty() || ids.contains(&call.id) || self.used_ids.contains(&call.id) {
             call.id = format!("call_{}", uuid::Uuid::new_v4().simple());
         }
         ids.insert(call.id.clone());
@@ -81,7 +94,7 @@ fn is_blank(block: &Content) -> bool {
     }
 }
 
-fn mend_usage(usage: &mut Usage) {
+fn normalise_usage(usage: &mut Usage) {
     let counts = [
         &mut usage.input,
         &mut usage.output,
@@ -95,7 +108,7 @@ fn mend_usage(usage: &mut Usage) {
     }
 }
 
-fn mend_error(message: &mut AssistantMessage) {
+fn normalise_error(message: &mut AssistantMessage) {
     message.error_message.take_if(|text| text.trim().is_empty());
     match &mut message.error_message {
         Some(text) => {
@@ -109,5 +122,25 @@ fn mend_error(message: &mut AssistantMessage) {
             message.error_message = Some(text);
         }
         None => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rpi_ai::Api;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_call_does_not_keep_the_id_of_one_in_the_request() {
+        let call = |id| Content::tool_call(id, "t", json!({}));
+        let mut answer = AssistantMessage::empty(Api::Faux, "p", "m", 0);
+        answer.content = vec![call("call_0")];
+        let normaliser = Normaliser::new(&Context::new(vec![answer.clone().into()]));
+        answer.content.push(call("call_1"));
+        normaliser.normalise(&mut answer);
+        assert_ne!(answer.content[0], call("call_0"));
+        assert_eq!(answer.content[1], call("call_1"));
     }
 }

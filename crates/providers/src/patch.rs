@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 use rpi_ai::{CacheRetention, SimpleStreamOptions, SimpleStreamOptionsPatch};
-use rpi_ext_registry::mend::parse_json;
+use rpi_ext_registry::normalise::parse_json;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 

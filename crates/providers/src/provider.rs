@@ -15,7 +15,7 @@ use rpi_ext_registry::{
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::answer::Mender;
+use crate::answer::Normaliser;
 use crate::reply::{MessageFactory, Running};
 use crate::request::request;
 use crate::sender::StreamSender;
@@ -98,7 +98,7 @@ impl Provider for PluggableProvider {
         let mut sender = StreamSender {
             producer,
             messages,
-            mender: Mender::new(context),
+            normaliser: Normaliser::new(context),
             plugin: Arc::clone(self.registered.site().plugin()),
         };
         if !self.snapshot.is_active() {

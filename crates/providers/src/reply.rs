@@ -11,7 +11,7 @@ use rpi_ai::{
     ToolCall,
 };
 use rpi_ext_registry::CallError;
-use rpi_ext_registry::mend::parse_json;
+use rpi_ext_registry::normalise::parse_json;
 use rpi_ext_registry::seam::Reply;
 use tokio::sync::oneshot::{self, error::RecvError};
 

@@ -6,20 +6,20 @@ use futures::FutureExt;
 use rpi_ai::{AssistantMessage, AssistantMessageEventStreamProducer, StopReason};
 use rpi_ext_registry::Plugin;
 
-use crate::answer::Mender;
+use crate::answer::Normaliser;
 use crate::reply::{MessageFactory, terminal};
 
 /// The sending end of a request's stream. If it is dropped before the end, it sends an error.
 pub(crate) struct StreamSender {
     pub(crate) producer: AssistantMessageEventStreamProducer,
     pub(crate) messages: MessageFactory,
-    pub(crate) mender: Mender,
+    pub(crate) normaliser: Normaliser,
     pub(crate) plugin: Arc<Plugin>,
 }
 
 impl StreamSender {
     pub(crate) fn end(&mut self, mut message: AssistantMessage) {
-        self.mender.mend(&mut message);
+        self.normaliser.normalise(&mut message);
         if message.stop_reason == StopReason::Error {
             let explain = |text| self.plugin.explain_failure(text);
             message.error_message = message.error_message.map(explain);

@@ -267,7 +267,7 @@ impl Callback {
     pub(crate) fn parse(&self, Reply { status, output }: Reply) -> Result<Value, CallError> {
         let parsed = match (status, output.is_empty()) {
             (0, true) => Ok(Value::Null),
-            (0, false) => crate::mend::parse_json(&output)
+            (0, false) => crate::normalise::parse_json(&output)
                 .map_err(|error| Fault::Misbehaved(format!("answered with bad JSON ({error})"))),
             _ => Err(Fault::Status { status, output }),
         };

@@ -28,9 +28,9 @@ mod exit_delay;
 mod health;
 mod limits;
 mod load_error;
-#[doc(hidden)]
-pub mod mend;
 mod named_list;
+#[doc(hidden)]
+pub mod normalise;
 mod options;
 mod plugin;
 mod plugin_set;

@@ -76,7 +76,7 @@ impl RegistrySnapshot {
 
     /// The tool with this name, as it was registered or as it is offered.
     pub fn tool(&self, name: &str) -> Option<&ExtensionTool> {
-        self.registry.tools.get(&crate::mend::tool_name(name))
+        self.registry.tools.get(&crate::normalise::tool_name(name))
     }
 
     /// The slash commands.

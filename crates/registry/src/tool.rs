@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::call::Admission;
-use crate::mend::ArgumentMap;
+use crate::normalise::ArgumentMap;
 use crate::seam::{Step, ToolDriver, ToolRequest, ToolRun};
 use crate::{CallError, CallSite};
 
 /// A registered tool.
 #[derive(Debug, Clone)]
 pub struct ExtensionTool {
-    /// What the model is told. Its name and schema are mended if model APIs would refuse them.
+    /// What the model is told. Its name and schema are normalised if model APIs would refuse them.
     pub tool: Tool,
     /// What it adds to the system prompt.
     pub prompt: ToolPromptMetadata,
@@ -30,7 +30,7 @@ impl ExtensionTool {
         self.handle.clone()
     }
 
-    /// The tool as its plugin registered it, before any mending.
+    /// The tool as its plugin registered it, before any normalising.
     pub fn as_registered(&self) -> &Tool {
         &self.registered
     }
@@ -98,9 +98,12 @@ impl PluginToolHandle {
         !self.driver.wakes() && !self.driver.polls_by_itself()
     }
 
-    /// Turns arguments for the mended schema into those that the plugin expects.
-    pub fn restore_arguments(&self, arguments: &mut Value) {
-        self.arguments.restore(arguments);
+    /// Turns arguments for the normalised schema into those that the plugin expects.
+    ///
+    /// # Errors
+    /// A text for the model, if the plugin's own schema forbids them.
+    pub fn restore_arguments(&self, arguments: Value) -> Result<Value, String> {
+        self.arguments.restore(arguments)
     }
 
     /// Starts a call on this thread.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rpi_ext_actions::{ActionClock, drawable, make_drawable};
 use serde_json::{Value, json};
 
-use crate::mend::parse_json;
+use crate::normalise::parse_json;
 use crate::seam::{Fault, Reply};
 use crate::{CallError, Callback};
 

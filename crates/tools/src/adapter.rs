@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::ToolCallContext;
 use crate::driver::drive;
 use crate::job::Invocation;
-use crate::output::{Format, LargeImages};
+use crate::output::{self, Format, LargeImages};
 use crate::threads::PollBatch;
 use crate::transform::{CalledTool, transform_outcome};
 
@@ -101,14 +101,15 @@ impl AgentTool for PluginToolAdapter {
     async fn execute(
         &self,
         id: &str,
-        mut params: Value,
+        params: Value,
         signal: CancellationToken,
         on_update: Arc<dyn Fn(ToolResultPartial) + Send + Sync>,
     ) -> Result<AgentToolResult, AgentError> {
         let snapshot = self.keepalive.snapshot();
         let transforms = snapshot.filter(|snapshot| !snapshot.result_transforms().is_empty());
         let transforms = transforms.map(|snapshot| (snapshot, params.clone()));
-        self.handle.restore_arguments(&mut params);
+        let params = self.handle.restore_arguments(params);
+        let params = params.map_err(|why| AgentError::Tool(output::error(why)))?;
         let invocation = Invocation {
             id: id.to_owned(),
             params,

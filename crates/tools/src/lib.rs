@@ -30,4 +30,5 @@ mod updates;
 pub use adapter::PluginToolAdapter;
 pub use context::ToolCallContext;
 pub use output::envelope::is_failure_envelope;
+pub use output::normalise_image;
 pub use transform::{CalledTool, transform_blocked, transform_result};

@@ -1,4 +1,4 @@
-//! Checks the shape of a tool's answers. This host mends a wrong shape, but other hosts drop it.
+//! Checks the shape of a tool's answers. This host normalises a wrong shape, but other hosts drop it.
 
 use rpi_ext_registry::CallError;
 use rpi_ext_registry::seam::Fault;

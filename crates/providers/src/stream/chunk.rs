@@ -6,7 +6,7 @@ use std::iter;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use rpi_ai::{AssistantMessage, Usage};
-use rpi_ext_registry::mend::parse_json;
+use rpi_ext_registry::normalise::parse_json;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{ExtensionRegistry, MAX_REGISTRATIONS, Rejection};
 use crate::declaration::Declaration;
-use crate::mend;
+use crate::normalise;
 use crate::seam::{EventHandler, JsonCallback, ToolDriver};
 use crate::{
     CallSite, Callback, Descriptor, EventKind, ExtensionTool, Plugin, PluginToolHandle,
@@ -185,9 +185,10 @@ impl ExtensionRegistry {
                 "the description and schema of the tool `{name}` exceed {MAX_TOOL_BYTES} bytes"
             )));
         }
-        let offered = mend::tool_name(name);
+        let offered = normalise::tool_name(name);
         self.add(Kind::Tool, &offered, |this, what| {
-            let (parameters, arguments) = mend::parameters(tool.parameters.as_value());
+            let (parameters, arguments) =
+                normalise::parameters(&offered, tool.parameters.as_value());
             let record = ExtensionTool {
                 tool: Tool {
                     name: offered.to_string(),
@@ -212,7 +213,7 @@ impl ExtensionRegistry {
         name: &str,
         prompt: &ToolPromptMetadata,
     ) -> Result<(), Rejection> {
-        let tool = self.tools.get_mut(&mend::tool_name(name));
+        let tool = self.tools.get_mut(&normalise::tool_name(name));
         let tool = tool.ok_or_else(|| Rejection::UnknownTool(name.to_owned()))?;
         tool.prompt = prompt.clone().normalized();
         Ok(())

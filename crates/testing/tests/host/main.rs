@@ -21,7 +21,7 @@ mod libraries;
 mod lifecycle;
 mod limits;
 mod loading;
-mod mending;
+mod normalising;
 mod parsers;
 mod pressure;
 mod processes;

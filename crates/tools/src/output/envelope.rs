@@ -2,7 +2,7 @@
 
 use rpi_agent::{AgentToolResult, TextContentOrImage};
 use rpi_ai::{ImageContent, Usage};
-use rpi_ext_registry::mend::parse_json;
+use rpi_ext_registry::normalise::parse_json;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;

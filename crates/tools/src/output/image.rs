@@ -23,32 +23,42 @@ pub(crate) enum LargeImages {
     Replaced,
     /// It stays, because the host scales images down afterwards, as `rpi` does.
     Kept,
+    /// A text takes its place, and the history keeps the image.
+    LeftOut,
 }
 
 pub(super) fn is_well_formed(data: &str, mime_type: &str) -> bool {
     MIME_TYPES.contains(&mime_type) && !data.is_empty() && STANDARD.decode(data).is_ok()
 }
 
-/// Mends each image of `content`, or replaces it by a text that says what is wrong with it.
-pub(super) fn mend_all(content: &mut [TextContentOrImage], large: LargeImages) {
+/// Normalises each image of `content`, or replaces it by a text that says what is wrong with it.
+pub(super) fn normalise_all(content: &mut [TextContentOrImage], large: LargeImages) {
     let (mut count, mut room) = (0, MAX_TOTAL_BASE64_BYTES);
     for block in content {
         let TextContentOrImage::Image(image) = block else {
             continue;
         };
-        let mended = match count {
+        let normalised = match count {
             MAX_IMAGES => Err(format!("a result may have at most {MAX_IMAGES} images")),
-            _ => mend(image, large, room),
+            _ => normalise(image, large, room),
         };
-        match mended {
+        match normalised {
             Ok(()) => (count, room) = (count + 1, room.saturating_sub(image.data.len())),
             Err(why) => *block = TextContentOrImage::text(format!("[image left out: {why}]")),
         }
     }
 }
 
+/// Corrects the type and the encoding of an image that is about to be sent to a model.
+///
+/// # Errors
+/// Says why model APIs would refuse the image even so.
+pub fn normalise_image(image: &mut ImageContent) -> Result<(), String> {
+    normalise(image, LargeImages::LeftOut, MAX_BASE64_BYTES)
+}
+
 /// `room` is how many bytes of images the result may still take.
-fn mend(image: &mut ImageContent, large: LargeImages, room: usize) -> Result<(), String> {
+fn normalise(image: &mut ImageContent, large: LargeImages, room: usize) -> Result<(), String> {
     let bytes = decode(&mut image.data)?;
     let tail = &bytes[bytes.len().saturating_sub(4096)..];
     let ends_in = |mark: &[u8]| tail.windows(mark.len()).any(|window| window == mark);
@@ -70,13 +80,16 @@ fn mend(image: &mut ImageContent, large: LargeImages, room: usize) -> Result<(),
     let size = size.ok_or_else(|| format!("its {format} data is cut short or damaged"))?;
     let is_too_large = size.width.max(size.height) > MAX_SIDE_PIXELS
         || image.data.len() > MAX_BASE64_BYTES.min(room);
-    if is_too_large && large == LargeImages::Replaced {
+    if is_too_large && large != LargeImages::Kept {
+        let place = match large {
+            LargeImages::Replaced => format!("; {}", overflow::save(&bytes, format)),
+            _ => String::new(),
+        };
         return Err(format!(
-            "with {}x{} pixels in {} bytes it is too large for a model; {}",
+            "with {}x{} pixels in {} bytes it is too large for a model{place}",
             size.width,
             size.height,
             bytes.len(),
-            overflow::save(&bytes, format)
         ));
     }
     image.mime_type = format!("image/{format}");

@@ -1,6 +1,6 @@
 //! Turns what a tool wrote into an [`AgentToolResult`] that model APIs accept.
 //!
-//! Output of any shape reaches the model. What an API would refuse is mended, or replaced by text
+//! Output of any shape reaches the model. What an API would refuse is normalised, or replaced by text
 //! that says what was wrong.
 
 pub(crate) mod envelope;
@@ -9,10 +9,11 @@ mod overflow;
 
 use rpi_agent::{AgentToolResult, TextContentOrImage};
 use rpi_ai::ImageContent;
-use rpi_ext_registry::mend::{is_too_deep, parse_json, tool_name};
+use rpi_ext_registry::normalise::{is_too_deep, parse_json, tool_name};
 use serde_json::{Map, Value};
 
 pub(crate) use image::LargeImages;
+pub use image::normalise_image;
 use overflow::Whole;
 
 const RESULT_KEYS: [&str; 6] = [
@@ -67,33 +68,33 @@ pub(crate) fn finished(output: &str, format: Format) -> Result<AgentToolResult, 
     if is_error {
         return Err(error(joined_text(&result.content)));
     }
-    result.content = mended(result.content, format.large_images, Whole::Saved);
+    result.content = normalised(result.content, format.large_images, Whole::Saved);
     result.details = storable(result.details);
     Ok(result)
 }
 
-/// Reads a partial result. It is only shown, so what is cut from it is not saved.
+/// Reads a partial result. It is only shown, so what is truncated is not saved.
 pub(crate) fn partial(output: &str) -> AgentToolResult {
     let mut result = parse(output).result;
-    result.content = mended(result.content, LargeImages::Kept, Whole::Dropped);
+    result.content = normalised(result.content, LargeImages::Kept, Whole::Dropped);
     result
 }
 
-/// Mends a tool's error message.
+/// Normalises a tool's error message.
 pub(crate) fn error(message: String) -> String {
     if message.trim().is_empty() {
         return "the tool failed without saying why".into();
     }
     match message.len() > overflow::MAX_TEXT_BYTES {
-        true => overflow::cut(&message, Whole::Saved),
+        true => overflow::truncate(&message, Whole::Saved),
         false => message,
     }
 }
 
-/// Reads and mends the blocks that a result transform gave.
+/// Reads and normalises the blocks that a result transform gave.
 pub(crate) fn content(blocks: Vec<Value>, large_images: LargeImages) -> Vec<TextContentOrImage> {
     let blocks = blocks.into_iter().map(block).collect();
-    mended(blocks, large_images, Whole::Saved)
+    normalised(blocks, large_images, Whole::Saved)
 }
 
 /// Turns `details` into its JSON text if a session file could not hold it as it is.
@@ -123,7 +124,7 @@ fn is_empty(value: &Value) -> bool {
     value.is_null() || value.as_object().is_some_and(Map::is_empty)
 }
 
-fn mended(
+fn normalised(
     mut content: Vec<TextContentOrImage>,
     large_images: LargeImages,
     whole: Whole,
@@ -133,11 +134,11 @@ fn mended(
     if had_blocks && content.is_empty() && whole == Whole::Saved {
         content.push(TextContentOrImage::text(NO_OUTPUT));
     }
-    image::mend_all(&mut content, large_images);
+    image::normalise_all(&mut content, large_images);
     // The texts are sent with a line break between each two.
     let bytes = texts(&content).map(|text| text.len() + 1).sum::<usize>();
     if bytes.saturating_sub(1) > overflow::MAX_TEXT_BYTES {
-        let text = overflow::cut(&joined_text(&content), whole);
+        let text = overflow::truncate(&joined_text(&content), whole);
         content.retain(|block| matches!(block, TextContentOrImage::Image(_)));
         content.insert(0, TextContentOrImage::text(text));
     }
@@ -189,7 +190,7 @@ fn from_fields(mut fields: Map<String, Value>) -> Parsed {
     }
 }
 
-/// A plugin names its tools as it registered them, and the agent knows them by their mended names.
+/// A plugin names its tools as it registered them, and the agent knows them by their normalised names.
 fn offered_names<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
     names.map(|name| tool_name(name).into_owned()).collect()
 }
@@ -204,7 +205,7 @@ fn block(mut block: Value) -> TextContentOrImage {
         return TextContentOrImage::Image(ImageContent {
             kind: Default::default(),
             data: take("data").unwrap_or_default(),
-            // `image::mend_all` takes the type from the bytes, whatever the plugin claims.
+            // `image::normalise_all` takes the type from the bytes, whatever the plugin claims.
             mime_type: String::new(),
         });
     }
@@ -245,7 +246,7 @@ mod tests {
         }
 
         #[test]
-        fn a_cut_result_is_kept_as_text(cut in 1..60usize) {
+        fn a_truncated_result_is_kept_as_text(cut in 1..60usize) {
             let output = &r#"{"content":[{"type":"text","text":"hello"}],"details":{"a":[1,2]}}"#[..cut];
             prop_assert_eq!(finished(output, PLAIN).unwrap().content, [TextContentOrImage::text(output)]);
         }

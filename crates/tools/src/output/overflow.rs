@@ -1,18 +1,18 @@
-//! Cuts text that is too long for a model, and saves the whole of it in a private file.
+//! Truncates text that is too long for a model, and saves the whole of it in a private file.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
-/// A result or error with more text than this is cut.
+/// A result or error with more text than this is truncated.
 pub(super) const MAX_TEXT_BYTES: usize = 1 << 20;
 /// How much of the start, and of the end, the model gets.
 const KEPT_BYTES: usize = 24 << 10;
 const FILE_PREFIX: &str = "rpi-ext-output-";
 const FILE_LIFETIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-/// What becomes of the whole text when it is cut.
+/// What becomes of the whole text when it is truncated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Whole {
     Saved,
@@ -21,7 +21,7 @@ pub(super) enum Whole {
 
 /// Gives the start and the end of `text`, which is longer than [`MAX_TEXT_BYTES`], with a note
 /// between them.
-pub(super) fn cut(text: &str, whole: Whole) -> String {
+pub(super) fn truncate(text: &str, whole: Whole) -> String {
     let boundary = |at: usize| (0..=at).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0);
     let (start, end) = (boundary(KEPT_BYTES), boundary(text.len() - KEPT_BYTES));
     let place = match whole {

@@ -1,4 +1,4 @@
-//! Mends what plugins give so that model APIs accept it.
+//! Normalises what plugins give so that model APIs accept it.
 //!
 //! A tool's name and schema are sent with every request, and a result or an answer stays in the
 //! history. If an API refuses one of them, it refuses every later request of the session.
@@ -32,16 +32,16 @@ fn identifier<'a>(name: &'a str, allowed: &str) -> Cow<'a, str> {
     if !name.is_empty() && !is_too_long && !name.contains(is_refused) {
         return name.into();
     }
-    let mut mended = name.replace(is_refused, "_");
+    let mut normalised = name.replace(is_refused, "_");
     if name.is_empty() || is_too_long || !name.is_ascii() {
         // So much is lost that two names could become one. The hash, FNV-1a, keeps them apart. It
         // must never change, because stored sessions have the name.
         let step = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
         let suffix = format!("_{:08x}", name.bytes().fold(0x811c_9dc5, step));
-        mended.truncate(MAX_NAME_BYTES - suffix.len());
-        mended.push_str(&suffix);
+        normalised.truncate(MAX_NAME_BYTES - suffix.len());
+        normalised.push_str(&suffix);
     }
-    mended.into()
+    normalised.into()
 }
 
 #[cfg(test)]
@@ -49,16 +49,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_are_mended_once_and_stay_apart() {
+    fn names_are_normalised_once_and_stay_apart() {
         let long = "x".repeat(70);
-        for (name, mended) in [
+        for (name, normalised) in [
             ("read-file_2", "read-file_2"),
             ("search the web", "search_the_web"),
             ("fs.read", "fs_read"),
             ("2fa", "_2fa"),
             ("", "_811c9dc5"),
         ] {
-            assert_eq!(tool_name(name), mended);
+            assert_eq!(tool_name(name), normalised);
         }
         let lossy = ["搜索", "读取", &long, &long[1..]].map(tool_name);
         for (index, name) in lossy.iter().enumerate() {

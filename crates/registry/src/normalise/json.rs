@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 112;
 pub fn parse_json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     let text = text.trim_start_matches('\u{feff}');
     serde_json::from_str(text).or_else(|error| match without_lone_surrogates(text) {
-        Some(mended) => serde_json::from_str(&mended),
+        Some(normalised) => serde_json::from_str(&normalised),
         None => Err(error),
     })
 }
@@ -28,20 +28,20 @@ fn without_lone_surrogates(text: &str) -> Option<String> {
         let digits = text.get(at..at + ESCAPE_BYTES)?.strip_prefix(r"\u")?;
         u16::from_str_radix(digits, 16).ok()
     };
-    let (mut mended, mut at) = (None, 0);
+    let (mut normalised, mut at) = (None, 0);
     while let Some(offset) = text.bytes().skip(at).position(|byte| byte == b'\\') {
         at += offset;
         at += match (unit_at(at), unit_at(at + ESCAPE_BYTES)) {
             (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => 2 * ESCAPE_BYTES,
             (Some(0xd800..=0xdfff), _) => {
-                let copy = mended.get_or_insert_with(|| text.to_owned());
+                let copy = normalised.get_or_insert_with(|| text.to_owned());
                 copy.replace_range(at..at + ESCAPE_BYTES, r"\ufffd");
                 ESCAPE_BYTES
             }
             _ => 2,
         };
     }
-    mended
+    normalised
 }
 
 /// Whether `value` is nested so deeply that a session which stored it could not be opened again.

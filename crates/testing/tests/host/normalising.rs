@@ -20,12 +20,12 @@ const MIB: usize = 1 << 20;
 
 tests!(
     a_refused_name_is_changed_with_a_warning,
-    a_refused_schema_is_mended_and_the_plugin_gets_its_own_arguments,
+    a_refused_schema_is_normalised_and_the_plugin_gets_its_own_arguments,
     odd_results_reach_the_model_as_text,
-    images_are_mended_or_explained,
+    images_are_normalised_or_explained,
     a_large_image_is_saved_unless_the_host_scales_it,
     huge_output_is_cut_and_saved,
-    a_final_message_is_mended,
+    a_final_message_is_normalised,
     a_pair_of_surrogates_may_be_split_between_deltas,
     an_endless_stream_is_ended,
 );
@@ -68,7 +68,7 @@ async fn a_refused_name_is_changed_with_a_warning(fixture: &Fixture) {
     assert_eq!(found.unwrap(), "found");
 }
 
-async fn a_refused_schema_is_mended_and_the_plugin_gets_its_own_arguments(fixture: &Fixture) {
+async fn a_refused_schema_is_normalised_and_the_plugin_gets_its_own_arguments(fixture: &Fixture) {
     let string = json!({"type": "string"});
     let object = |properties: Value| json!({"type": "object", "properties": properties});
     let with = |mut schema: Value, key: &str, value: Value| {
@@ -133,7 +133,14 @@ async fn a_refused_schema_is_mended_and_the_plugin_gets_its_own_arguments(fixtur
 
     let echo = json!([[["done", "=$input"]]]);
     let wrapped = fixture.call(&host, "t1", json!({"input": {"polls": echo}}));
-    assert!(wrapped.await.unwrap().starts_with(r#"={"polls":"#));
+    assert_says(wrapped.await.unwrap_err(), &[r#"root: {"polls":"#, "array"]);
+    let incomplete = fixture.call(&host, "t2", json!({"op": "a", "y": "", "polls": echo}));
+    assert_says(
+        incomplete.await.unwrap_err(),
+        &["Validation failed", "oneOf"],
+    );
+    let whole = fixture.call(&host, "t2", json!({"op": "a", "x": "", "polls": echo}));
+    assert!(whole.await.unwrap().starts_with(r#"={"op":"a""#));
     let renamed = fixture.call(&host, "t5", json!({"a_b_": "x", "polls": echo}));
     assert_says(renamed.await.unwrap(), &[r#""a b":"x""#]);
 }
@@ -176,7 +183,7 @@ fn images(data: &[&str]) -> Value {
     json!({"content": data.iter().map(block).collect::<Value>()})
 }
 
-async fn images_are_mended_or_explained(fixture: &Fixture) {
+async fn images_are_normalised_or_explained(fixture: &Fixture) {
     let tool = fixture.load_tools().await.tools().remove(0);
     let show = async |data: &[&str]| give(&*tool, images(data)).await.unwrap();
     let in_lines = format!("{}\r\n{}", &PNG[..76], &PNG[76..]);
@@ -246,7 +253,7 @@ async fn huge_output_is_cut_and_saved(fixture: &Fixture) {
     assert!(update.len() < 64 << 10 && !update.contains("in the file"));
 }
 
-async fn a_final_message_is_mended(fixture: &Fixture) {
+async fn a_final_message_is_normalised(fixture: &Fixture) {
     let host = fixture.load(json!([["stream", "s"]])).await;
     let reply = async |message: String| -> AssistantMessage {
         let stream = request(&host, json!([["out", message]]), &Default::default()).await;
