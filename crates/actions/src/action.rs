@@ -89,8 +89,22 @@ impl Action {
 #[cfg(test)]
 mod tests {
     use rpi_plugin_sdk::RuntimeActionId;
+    use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_a_plugins_own_entry_is_appended_without_steering() {
+        for (args, steers) in [
+            (json!({"customType": "note", "data": 1}), false),
+            (json!({"message": {"role": "user"}}), true),
+            (json!({"customType": "note", "message": null}), true),
+            (json!({"customType": 1}), true),
+            (Value::Null, true),
+        ] {
+            assert_eq!(Action::AppendEntry.steers(&args), steers, "{args}");
+        }
+    }
 
     #[test]
     fn each_action_of_the_sdk_has_its_name_and_id() {

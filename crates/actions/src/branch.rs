@@ -73,3 +73,56 @@ impl BranchQuery {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_query_selects_by_type_place_order_and_limit() {
+        let entries = [
+            (1, Some("a")),
+            (2, None),
+            (3, Some("b")),
+            (4, Some("a")),
+            (5, Some("a")),
+        ];
+        for (query, expected) in [
+            (json!({"customTypes": ["a"]}), &[1, 4, 5][..]),
+            (json!({"customTypes": ["b", "a"], "limit": 2}), &[1, 3]),
+            (json!({"customTypes": ["a"], "afterSeq": 4}), &[5]),
+            (
+                json!({"customTypes": ["a"], "order": "newestFirst", "limit": 2}),
+                &[5, 4],
+            ),
+            (
+                json!({"customTypes": ["a"], "order": "newestFirst", "afterSeq": 4}),
+                &[1],
+            ),
+            (json!({"customTypes": ["A"]}), &[]),
+        ] {
+            let selected = BranchQuery::parse(&query)
+                .unwrap()
+                .select(&entries, |it| *it);
+            let places = Vec::from_iter(selected.iter().map(|(seq, _)| *seq));
+            assert_eq!(places, expected, "{query}");
+        }
+    }
+
+    #[test]
+    fn a_wrong_query_is_refused_with_its_cause() {
+        for (query, cause) in [
+            (json!([["a"]]), "must be an object"),
+            (json!({}), "one or more names"),
+            (json!({"customTypes": ["a", " "]}), "one or more names"),
+            (json!({"customTypes": ["a"], "limit": 0}), "nonzero"),
+            (json!({"customTypes": ["a"], "order": "up"}), "`up`"),
+            (json!({"customTypes": ["a"], "after": 1}), "`after`"),
+        ] {
+            let error = BranchQuery::parse(&query).unwrap_err();
+            assert!(error.contains(cause), "{query}: {error}");
+        }
+    }
+}

@@ -143,4 +143,91 @@ mod tests {
         assert_ne!(answer.content[0], call("call_0"));
         assert_eq!(answer.content[1], call("call_1"));
     }
+
+    fn call(id: &str, arguments: Value) -> Value {
+        json!({"type": "toolCall", "id": id, "name": "t", "arguments": arguments})
+    }
+
+    /// What the history gets of a message with `content` that asks for tools.
+    fn kept(content: Value, change: impl FnOnce(&mut AssistantMessage)) -> Value {
+        let mut message = AssistantMessage::empty(Api::Other("a".into()), "p", "m", 0);
+        message.content = serde_json::from_value(content).unwrap();
+        message.stop_reason = StopReason::ToolUse;
+        change(&mut message);
+        Normaliser::new(&Context::default()).normalise(&mut message);
+        json!(message)
+    }
+
+    #[test]
+    fn arguments_become_an_object_or_the_call_becomes_a_note() {
+        for (arguments, expected) in [
+            (json!({"a": 1}), Some(json!({"a": 1}))),
+            (json!(r#"{"a":1}"#), Some(json!({"a": 1}))),
+            (Value::Null, Some(json!({}))),
+            (json!(" "), Some(json!({}))),
+            (json!(r#"{"a":"#), None),
+            (json!([1]), None),
+        ] {
+            let message = kept(json!([call("1", arguments)]), |_| {});
+            assert_eq!(message["content"][0].get("arguments"), expected.as_ref());
+            assert_eq!(message["content"][0]["type"] == "text", expected.is_none());
+            let waits_for_tools = message["stopReason"] == json!(StopReason::ToolUse);
+            assert_eq!(waits_for_tools, expected.is_some());
+        }
+    }
+
+    #[test]
+    fn each_call_gets_an_id_of_its_own() {
+        let message = kept(json!(["a", "a", " "].map(|id| call(id, json!({})))), |_| {});
+        let ids = [0, 1, 2].map(|index| message["content"][index]["id"].as_str().unwrap());
+        assert!(ids[0] == "a" && ids[1] != ids[2], "{ids:?}");
+        assert!(ids[1..].iter().all(|id| id.starts_with("call_")), "{ids:?}");
+    }
+
+    #[test]
+    fn a_blank_block_stays_only_for_its_signature() {
+        for (block, stays) in [
+            (json!({"type": "text", "text": "a"}), true),
+            (json!({"type": "text", "text": " \n"}), false),
+            (
+                json!({"type": "text", "text": "", "textSignature": "s"}),
+                true,
+            ),
+            (json!({"type": "thinking", "thinking": ""}), false),
+            (
+                json!({"type": "thinking", "thinking": "a", "redacted": true}),
+                false,
+            ),
+            (
+                json!({"type": "thinking", "thinking": "", "thinkingSignature": "s"}),
+                true,
+            ),
+        ] {
+            let message = kept(json!([block]), |_| {});
+            assert_eq!(message["content"] != json!([]), stays, "{block}");
+        }
+    }
+
+    #[test]
+    fn counts_and_errors_are_kept_within_bounds() {
+        let message = kept(json!([]), |it| {
+            it.usage.input = -1;
+            it.usage.output = i64::MAX;
+            it.stop_reason = StopReason::Error;
+            it.error_message = Some(" ".into());
+        });
+        assert_eq!(message["usage"]["input"], 0);
+        assert_eq!(message["usage"]["output"], MAX_TOKENS);
+        assert_eq!(
+            message["errorMessage"],
+            "plugin provider p failed without saying why"
+        );
+
+        let long = "é".repeat(MAX_ERROR_CHARS);
+        let message = kept(json!([]), |it| it.error_message = Some(format!("{long}é")));
+        assert_eq!(
+            message["errorMessage"],
+            long + " [the rest of this error is left out]"
+        );
+    }
 }

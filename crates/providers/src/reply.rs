@@ -151,3 +151,74 @@ pub(crate) fn terminal(message: AssistantMessage) -> AssistantMessageEvent {
     };
     AssistantMessageEvent::Done { reason, message }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn factory() -> MessageFactory {
+        MessageFactory {
+            api: Api::Other("a".into()),
+            provider: "p".into(),
+            model: "m".into(),
+        }
+    }
+
+    fn call(id: &str, count: u8) -> ToolCall {
+        let call = json!({"type": "toolCall", "id": id, "name": "t", "arguments": {"n": count}});
+        serde_json::from_value(call).unwrap()
+    }
+
+    #[test]
+    fn a_reply_that_is_no_message_becomes_an_error_of_the_same_model() {
+        let unlabelled = json!(AssistantMessage::empty(Api::Other("a".into()), "", "", 0));
+        for (status, output, error) in [
+            (0, unlabelled.to_string(), None),
+            (7, unlabelled.to_string(), Some("p returned error code 7")),
+            (0, "{}".into(), Some("unparseable")),
+            (
+                0,
+                " ".repeat(MAX_MESSAGE_BYTES + 1),
+                Some("limit of 16 MiB"),
+            ),
+        ] {
+            let message = factory().message(Ok(Ok(Reply { status, output })), "returned");
+            assert_eq!((&*message.provider, &*message.model), ("p", "m"));
+            assert_eq!(message.stop_reason == StopReason::Error, error.is_some());
+            let text = message.error_message.unwrap_or_default();
+            assert!(error.is_none_or(|error| text.contains(error)), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_final_message_must_hold_each_call_that_has_run() {
+        let a = || call("a", 1);
+        for (streamed, last, expected) in [
+            (vec![a()], vec![call("b", 1), a()], Ok(())),
+            (vec![a(), a()], vec![a()], Ok(())),
+            (vec![a()], vec![], Err("the call is missing")),
+            (vec![a()], vec![a(), a()], Err("the call is repeated")),
+            (
+                vec![a()],
+                vec![call("a", 2)],
+                Err("its name or arguments changed"),
+            ),
+            (
+                vec![a(), call("a", 2)],
+                vec![a()],
+                Err("two recorded calls share an id"),
+            ),
+            (
+                vec![call("", 1)],
+                vec![call("", 1)],
+                Err("a recorded call has no id"),
+            ),
+        ] {
+            let mut message = factory().empty();
+            message.content = last.into_iter().map(Content::ToolCall).collect();
+            assert_eq!(restore_recordings(&mut message, &streamed), expected);
+        }
+    }
+}

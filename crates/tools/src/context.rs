@@ -66,3 +66,35 @@ impl ToolCallContext {
         params.to_string()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_hosts_object_replaces_whatever_the_model_wrote() {
+        let context = ToolCallContext::new("/project");
+        context.set_session_id("s1");
+        let host = json!({"cwd": "/project", "sessionId": "s1", "independentRun": false});
+        for (params, expected) in [
+            (Value::Null, json!({"__rpi": host})),
+            (json!({"a": 1}), json!({"a": 1, "__rpi": host})),
+            (
+                json!({"__rpi": {"runtimeHandle": 7}, "__rpiCwd": "/"}),
+                json!({"__rpi": host}),
+            ),
+            (
+                json!({"a": {"__rpi": 1}}),
+                json!({"a": {"__rpi": 1}, "__rpi": host}),
+            ),
+            (json!([1]), json!([1])),
+        ] {
+            let sent: Value = context.arguments(params, None, false).parse().unwrap();
+            assert_eq!(sent, expected);
+        }
+        let bare = ToolCallContext::default().arguments(Value::Null, None, true);
+        assert_eq!(bare, r#"{"__rpi":{"independentRun":true}}"#);
+    }
+}

@@ -78,3 +78,36 @@ impl EditorTextMailbox {
         Ok(json!({"ok": true, "chars": text.chars().count()}))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::EditorTextMode::{Append, Replace};
+    use super::*;
+
+    #[test]
+    fn an_edit_is_queued_only_if_it_is_well_formed() {
+        for (args, expected) in [
+            (json!({"text": "a"}), Some((Replace, None))),
+            (
+                json!({"text": "", "mode": "set", "autoSendMs": 0}),
+                Some((Replace, None)),
+            ),
+            (
+                json!({"text": "a", "mode": "APPEND", "autoSendMs": 5}),
+                Some((Append, Some(5))),
+            ),
+            (
+                json!({"text": "a".repeat(MAX_EDIT_BYTES)}),
+                Some((Replace, None)),
+            ),
+            (json!({"text": "a".repeat(MAX_EDIT_BYTES + 1)}), None),
+            (json!({"text": "a", "mode": "prepend"}), None),
+            (json!({"text": 1}), None),
+        ] {
+            let mailbox = EditorTextMailbox::new();
+            assert_eq!(mailbox.handle(&args).is_ok(), expected.is_some());
+            let queued = mailbox.take_pending().map(|it| (it.mode, it.auto_send_ms));
+            assert_eq!(queued, expected);
+        }
+    }
+}

@@ -141,3 +141,39 @@ impl ExtensionPanel {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn each_limit_lies_between_its_two_values() {
+        let text = |bytes: usize| json!("a".repeat(bytes));
+        let marks =
+            |text: Value, count| json!(vec![json!({"text": text, "color": "error"}); count]);
+        for (key, last_valid, first_invalid) in [
+            ("offsetX", json!(1000), json!(1001)),
+            ("offsetY", json!(-1000), json!(-1001)),
+            ("width", json!(4), json!(3)),
+            ("width", json!(240), json!(241)),
+            ("maxHeight", json!(1), json!(0)),
+            ("maxHeight", json!(80), json!(81)),
+            ("minScreenWidth", json!(1000), json!(1001)),
+            ("title", text(256), text(257)),
+            ("lines", json!([text(2048)]), json!([text(2049)])),
+            ("lines", json!(vec![""; 64]), json!(vec![""; 65])),
+            ("highlights", marks(text(1), 32), marks(text(1), 33)),
+            ("highlights", marks(text(256), 1), marks(text(257), 1)),
+            ("highlights", marks(text(1), 1), marks(text(0), 1)),
+            ("highlights", marks(json!(" "), 1), marks(json!("\n"), 1)),
+        ] {
+            let is_valid = |value| {
+                let panel = ExtensionPanel::deserialize(json!({key: value})).unwrap();
+                panel.validate().is_ok()
+            };
+            assert!(is_valid(last_valid) && !is_valid(first_invalid), "{key}");
+        }
+    }
+}

@@ -11,6 +11,7 @@ mod doctor;
 mod install;
 #[cfg(target_os = "linux")] // Only Linux has the sandbox.
 mod install_sandbox;
+mod manual;
 #[cfg(wine)] // `cargo xtask corpus --windows` builds its `rpi`.
 mod rpi_on_windows;
 mod running;

@@ -270,3 +270,96 @@ impl Chunk {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(json: &str, split: &SplitPair) -> Result<Chunk, String> {
+        let fields = Fields::parse(json)?;
+        fields.chunk(&fields.type_name().unwrap_or_default(), split)
+    }
+
+    fn delta(kind: &str, index: usize, escaped: &str, split: &SplitPair) -> Chunk {
+        let json =
+            format!(r#"{{"type":"{kind}_delta","contentIndex":{index},"delta":"{escaped}"}}"#);
+        parse(&json, split).unwrap()
+    }
+
+    fn describe(chunk: Chunk) -> String {
+        match chunk {
+            Chunk::Start { kind, index, .. } => format!("start {kind:?} {index}"),
+            Chunk::Delta(delta) => format!("{:?} {} {}", delta.kind, delta.index, delta.text),
+            Chunk::End { content, .. } => format!("end {content:?}"),
+            Chunk::Usage(usage) => format!("usage {} {}", usage.input, usage.output),
+            other => format!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_missing_or_wrong_field_gets_its_default() {
+        for (json, expected) in [
+            (
+                r#"{"type":"thinking_start","contentIndex":2}"#,
+                Some("start Thinking 2"),
+            ),
+            (
+                r#"{"type":"toolcall_start","contentIndex":-1}"#,
+                Some("start ToolCall 0"),
+            ),
+            (
+                r#"{"type":"text_delta","delta":"a\"b"}"#,
+                Some(r#"Text 0 a"b"#),
+            ),
+            (r#"{"type":"text_delta","delta":7}"#, Some("Text 0 ")),
+            (r#"{"type":"text_end"}"#, Some("end None")),
+            (
+                r#"{"type":"text_end","content":null}"#,
+                Some(r#"end Some("")"#),
+            ),
+            (
+                r#"{"type":"usage","usage":{"input":3,"output":null}}"#,
+                Some("usage 3 0"),
+            ),
+            (r#"{"type":"usage"}"#, Some("Other")),
+            (r#"{"type":"audio_delta"}"#, Some("Other")),
+            (r#"["text_delta"]"#, None),
+            ("{", None),
+        ] {
+            let chunk = parse(json, &SplitPair::default()).ok();
+            assert_eq!(chunk.map(describe).as_deref(), expected, "{json}");
+        }
+    }
+
+    #[test]
+    fn half_an_emoji_waits_for_the_other() {
+        for (deltas, expected) in [
+            ([r"a\ud83d", r"\udc4bb"], ["a", "👋b"]),
+            ([r"\ud83d\udc4b", "b"], ["👋", "b"]),
+            ([r"\\ud83d", "b"], [r"\ud83d", "b"]),
+            ([r"\ud83d", "b"], ["", "\u{fffd}b"]),
+        ] {
+            let split = SplitPair::default();
+            let texts = deltas.map(|it| describe(delta("text", 0, it, &split)));
+            assert_eq!(texts, expected.map(|it| format!("Text 0 {it}")));
+        }
+    }
+
+    #[test]
+    fn only_neighbouring_deltas_of_one_block_merge_up_to_the_limit() {
+        let deltas = [
+            ("text", 0, "a"),
+            ("text", 0, "bc"),
+            ("text", 0, "d"),
+            ("text", 1, "e"),
+            ("thinking", 1, "f"),
+        ];
+        let chunks =
+            deltas.map(|(kind, index, text)| delta(kind, index, text, &SplitPair::default()));
+        let merged = Vec::from_iter(merged(chunks.into(), 3).map(describe));
+        assert_eq!(
+            merged,
+            ["Text 0 abc", "Text 0 d", "Text 1 e", "Thinking 1 f"]
+        );
+    }
+}

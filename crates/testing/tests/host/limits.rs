@@ -273,16 +273,18 @@ async fn a_flood_within_one_poll_is_held_back(fixture: &Fixture) {
     consume_slowly(fixture, &host, json!({"polls": [steps]}), 8).await;
 }
 
-/// Calls the first tool, which notes `poll` for each MiB that it sends.
+/// Calls the first tool, which notes `poll` for each of the 30 MiB that it sends.
 async fn consume_slowly(
     fixture: &Fixture,
     host: &ExtensionHost,
     arguments: Value,
     most_ahead: usize,
 ) {
-    let (journal, delivered) = (fixture.journal.clone(), AtomicUsize::new(0));
+    let journal = fixture.journal.clone();
+    let delivered = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&delivered);
     let on_update = Arc::new(move |_| {
-        let ahead = journal.starting_with("poll").len() - delivered.fetch_add(1, Ordering::Relaxed);
+        let ahead = journal.starting_with("poll").len() - counted.fetch_add(1, Ordering::Relaxed);
         assert!(ahead <= most_ahead, "{ahead} MiB wait for the consumer");
         // Slower than the plugin, without a sleep.
         std::hint::black_box(json!("x".repeat(MIB)).to_string());
@@ -294,4 +296,5 @@ async fn consume_slowly(
         (outcome(result), fixture.warnings.lines()),
         (Ok("end".into()), vec![])
     );
+    assert_eq!(delivered.load(Ordering::Relaxed), 30);
 }

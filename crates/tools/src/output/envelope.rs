@@ -111,3 +111,61 @@ impl Block {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A valid envelope, with `value` at the path `keys`.
+    fn with(keys: &[&str], value: Value) -> String {
+        let result = json!({"content": [{"type": "text", "text": "a"}], "terminate": false});
+        let mut envelope = json!({"$rpiToolResult": 1, "isError": false, "result": result});
+        *keys.iter().fold(&mut envelope, |it, key| &mut it[key]) = value;
+        envelope.to_string()
+    }
+
+    #[test]
+    fn a_failure_keeps_its_whole_result() {
+        let parsed = parse(&with(&["isError"], true.into())).unwrap();
+        assert!(parsed.is_error && parsed.result.content.len() == 1);
+    }
+
+    #[test]
+    fn anything_else_than_the_stated_form_is_refused_with_its_cause() {
+        let text = json!({"type": "text", "text": "a"});
+        let image = json!({"type": "image", "mimeType": "image/png", "data": "QQ"});
+        for (keys, value, cause) in [
+            (&["$rpiToolResult"][..], json!(2), "no version 2"),
+            (&["extra"], json!(1), "`extra`"),
+            (&["result"], Value::Null, "no `result`"),
+            (&["contentParts"], json!([]), "`ToolProgram`"),
+            (&["result", "content"], Value::Null, "no `content`"),
+            (
+                &["result", "content"],
+                json!([{"type": "audio"}]),
+                "`audio`",
+            ),
+            (&["result", "content"], json!([image]), "image"),
+            (
+                &["result", "content"],
+                json!(vec![text; MAX_BLOCKS + 1]),
+                "256 blocks",
+            ),
+            (
+                &["result", "addedToolNames"],
+                json!(vec!["a"; MAX_NAMES + 1]),
+                "tool names",
+            ),
+            (
+                &["result", "details"],
+                json!("a".repeat(MAX_BYTES)),
+                "longer than",
+            ),
+        ] {
+            let error = parse(&with(keys, value)).err().unwrap();
+            assert!(error.contains(cause), "{keys:?}: {error}");
+        }
+    }
+}

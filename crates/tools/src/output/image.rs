@@ -125,3 +125,62 @@ fn riff_length(bytes: &[u8]) -> Option<usize> {
     let rest = u32::from_le_bytes(*bytes.get(4..)?.first_chunk()?);
     usize::try_from(rest).ok()?.checked_add(8)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One pixel.
+    const GIF: &str = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAICRAEAOw==";
+
+    fn image(data: &str, mime_type: &str) -> TextContentOrImage {
+        TextContentOrImage::Image(ImageContent {
+            kind: Default::default(),
+            data: data.into(),
+            mime_type: mime_type.into(),
+        })
+    }
+
+    /// The type and data of each image, or the text in its place.
+    fn for_model(mut content: Vec<TextContentOrImage>) -> Vec<String> {
+        normalise_all(&mut content, LargeImages::Kept);
+        let describe = |block| match block {
+            TextContentOrImage::Image(image) => format!("{} {}", image.mime_type, image.data),
+            TextContentOrImage::Text(text) => text.text,
+        };
+        content.into_iter().map(describe).collect()
+    }
+
+    #[test]
+    fn each_usual_spelling_becomes_plain_base64_of_the_real_type() {
+        for data in [
+            GIF.into(),
+            format!("data:image/png;base64,{GIF}"),
+            format!("{}\r\n{}\n", &GIF[..20], &GIF[20..]),
+            GIF.replace('/', "_").replace('=', ""),
+        ] {
+            let content = vec![image(&data, "image/png")];
+            assert_eq!(for_model(content), [format!("image/gif {GIF}")], "{data}");
+        }
+    }
+
+    #[test]
+    fn what_no_model_takes_becomes_a_text_that_says_why() {
+        for (data, why) in [
+            (" ", "it has no data"),
+            (
+                "Error: not found!",
+                r#"not base64, and begins "Error: not found!""#,
+            ),
+            ("QUJDREVGR0hJSktMTU5PUA==", "not PNG, JPEG, GIF or WebP"),
+            (&GIF[..40], "its gif data is cut short"),
+        ] {
+            let [text] = for_model(vec![image(data, "image/gif")])
+                .try_into()
+                .unwrap();
+            assert!(text.contains(why), "{text}");
+        }
+        let many = for_model(vec![image(GIF, ""); MAX_IMAGES + 1]);
+        assert!(many[MAX_IMAGES - 1].ends_with(GIF) && many[MAX_IMAGES].contains("at most 20"));
+    }
+}

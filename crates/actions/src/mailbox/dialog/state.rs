@@ -173,3 +173,66 @@ impl Dialog {
 pub(super) fn text_at<'a>(args: &'a Value, spellings: [&str; 2]) -> Option<&'a str> {
     spellings.iter().find_map(|key| args[key].as_str())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ADA: Party = Some(1);
+    const BOB: Party = Some(2);
+
+    fn attached() -> State {
+        State {
+            attached: true,
+            ..State::default()
+        }
+    }
+
+    #[test]
+    fn a_plugin_reaches_only_its_own_dialogs_and_the_host_all() {
+        let mut state = attached();
+        for (owner, id) in [(ADA, "q"), (BOB, "q"), (ADA, "q"), (ADA, "mine")] {
+            state.open(owner, id, &json!({})).unwrap();
+        }
+        for (party, id, index) in [
+            (ADA, "q", Some(0)),
+            (BOB, "q", Some(1)),
+            (BOB, "q+", None),
+            (BOB, "mine", None),
+            (None, "q", Some(0)),
+            (None, "q+", Some(1)),
+            (None, "mine", Some(2)),
+        ] {
+            assert_eq!(state.find(party, id).ok(), index, "{party:?} {id}");
+        }
+    }
+
+    #[test]
+    fn an_ended_dialog_is_read_once_and_a_pending_one_stays() {
+        for (outcome, status, stays) in [
+            (Outcome::Pending, "pending", true),
+            (Outcome::Answered("yes".into()), "answered", false),
+            (Outcome::Cancelled, "cancelled", false),
+        ] {
+            let mut state = attached();
+            state.open(ADA, "q", &json!({})).unwrap();
+            state.dialogs[0].outcome = outcome;
+            assert_eq!(state.poll(ADA, "q").unwrap()["status"], status);
+            assert_eq!(state.poll(ADA, "q").is_ok(), stays, "{status}");
+            assert_eq!(state.forget(ADA, "q").is_err(), stays, "{status}");
+        }
+    }
+
+    #[test]
+    fn at_its_limit_a_plugin_gets_the_room_of_a_cancelled_dialog() {
+        let mut state = attached();
+        for number in 0..MAX_DIALOGS_PER_PLUGIN {
+            state.open(ADA, &number.to_string(), &json!({})).unwrap();
+        }
+        assert!(state.open(ADA, "more", &json!({})).is_err());
+        assert!(state.open(BOB, "more", &json!({})).is_ok());
+        state.cancel(ADA, "7").unwrap();
+        assert!(state.open(ADA, "more", &json!({})).is_ok());
+        assert!(state.find(ADA, "7").is_err());
+    }
+}
