@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -109,6 +111,16 @@ impl ActionBridge {
 
     pub(crate) fn is_active(&self) -> bool {
         self.active.load(Ordering::SeqCst)
+    }
+
+    /// Whether the embedder is still serving an action that began within `times`.
+    #[doc(hidden)]
+    pub fn is_serving_action_from(&self, times: &RangeInclusive<Instant>) -> bool {
+        self.session
+            .forwarded
+            .lock()
+            .iter()
+            .any(|(_, began)| times.contains(began))
     }
 
     /// The host that actions are forwarded to.

@@ -1,6 +1,8 @@
 //! The project folder and the id of the session that plugins work for.
 
+use std::collections::BTreeMap;
 use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -19,6 +21,7 @@ struct Settings {
     /// This is `None` in a context that follows the process.
     cwd: Option<PathBuf>,
     session_id: Mutex<Option<String>>,
+    shared_variables: Mutex<BTreeMap<&'static str, Option<OsString>>>,
 }
 
 impl SessionContext {
@@ -26,7 +29,7 @@ impl SessionContext {
     pub fn new(cwd: impl Into<PathBuf>) -> Self {
         Self(Arc::new(Settings {
             cwd: Some(cwd.into()),
-            session_id: Mutex::default(),
+            ..Settings::default()
         }))
     }
 
@@ -41,6 +44,18 @@ impl SessionContext {
         let of_process = || env::var(SESSION_ID_ENV).ok();
         let own = self.0.session_id.lock().clone();
         own.or_else(|| self.0.cwd.is_none().then(of_process)?)
+    }
+
+    /// Records that a plugin has set or removed a variable that the session's other plugins share.
+    #[doc(hidden)]
+    pub fn share_variable(&self, name: &'static str, value: Option<OsString>) {
+        self.0.shared_variables.lock().insert(name, value);
+    }
+
+    /// The last value of each variable that has been [shared](Self::share_variable).
+    #[doc(hidden)]
+    pub fn shared_variables(&self) -> BTreeMap<&'static str, Option<OsString>> {
+        self.0.shared_variables.lock().clone()
     }
 
     /// Sets the id that later calls are given. An empty one clears it.

@@ -55,7 +55,6 @@ pub use mailbox::status::ExtensionStatusMailbox;
 pub use mailbox::stdio::StdioLifecycle;
 pub use memory::MemoryHost;
 pub use owner::PluginActions;
-pub use rpi_ext_base::{HandleTable, in_background, wait};
 pub use scope::CallScope;
 pub use services::{ActionHandler, ReloadFn};
 

@@ -49,12 +49,6 @@ impl MemoryHost {
     pub fn activate(&self, tools: impl IntoIterator<Item = String>) {
         self.state.lock().active_tools = tools.into_iter().collect();
     }
-
-    /// Tells plugins which model is in use.
-    pub fn use_model(&self, model: &rpi_ai::Model) {
-        self.state.lock().model =
-            json!({"id": model.id, "provider": model.provider, "api": model.api});
-    }
 }
 
 #[async_trait]

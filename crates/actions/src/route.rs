@@ -2,15 +2,16 @@
 //! a task on its runtime.
 
 use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
 use futures::future::BoxFuture;
 use rpi_agent::tool_execution_scope::with_invocation_signal;
 use rpi_ext_base::wait;
 use serde_json::Value;
-use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::invoke::Caller;
+use crate::services::SessionServices;
 use crate::{Action, ActionReply, ActionResult, clock, drawable};
 
 const WOULD_DEADLOCK: &str = "this action needs the host's current-thread runtime, whose only \
@@ -35,7 +36,7 @@ pub(crate) fn serve(
     macro_rules! forward {
         (|$host:pat_param| $body:expr) => {{
             let $host = Arc::clone(&session.host);
-            run_as_task(&session.runtime, Box::pin(async move { $body }))
+            run_as_task(session, Box::pin(async move { $body }))
         }};
     }
     if let Some(handler) = session
@@ -106,15 +107,20 @@ pub(crate) fn serve(
     }
 }
 
-/// Runs `action` on `runtime`, and blocks this thread until it has ended.
-fn run_as_task(runtime: &Handle, action: BoxFuture<'static, ActionResult>) -> ActionReply {
+/// Runs `action` on the session's runtime, and blocks this thread until it has ended.
+fn run_as_task(session: &SessionServices, action: BoxFuture<'static, ActionResult>) -> ActionReply {
+    let SessionServices {
+        runtime, forwarded, ..
+    } = session;
     if clock::stalled_runtime() == Some(runtime.id()) {
         return ActionReply::failure(WOULD_DEADLOCK);
     }
     let (answer, answered) = mpsc::sync_channel(1);
+    let ticket = forwarded.lock().insert(Instant::now());
     runtime.spawn(async move { _ = answer.send(action.await) });
-    clock::in_action(|| wait::off_worker(|| answered.recv()))
-        .map_or(ActionReply::UNANSWERED, ActionReply::from)
+    let answer = clock::in_action(|| wait::off_worker(|| answered.recv()));
+    forwarded.lock().remove(ticket);
+    answer.map_or(ActionReply::UNANSWERED, ActionReply::from)
 }
 
 /// The signal of the top-level tool call on whose behalf the caller may run a child agent.

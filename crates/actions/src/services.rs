@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use serde_json::Value;
+use slab::Slab;
 use tokio::runtime::Handle;
 
 use crate::{
@@ -28,6 +31,8 @@ pub(crate) struct SessionServices {
     pub(crate) editor: EditorTextMailbox,
     pub(crate) overrides: OnceLock<HashMap<Action, ActionHandler>>,
     pub(crate) observer: OnceLock<ActionObserver>,
+    /// When each of the actions began that the embedder is serving now.
+    pub(crate) forwarded: Mutex<Slab<Instant>>,
 }
 
 impl SessionServices {
@@ -42,6 +47,7 @@ impl SessionServices {
             editor: EditorTextMailbox::new(),
             overrides: OnceLock::new(),
             observer: OnceLock::new(),
+            forwarded: Mutex::default(),
         }
     }
 }

@@ -7,11 +7,13 @@ pub mod elf;
 pub mod file;
 pub mod file_lock;
 mod handles;
+mod shortage;
 mod stopwatch;
 mod text;
 pub mod wait;
 
 pub use background::{in_background, is_short_of_threads, retry_background_jobs};
 pub use handles::HandleTable;
+pub use shortage::Shortage;
 pub use stopwatch::Stopwatch;
 pub use text::printable;

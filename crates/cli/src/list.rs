@@ -9,11 +9,10 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use rpi_ext_config::plugin_name;
 use rpi_ext_packages::Package;
-use rpi_extensions::{LoadReport, PluginSummary, Registration, Sources};
+use rpi_extensions::{Notice, Plan, PluginSummary, Registration, Sources};
 use serde_json::{Value, json};
 
 use self::registrations::Catalog;
-use crate::confinement::Confinement;
 use crate::session::{self, PluginFlags};
 use crate::terminal;
 
@@ -94,10 +93,10 @@ struct Installed {
 
 impl Installed {
     /// A fault in the records only adds a note, because plugins load without them.
-    fn read(notes: &mut Vec<String>) -> Self {
+    fn read(notes: &mut Vec<Notice>) -> Self {
         let mut note = |text: String| {
             terminal::warning(&text);
-            notes.push(text);
+            notes.push(Notice::new(text));
         };
         let read = || -> Result<_> {
             let store = crate::install::store()?;
@@ -160,7 +159,7 @@ fn describe(
         load_time,
         ..
     } = plugin;
-    let required = if sources.settings().requires(path) {
+    let required = if plugin.plan.required {
         ", required"
     } else {
         ""
@@ -170,10 +169,13 @@ fn describe(
         origin(path, sources)
     )];
     lines.extend(installed.lines_of(path));
-    lines.push(format!(
-        "  runs: {}",
-        confinement(plugin, catalog.report, sources)
-    ));
+    lines.push(format!("  runs: {}", plugin.plan));
+    if !plugin.plan.variables.is_empty() {
+        lines.push(format!(
+            "  variables: {}",
+            Vec::from_iter(plugin.plan.variables.names()).join(", ")
+        ));
+    }
     lines.extend(catalog.lines(plugin));
     lines.join("\n")
 }
@@ -194,10 +196,16 @@ fn origin(library: &Path, sources: &Sources) -> String {
     origin.map(|origin| origin.to_string()).unwrap_or_default()
 }
 
-fn confinement(plugin: &PluginSummary, report: &LoadReport, sources: &Sources) -> Confinement {
-    let spared = format!("plugin `{}` owns stdio", plugin.name);
-    let owns_stdio = report.notes.iter().any(|note| note.starts_with(&spared));
-    Confinement::of(&plugin.path, sources.settings(), owns_stdio)
+fn confinement(plan: &Plan) -> Value {
+    match &plan.sandbox {
+        Some(sandbox) => json!({
+            "kind": "sandboxed",
+            "allow": Vec::from_iter(sandbox.grants().iter().map(ToString::to_string)),
+            "memoryBytes": sandbox.memory_limit().map(|limit| limit.bytes()),
+        }),
+        None if plan.place.is_worker() => json!({"kind": "isolated"}),
+        None => json!({"kind": "none"}),
+    }
 }
 
 fn to_json(catalog: &Catalog<'_>, sources: &Sources, installed: &Installed) -> Value {
@@ -212,8 +220,9 @@ fn to_json(catalog: &Catalog<'_>, sources: &Sources, installed: &Installed) -> V
             "name": plugin.name,
             "path": plugin.path.to_string_lossy(),
             "origin": origin(&plugin.path, sources),
-            "required": sources.settings().requires(&plugin.path),
-            "confinement": confinement(plugin, report, sources).to_json(),
+            "required": plugin.plan.required,
+            "confinement": confinement(&plugin.plan),
+        "variables": Vec::from_iter(plugin.plan.variables.names()),
             "package": installed.json_of(&plugin.path),
             "loadMs": plugin.load_time.as_secs_f64() * 1e3,
             "registrations": catalog.json(plugin),
@@ -249,6 +258,6 @@ fn to_json(catalog: &Catalog<'_>, sources: &Sources, installed: &Installed) -> V
         "disabled": Value::from_iter(disabled),
         "failed": Value::from_iter(failed),
         "clashes": Value::from_iter(clashes),
-        "notes": report.notes,
+        "notes": Vec::from_iter(report.notes.iter().map(Notice::to_string)),
     })
 }

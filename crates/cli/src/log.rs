@@ -78,6 +78,6 @@ pub(crate) fn concerns(entry: &LogEntry, libraries: &[PathBuf]) -> bool {
 
 fn print(entries: &[LogEntry]) {
     let lines: String = entries.iter().map(|entry| format!("{entry}\n")).collect();
-    // An earlier release logged control characters as they came.
+    // Any program of the user's can write to the file.
     terminal::write_result(&printable(&lines));
 }

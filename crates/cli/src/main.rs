@@ -11,7 +11,6 @@
 mod call;
 mod check;
 mod completions;
-mod confinement;
 mod console;
 mod dev;
 mod dialog;
@@ -29,6 +28,7 @@ mod settings;
 mod signals;
 mod terminal;
 mod test;
+mod trust;
 mod uninstall;
 mod update;
 mod upgrade;
@@ -43,7 +43,6 @@ use signals::Cause;
 const EXAMPLES: &str = "\
 Examples:
   rpi-ext install rpi-todo
-  rpi-ext set default isolate true
   rpi-ext list
   rpi-ext doctor
   rpi-ext call todo '{\"action\":\"list\"}'
@@ -63,6 +62,8 @@ enum Command {
     Uninstall(uninstall::Uninstall),
     #[command(flatten)]
     Settings(settings::Edit),
+    #[command(flatten)]
+    Trust(trust::Decision),
     Log(log::Log),
     Doctor(doctor::Doctor),
     New(new::New),
@@ -87,6 +88,7 @@ impl Command {
             Self::Update(update) => update.run().await,
             Self::Uninstall(uninstall) => uninstall.run(),
             Self::Settings(edit) => edit.run().await,
+            Self::Trust(decision) => decision.run(),
             Self::Log(log) => log.run().await,
             Self::Doctor(doctor) => doctor.run().await,
             Self::New(new) => new.run(),
@@ -112,6 +114,7 @@ fn usage_error(subcommand: &str, error: &anyhow::Error) -> ! {
 }
 
 fn main() -> ExitCode {
+    // This does nothing new, unless the C library hides the arguments until `main`.
     rpi_extensions::serve_if_worker();
     rpi_ext_check::serve_if_checker();
     let outcome = match Command::try_parse() {

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use rpi_ext_config::plugin_name;
 use rpi_ext_config::store_layout::has_library_extension;
 use rpi_ext_packages::Store;
-use rpi_extensions::{Discovery, PluginLog, Sources};
+use rpi_extensions::{Discovery, Loader, PluginLog, Sources};
 
 /// The plugins that the user can know of here.
 pub(crate) struct Names {
@@ -21,7 +21,7 @@ impl Names {
     pub(crate) fn from_env() -> Result<Self> {
         let discovery = Discovery::from_env()?;
         let sources = discovery.sources();
-        let (mut libraries, failures) = sources.scan();
+        let (mut libraries, failures) = Loader::scan(&sources);
         let failed = failures.into_iter().map(|failure| failure.path);
         libraries.extend(failed.filter(|path| has_library_extension(path)));
         Ok(Self {
@@ -78,6 +78,8 @@ impl Names {
                 "no plugin is called `{name}`; {here}. For one elsewhere, give the path of its library"
             );
         }
+        // A change is for the user's own plugin, and reaches a project's namesake only by its path.
+        found.sort_by_key(|path| self.sources.settings().is_of_project(path));
         let mut names = BTreeSet::new();
         found.retain(|path| names.insert(plugin_name::of(path)));
         Ok(found)

@@ -46,11 +46,11 @@ impl PluginFlags {
         if self.approve {
             discovery = discovery.approve(true);
         }
-        let mut builder = builder(self.in_process).discover(discovery);
-        if !self.in_process {
-            let as_saved = Isolation::from_env().isolating_by_default();
-            builder = builder.isolate(as_saved.on_output(show_output));
-        }
+        let isolation = match self.in_process {
+            true => Isolation::none(),
+            false => Isolation::from_env(),
+        };
+        let builder = builder(isolation).discover(discovery);
         let builder = self.folders.iter().fold(builder, ExtensionHostBuilder::dir);
         Ok(self
             .extensions
@@ -60,14 +60,9 @@ impl PluginFlags {
 }
 
 /// With nothing to load yet. It prints warnings, and what isolated plugins print.
-pub(crate) fn builder(in_process: bool) -> ExtensionHostBuilder {
-    let isolation = if in_process {
-        Isolation::none()
-    } else {
-        Isolation::all().on_output(show_output)
-    };
+pub(crate) fn builder(isolation: Isolation) -> ExtensionHostBuilder {
     ExtensionHost::builder()
-        .isolate(isolation)
+        .isolate(isolation.on_output(show_output))
         .diagnostics(Arc::new(terminal::Warnings))
 }
 

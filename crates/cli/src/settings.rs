@@ -1,15 +1,15 @@
 //! The commands that edit `plugins.toml`: `enable`, `disable`, `set`, `unset`, `allow` and `revoke`.
 
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
-use rpi_ext_config::plugin_name;
-use rpi_extensions::{Grant, SavedSettings, SettingsEditor, SettingsTable};
+use rpi_ext_config::{Choices, OffLimits, Plan, SettingsEditor, SettingsTable, plugin_name};
+use rpi_extensions::{Grant, SavedSettings};
 
-use crate::confinement::Confinement;
 use crate::names::Names;
-use crate::{install, signals, terminal};
+use crate::{input, install, signals, terminal};
 
 const SWITCH_EXAMPLES: &str = "\
 Examples:
@@ -23,10 +23,11 @@ Keys:
   allow                                 grants, with commas between
   limits.handler, limits.command, limits.registration and others
                                         a time, such as 30s
+  env.NAME                              a variable for this plugin alone; with no VALUE, it is asked for
 
 Examples:
-  rpi-ext set default isolate true
-  rpi-ext set rpi-permissions required true
+  rpi-ext set rpi-permission-gate required true
+  rpi-ext set rpi-websearch env.SEARCH_API_KEY
   rpi-ext set rpi-lens limits.registration 30s";
 
 const UNSET_EXAMPLES: &str = "\
@@ -57,7 +58,7 @@ pub(crate) enum Edit {
         setting: Setting,
         /// Its new value
         #[arg(allow_hyphen_values = true)]
-        value: String,
+        value: Option<String>,
     },
     /// Remove a saved setting, so that the default applies
     #[command(after_help = UNSET_EXAMPLES)]
@@ -98,14 +99,35 @@ pub(crate) struct Grants {
 struct Target(Option<PathBuf>);
 
 impl Target {
-    fn table(&self) -> SettingsTable<'_> {
-        self.0
-            .as_deref()
-            .map_or(SettingsTable::Default, SettingsTable::Plugin)
+    fn table(&self, settings: &SavedSettings) -> SettingsTable<'_> {
+        (self.0.as_deref()).map_or(SettingsTable::Default, |library| {
+            settings.table_for(library)
+        })
     }
 
     fn name(&self) -> String {
         self.0.as_deref().map_or("default".into(), plugin_name::of)
+    }
+}
+
+impl Setting {
+    fn is_secret(&self) -> bool {
+        self.key.starts_with("env.")
+    }
+
+    /// Reads the value from the terminal without showing it, or else from standard input.
+    fn ask_for_value(&self) -> Result<String> {
+        let key = &self.key;
+        if !self.is_secret() {
+            crate::usage_error("set", &anyhow::anyhow!("`{key}` needs a VALUE"));
+        }
+        let value = match io::stdin().is_terminal() {
+            true => Some(rpassword::prompt_password(format!("{key} (not shown): "))?),
+            false => input::read_blocking()?,
+        };
+        value
+            .filter(|it| !it.is_empty())
+            .context("no value was given, so nothing was changed")
     }
 }
 
@@ -116,7 +138,7 @@ impl Edit {
     }
 
     /// Changes the file for every named plugin, or for none.
-    fn save(&self) -> Result<()> {
+    fn save(mut self) -> Result<()> {
         let (known, mut targets) = (Names::from_env()?, Vec::new());
         for name in self.names() {
             match name.as_str() {
@@ -124,9 +146,19 @@ impl Edit {
                 name => targets.extend(known.resolve(name)?.into_iter().map(Some).map(Target)),
             }
         }
+        if let Self::Set {
+            setting,
+            value: value @ None,
+        } = &mut self
+        {
+            *value = Some(setting.ask_for_value()?);
+        }
         install::store()?.create()?;
-        let mut editor = SettingsEditor::open(known.sources().settings().path())?;
-        let changes = targets.iter().map(|target| self.apply(&mut editor, target));
+        let before = known.sources().settings();
+        let mut editor = SettingsEditor::open(before.path())?;
+        let changes = targets
+            .iter()
+            .map(|target| self.apply(&mut editor, target.table(before), target));
         let changes = changes.collect::<Result<Vec<_>>>()?;
         let settings = editor.save()?;
 
@@ -155,8 +187,12 @@ impl Edit {
     }
 
     /// Makes the change in one table, and describes what now holds.
-    fn apply(&self, editor: &mut SettingsEditor, target: &Target) -> Result<String> {
-        let table = target.table();
+    fn apply(
+        &self,
+        editor: &mut SettingsEditor,
+        table: SettingsTable,
+        target: &Target,
+    ) -> Result<String> {
         Ok(match self {
             Self::Enable(_) => editor
                 .set(table, "enabled", "true")
@@ -165,8 +201,12 @@ impl Edit {
                 .set(table, "enabled", "false")
                 .map(|()| "disabled".into())?,
             Self::Set { setting, value } => {
+                let value = value.as_deref().unwrap_or_default();
                 editor.set(table, &setting.key, value)?;
-                format!("{} = {value}", setting.key)
+                match setting.is_secret() {
+                    true => format!("{} is set", setting.key),
+                    false => format!("{} = {value}", setting.key),
+                }
             }
             Self::Unset(Setting { key, .. }) => match editor.unset(table, key) {
                 true => format!("{key} is no longer set"),
@@ -221,14 +261,20 @@ fn describe(grants: &[Grant]) -> String {
 
 /// Warns where the saved settings of `target` will not do what they seem to.
 fn warn_of_surprises(settings: &SavedSettings, target: &Target) {
-    // No table is for a library without a name, so it gets the defaults.
-    let library = target.0.as_deref().unwrap_or(Path::new(""));
+    // No plugin can have a table of this name, so it gets the defaults.
+    let library = target.0.as_deref().unwrap_or(Path::new("default"));
     let Ok(config) = settings.config_of(library) else {
         return;
     };
     let name = plugin_name::quoted(&target.name());
-    for sentence in config.ineffective() {
-        terminal::warning(&sentence.replace("NAME", &name));
+    let plan = Plan::new(
+        library,
+        &config,
+        &Choices::from_env(),
+        &OffLimits::default(),
+    );
+    for notice in &plan.notices {
+        terminal::warning(&notice.to_string());
     }
     if config.required && !config.enabled {
         terminal::warning(&format!(
@@ -236,15 +282,14 @@ fn warn_of_surprises(settings: &SavedSettings, target: &Target) {
              it, run `rpi-ext set {name} required false`"
         ));
     }
-    match (Confinement::of(library, settings, false), config.isolate) {
-        (Confinement::Sandboxed(_), _) => {
-            if let Err(lack) = rpi_ext_process::sandbox_support() {
-                terminal::warning(&format!("a sandboxed plugin does not load here: {lack}"));
-            }
+    if plan.sandbox.is_some() {
+        if let Err(lack) = rpi_ext_process::sandbox_support() {
+            terminal::warning(&format!("a sandboxed plugin does not load here: {lack}"));
         }
-        (Confinement::InProcess, Some(true)) | (Confinement::Isolated, Some(false)) => {
-            terminal::warning("RPI_EXT_ISOLATE wins over `isolate`; unset that variable");
-        }
-        _ => {}
+    } else if config
+        .isolate
+        .is_some_and(|wanted| wanted != plan.place.is_worker())
+    {
+        terminal::warning("RPI_EXT_ISOLATE wins over `isolate`; unset that variable");
     }
 }

@@ -20,9 +20,30 @@ pub fn normalize(name: &str) -> String {
 ///
 /// `rpi-todo`, `librpi_todo` and `librpi_todo.so` all mean the same library.
 pub fn matches(name: &str, path: &Path) -> bool {
+    spellings(path).contains(&normalize(name))
+}
+
+/// The [normalized](normalize) names that mean the plugin at `path`.
+pub(crate) fn spellings(path: &Path) -> [String; 3] {
     let stem = normalize(&of(path));
+    let short = stem.strip_prefix("lib").unwrap_or(&stem).to_owned();
     let file = normalize(&path.file_name().unwrap_or_default().to_string_lossy());
-    [Some(&*stem), stem.strip_prefix("lib"), Some(&*file)].contains(&Some(&normalize(name)))
+    [stem, short, file]
+}
+
+/// Whether two libraries are builds of one plugin: an upgrade keeps the folder and the name.
+pub fn is_same_plugin(one: &Path, other: &Path) -> bool {
+    one.parent() == other.parent() && of(one) == of(other)
+}
+
+/// The one of `known` that `typed` most likely misspells.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = normalize(typed);
+    let allowed = (typed.len() / 3).min(2);
+    let is_comparable = |word: &&str| word.len().abs_diff(typed.len()) <= allowed;
+    let score = |word| (strsim::osa_distance(&typed, &normalize(word)), word);
+    let (edits, word) = known.into_iter().filter(is_comparable).map(score).min()?;
+    (edits <= allowed).then_some(word)
 }
 
 /// `name` as one word of a command line that a user may paste into a shell.

@@ -57,7 +57,10 @@ pub async fn dispatch_tool_call_event(
         let plugin = handler.site().plugin().name();
         let refusal = reason_to_block(&outcome, plugin, tool_name, &reason);
         entry.end_with(&outcome, refusal.as_deref());
-        if let Some(reason) = refusal.or_else(if_stale) {
+        if let Some(reason) = refusal
+            .or_else(if_stale)
+            .or_else(|| session.tool_block_reason())
+        {
             dialogs.cancel_tool_call(tool_call_id);
             return Some(reason);
         }

@@ -46,18 +46,8 @@ pub fn dispatch_data_event_claiming(
 /// `dispatch_event`, in handler order.
 ///
 /// `data` is called only if there are handlers. A patch that `parse` refuses gets a nonzero status
-/// and a warning.
+/// and a warning. Once `cancelled` has fired, a slow handler is not waited for.
 pub fn dispatch_for_patches<P: Send + 'static>(
-    snapshot: &RegistrySnapshot,
-    tag: EventTag,
-    data: impl FnOnce() -> String,
-    parse: fn(&str) -> Result<P, String>,
-) -> Vec<P> {
-    dispatch_for_patches_until(snapshot, tag, data, parse, &CancellationToken::new())
-}
-
-/// Like [`dispatch_for_patches`], but does not wait for a slow handler once `cancelled` has fired.
-pub fn dispatch_for_patches_until<P: Send + 'static>(
     snapshot: &RegistrySnapshot,
     tag: EventTag,
     data: impl FnOnce() -> String,

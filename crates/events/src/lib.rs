@@ -36,7 +36,6 @@ mod translate;
 pub use approval::dispatch_tool_call_event;
 pub use blocking::{
     dispatch_data_event, dispatch_data_event_claiming, dispatch_empty_event, dispatch_for_patches,
-    dispatch_for_patches_until,
 };
 pub use emitter::ExtensionEmitter;
 pub use hooks::{

@@ -42,7 +42,7 @@ impl Veto {
 /// Gives a lifecycle event to its handlers until one vetoes it. A handler that fails or
 /// runs out of time is passed over.
 ///
-/// Each handler may take as long as its plugin's [`Limits`](rpi_ext_registry::Limits) allow.
+/// Each handler may take as long as its plugin's [`Limits`](rpi_ext_config::Limits) allow.
 pub async fn find_veto(snapshot: &RegistrySnapshot, tag: EventTag) -> Option<Veto> {
     deliver(snapshot, tag, Payload::Empty, May::Veto).await
 }

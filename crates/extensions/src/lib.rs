@@ -25,7 +25,12 @@ pub use rpi_ext_actions::{
     ServedAction, SessionContext, SideQuestionSink, StdioLifecycle, UiDialogMailbox,
     UiDialogRequest, UnsupportedHost, reload_callback_from_mailbox,
 };
-pub use rpi_ext_config::{Grant, GrantError, MemoryLimit, MemoryLimitError, Sandbox};
+pub use rpi_ext_base::printable;
+pub use rpi_ext_config::{
+    Choices, Discovery, DiscoveryError, Grant, GrantError, Limits, MemoryLimit, MemoryLimitError,
+    Notice, Origin, Place, Plan, PluginConfig, Sandbox, SavedSettings, SettingsError, Severity,
+    Sources,
+};
 pub use rpi_ext_events::{
     DiscoveredResources, ExtensionEmitter, TeeEmitter, Veto, dispatch_data_event,
     dispatch_data_event_claiming, dispatch_empty_event, dispatch_lifecycle_event,
@@ -39,26 +44,22 @@ pub use rpi_ext_host::{
     UnknownPlugin, load_dir, load_one, load_session, load_session_mixed,
 };
 pub use rpi_ext_isolate::{Isolation, serve_if_worker};
-pub use rpi_ext_loader::{
-    Backend, Discovery, DiscoveryError, Loader, Origin, PluginConfig, SavedSettings,
-    SettingsEditor, SettingsError, SettingsTable, Sources,
-};
+pub use rpi_ext_loader::{Backend, Loader};
 pub use rpi_ext_providers::{
     ExtensionProviderHooks, OAuthActionResponse, OAuthCredential, OAuthExtensionError,
     OAuthProviderInfo, OAuthResponseKind, PluggableProvider, list_oauth_providers, request_oauth,
+    request_oauth_until,
 };
-#[expect(deprecated)]
-pub use rpi_ext_registry::PluginSettings;
 pub use rpi_ext_registry::seam::{self, Fault};
 pub use rpi_ext_registry::{
-    CallError, CallSite, CallUnderWay, Callback, Clash, Completion, EventKind, ExtensionRegistry,
-    ExtensionSession, ExtensionTool, Limits, LoadCause, LoadOptions, LoadReport, LoadedPlugin,
-    NullDiagnostics, Plugin, PluginDiagnostics, PluginHealth, PluginKeepalive, PluginLoadError,
-    PluginSet, PluginSummary, PluginToolHandle, ProviderManifest, RegisteredCommand,
-    RegisteredFlag, RegisteredHandler, RegisteredOAuthProvider, RegisteredProvider,
-    RegisteredRenderer, RegisteredRendererKind, RegisteredShortcut, Registration, RegistrationKind,
-    RegistrySnapshot, Rejection, Reporter, Requirements, RunState, ToolPromptMetadata,
-    WorkerSettings, host_free_string, merge_registries, printable,
+    CallError, CallSite, CallUnderWay, Callback, Clash, Completion, EntryView, EventKind,
+    ExtensionRegistry, ExtensionSession, ExtensionTool, LoadCause, LoadOptions, LoadReport,
+    LoadedPlugin, NullDiagnostics, Plugin, PluginDiagnostics, PluginHealth, PluginKeepalive,
+    PluginLoadError, PluginSet, PluginSummary, PluginToolHandle, ProviderManifest,
+    RegisteredCommand, RegisteredFlag, RegisteredHandler, RegisteredOAuthProvider,
+    RegisteredProvider, RegisteredRenderer, RegisteredRendererKind, RegisteredShortcut,
+    Registration, RegistrationKind, RegistrySnapshot, Rejection, Reporter, Requirements, RunState,
+    ToolPromptMetadata, host_free_string, merge_registries,
 };
 pub use rpi_ext_tools::{
     CalledTool, PluginToolAdapter, ToolCallContext, transform_blocked, transform_result,

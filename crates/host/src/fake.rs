@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rpi_ai::{Api, AssistantMessage, Content, Model, StopReason, Tool};
 use rpi_ext_actions::{Action, ActionResult, invoke};
+use rpi_ext_config::Plan;
 use rpi_ext_registry::seam::{
     Event, EventHandler, Fault, JsonCallback, PatchSink, Reply, Step, ToolDriver, ToolRequest,
     ToolRun,
@@ -201,8 +202,8 @@ impl FakePlugin {
 }
 
 impl PluginTemplate for FakePlugin {
-    fn instantiate(&self, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
-        let (plugin, mut registry) = (Plugin::new(&self.path(), options), ExtensionRegistry::new());
+    fn instantiate(&self, plan: &Plan, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
+        let (plugin, mut registry) = (Plugin::new(plan, options), ExtensionRegistry::new());
         let host = FakeHost {
             handle: plugin.actions().map_or(0, |actions| actions.handle()),
         };
@@ -213,7 +214,7 @@ impl PluginTemplate for FakePlugin {
                 rejections: vec![rejection.to_string()],
             })?;
         }
-        Ok(LoadedPlugin::new(plugin, registry, Vec::new()).with_template(Arc::new(self.clone())))
+        Ok(LoadedPlugin::new(plugin, registry, Vec::new()))
     }
 }
 

@@ -2,21 +2,21 @@
 //!
 //! An [`ExtensionHost`] loads, reloads and shuts down a set of plugins, and hands out their tools,
 //! providers and hooks. An [`AgentSession`] is a whole conversation on such plugins, and serves their
-//! runtime actions. The `load_*` functions are how `rpi` itself loads plugins.
+//! runtime actions. [`load_session_mixed`] is how `rpi` itself loads plugins.
 #![forbid(unsafe_code)]
 
 mod fake;
 mod host;
 mod load;
 mod log;
-mod logged;
-mod rpi_approval;
+mod rpi;
 mod session;
 
 pub use fake::{FakeHost, FakePlugin};
 pub use host::{ExtensionHost, ExtensionHostBuilder, UnknownPlugin};
-pub use load::{load_dir, load_one, load_session, load_session_mixed};
+pub use load::{load_dir, load_one, load_session};
 pub use log::{LogEntry, LogKind, LogReader, PluginLog};
+pub use rpi::load_session_mixed;
 pub use session::{
     AgentSession, AgentSessionBuilder, Answer, CommandReply, Dialog, DialogOption, Entry,
     EntryKind, FileProblem, ModelChoice, RunOutcome, SessionError, SessionEvent, ToolReply,

@@ -1,22 +1,22 @@
 //! Runs an rpi plugin in a child process, so that its crash is not the host's.
 //!
 //! The worker loads the plugin with the ordinary loader, and the host registers stand-ins for all
-//! that it offers. This contains faults. The worker has the user's rights, unless its load options
-//! name a sandbox.
+//! that it offers. This contains faults. The worker has the user's rights, unless its plan has a
+//! sandbox. Any program that links this crate is its own worker.
 //!
 //! ```
 //! use std::sync::Arc;
-//! use rpi_ext_isolate::{Isolation, serve_if_worker};
+//! use rpi_ext_isolate::Isolation;
 //! use rpi_ext_loader::{Loader, Sources};
 //!
-//! // First in `main`, to be your own worker. Otherwise `rpi-ext` is looked for.
-//! serve_if_worker();
 //! let loader = Loader::default().backend(Arc::new(Isolation::all()));
 //! let session = loader.session(&Sources::new().optional_dir("plugins"));
 //! ```
+//!
+//! This crate is internal to `rpi-extensions`, and any release may change it.
 #![forbid(unsafe_code)]
 
-mod confinable;
+mod entry;
 mod host;
 mod isolation;
 mod options;
@@ -24,18 +24,6 @@ mod policy;
 mod wire;
 mod worker;
 
+pub use entry::{IDENTIFY_VARIABLE, IDENTITY, mark_as_rpi, on_path, serve_if_worker};
 pub use isolation::Isolation;
 use options::WorkerOptions;
-
-/// Makes this program the worker for the plugins that it isolates. Call it first in `main`.
-///
-/// In a process that was started as a worker, it never returns.
-pub fn serve_if_worker() {
-    match std::env::args_os().nth(1) {
-        Some(argument) if argument == wire::WORKER_ARGUMENT => worker::serve(),
-        _ => {
-            host::program::become_host_if_meant();
-            host::program::offer_this_program();
-        }
-    }
-}

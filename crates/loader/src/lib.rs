@@ -13,28 +13,20 @@
 //! ```
 
 mod abi;
-mod discovery;
 mod exit;
 mod in_process;
 mod library;
 mod loader;
-mod rpi_files;
+mod requirements;
+mod scan;
 mod selection;
-mod settings;
 mod side_by_side;
-mod sources;
 mod store;
-mod text_file;
 mod thread_keys;
-mod trust;
-mod variables;
 
-pub use abi::Relay;
-pub use abi::{MappedLibrary, RegistrationAttempt};
-pub use discovery::{Discovery, DiscoveryError};
+pub use abi::{MappedLibrary, RegistrationAttempt, Relay};
 pub use exit::shut_down_at_exit;
-pub use in_process::InProcess;
-pub use library::{CachedLibrary, copy_folder, snapshot_library, sweep_copies};
+pub use in_process::load_relayed;
+pub use library::{CachedLibrary, copy_folder, sweep_copies};
 pub use loader::{Backend, Loader};
-pub use settings::{PluginConfig, SavedSettings, SettingsEditor, SettingsError, SettingsTable};
-pub use sources::{Origin, Sources};
+pub use rpi_ext_config::Sources;

@@ -1,61 +1,35 @@
-//! Loads a set of plugins as their sources and the saved settings say.
+//! Loads a set of plugins, each by its plan.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use rpi_ext_config::{Sandbox, plugin_name};
+use rpi_ext_config::{Choices, Guards, Isolate, Plan, Sources, environment, plugin_name};
 use rpi_ext_registry::{
-    LoadCause, LoadOptions, LoadReport, LoadedPlugin, PluginLoadError, PluginSet, Requirements,
+    LoadCause, LoadOptions, LoadReport, LoadedPlugin, PluginLoadError, PluginSet, PluginTemplate,
 };
 
-use crate::{InProcess, PluginConfig, SavedSettings, Sources, side_by_side, variables};
+use crate::scan::Scan;
+use crate::{CachedLibrary, requirements, side_by_side};
 
-/// A way to run plugins: [`InProcess`], or in a child process.
+/// A way to run plugins outside this process.
 pub trait Backend: Send + Sync {
-    /// Opens and registers the library at `path`. `options` include that plugin's saved settings.
-    ///
-    /// # Errors
-    /// Says why it did not load. Nothing of it is left registered.
-    fn load(&self, path: &Path, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause>;
+    /// Adds what the caller has chosen about workers to `choices`.
+    fn choose(&self, choices: &mut Choices);
 
-    /// Whether that load runs no plugin code in this process, so that it may go on beside others.
-    fn loads_elsewhere(&self, path: &Path, options: &LoadOptions) -> bool {
-        let _ = (path, options);
-        false
-    }
+    /// What makes instances of `library`, wherever their plans put them.
+    fn template(&self, library: CachedLibrary) -> Arc<dyn PluginTemplate>;
 }
 
 /// Loads plugins, and blocks the calling thread until they have registered.
 #[derive(Clone)]
 pub struct Loader {
     options: LoadOptions,
-    backend: Arc<dyn Backend>,
+    choices: Choices,
+    backend: Option<Arc<dyn Backend>>,
     kept: Vec<LoadedPlugin>,
-}
-
-/// What the plugins of one load obey.
-struct Rules<'a> {
-    settings: &'a SavedSettings,
-    /// The paths from which later loads take code. No sandboxed plugin may write them.
-    loaded_from: Arc<[PathBuf]>,
-}
-
-impl Rules<'_> {
-    /// The change that gives a plugin with `config` its settings, for its first and later instances.
-    fn adjustment(&self, config: PluginConfig) -> impl Fn(&mut LoadOptions) + Send + Sync + use<> {
-        // An embedder's agent folder need not be the one that the environment names.
-        let agent_dir = self.settings.path().parent().map(Path::to_owned);
-        let loaded_from = Arc::clone(&self.loaded_from);
-        move |options| {
-            config.apply(options);
-            options.sandbox = options.sandbox.take().map(|sandbox| {
-                let sandbox = agent_dir.iter().fold(sandbox, Sandbox::exclude);
-                loaded_from.iter().fold(sandbox, Sandbox::protect)
-            });
-        }
-    }
+    earlier_builds: Vec<(PathBuf, Arc<dyn PluginTemplate>)>,
 }
 
 impl Default for Loader {
@@ -65,20 +39,28 @@ impl Default for Loader {
 }
 
 impl Loader {
-    /// A loader whose plugins run in this process.
+    /// A loader whose plugins run in this process. One that is to be sandboxed fails to load.
     pub fn new(options: LoadOptions) -> Self {
-        let backend = Arc::new(InProcess::new());
         Self {
             options,
-            backend,
+            choices: Choices::from_env(),
+            backend: None,
             kept: Vec::new(),
+            earlier_builds: Vec::new(),
         }
     }
 
     /// Runs the plugins on `backend` instead.
     #[must_use]
     pub fn backend(self, backend: Arc<dyn Backend>) -> Self {
+        let backend = Some(backend);
         Self { backend, ..self }
+    }
+
+    /// Sets the limits and the sandbox that the caller has chosen for every plugin.
+    #[must_use]
+    pub fn choices(self, choices: Choices) -> Self {
+        Self { choices, ..self }
     }
 
     /// Makes [`reload`](Self::reload) use these running plugins as they are, in place of their files.
@@ -88,62 +70,44 @@ impl Loader {
         Self { kept, ..self }
     }
 
-    /// Loads one library, with no saved settings.
+    /// Where a file fails to load, starts the earlier build of that plugin in its place.
+    #[must_use]
+    pub fn fall_back_on(self, earlier_builds: Vec<(PathBuf, Arc<dyn PluginTemplate>)>) -> Self {
+        Self {
+            earlier_builds,
+            ..self
+        }
+    }
+
+    /// The plugins in `sources`, in load order and each once, and what cannot be read. None of their
+    /// code runs.
+    ///
+    /// A folder's helper libraries, earlier builds of a package, and files that other programs have
+    /// left there are not plugins.
+    pub fn scan(sources: &Sources) -> (Vec<PathBuf>, Vec<PluginLoadError>) {
+        let scan = Scan::of(sources, &guards_of(sources));
+        (scan.files, scan.failures)
+    }
+
+    /// Loads one library, as the user's settings say.
     ///
     /// # Errors
     /// Names the file, the cause and the remedy.
     pub fn load_one(&self, path: impl AsRef<Path>) -> Result<LoadedPlugin, PluginLoadError> {
-        self.load_with(path.as_ref(), &SavedSettings::default())
-    }
-
-    /// Loads one library as `settings` say.
-    ///
-    /// # Errors
-    /// As [`load_one`](Self::load_one), and also if the settings disable it or have a mistake.
-    pub fn load_with(
-        &self,
-        path: &Path,
-        settings: &SavedSettings,
-    ) -> Result<LoadedPlugin, PluginLoadError> {
-        let loaded_from = [path.to_owned()].into();
-        self.load_by(
-            path,
-            &Rules {
-                settings,
-                loaded_from,
-            },
-        )
-    }
-
-    fn load_by(&self, path: &Path, rules: &Rules) -> Result<LoadedPlugin, PluginLoadError> {
-        let loaded = match rules.settings.config_of(path) {
-            Ok(config) if config.enabled => self.load_enabled(path, config, rules),
-            Ok(_) => Err(LoadCause::Disabled),
-            Err(mistake) => Err(LoadCause::Settings(mistake.to_string())),
+        let (path, choices) = (path.as_ref(), self.all_choices());
+        let sources = Sources::new().file(path);
+        let plans = plans(&sources, &[path.to_owned()], &choices);
+        let loaded = self
+            .load(&plans[0])
+            .map_err(|cause| PluginLoadError::new(path, cause));
+        let notices = match &loaded {
+            Ok(plugin) => plugin.notes.clone(),
+            Err(failure) => vec![failure.notice()],
         };
-        loaded.map_err(|cause| PluginLoadError::new(path, cause))
-    }
-
-    fn load_enabled(
-        &self,
-        path: &Path,
-        config: PluginConfig,
-        rules: &Rules,
-    ) -> Result<LoadedPlugin, LoadCause> {
-        let (started, mut options) = (Instant::now(), self.options.clone());
-        let adjust = rules.adjustment(config.clone());
-        adjust(&mut options);
-        let mut plugin = self.backend.load(path, &options)?;
-        plugin.load_time = started.elapsed();
-        plugin.sandbox = options.sandbox;
-        let describe = |text: &&str| {
-            let text = text.replace("NAME", &plugin_name::quoted(&plugin_name::of(path)));
-            format!("has a setting in plugins.toml that does nothing: {text}")
-        };
-        plugin
-            .notes
-            .extend(config.ineffective().iter().map(describe));
-        Ok(plugin.adjust_instances(adjust))
+        notices
+            .into_iter()
+            .for_each(|notice| self.options.tell(notice));
+        loaded
     }
 
     /// Loads all that `sources` hold. What fails is in the set's report.
@@ -160,97 +124,97 @@ impl Loader {
         sources: &Sources,
         previous: &[LoadedPlugin],
     ) -> (PluginSet, Vec<LoadedPlugin>) {
-        let scan = sources.scan_for_load();
-        let (files, mut failed) = (&scan.files, scan.failures.clone());
-        let mut notes = [sources.notes(), &scan.notes].concat();
-        let settings = sources.settings();
-        // Protecting any one name in a folder keeps a plugin from adding files to it.
-        let new_files = sources.folders().map(|folder| folder.join("new.so"));
-        let loaded_from = files.iter().cloned().chain(new_files).collect();
-        let rules = Rules {
-            settings,
-            loaded_from,
-        };
-        let (mut plugins, mut disabled) = (Vec::new(), Vec::new());
-        let kept = |path: &Path| self.kept.iter().find(|kept| kept.path == path).cloned();
-        let loads_elsewhere = |path: &PathBuf| {
-            let config = settings.config_of(path);
-            config.is_ok_and(|config| {
-                self.backend
-                    .loads_elsewhere(path, &self.options_for(&config))
-            })
-        };
-        let outcomes = side_by_side::map(files, loads_elsewhere, |path| {
-            kept(path).map_or_else(|| self.load_by(path, &rules), Ok)
-        });
-        for (path, outcome) in files.iter().zip(outcomes) {
+        let (guards, choices) = (guards_of(sources), self.all_choices());
+        let scan = Scan::of(sources, &guards);
+        let plans = plans(sources, &scan.files, &choices);
+        let in_worker = |plan: &Result<Plan, _>| plan.as_ref().is_ok_and(|it| it.place.is_worker());
+        let outcomes = side_by_side::map(&plans, in_worker, |plan| self.load(plan));
+
+        let (mut plugins, mut failed, mut disabled) =
+            (Vec::new(), scan.failures.clone(), Vec::new());
+        for ((path, plan), outcome) in scan.files.iter().zip(&plans).zip(outcomes) {
             match outcome {
                 Ok(plugin) => plugins.push(plugin),
-                Err(failure) if failure.cause == LoadCause::Disabled => disabled.push(failure.path),
-                Err(failure) => {
-                    let old = previous.iter().find(|old| old.path == *path);
-                    plugins.extend(old.filter(|old| self.may_stay(old, settings)).cloned());
-                    failed.push(failure);
+                Err(LoadCause::Disabled) => disabled.push(path.clone()),
+                Err(cause) => {
+                    plugins.extend(plan.iter().filter_map(|plan| self.stand_in(plan, previous)));
+                    failed.push(PluginLoadError::new(path, cause));
                 }
             }
         }
-        notes.extend(settings.warnings(files));
-        notes.extend(variables::ineffective());
+
+        let mut notes = [sources.notes(), &scan.notes].concat();
+        notes.extend(choices.isolate.unmatched(&scan.files));
+        notes.extend(sources.settings().warnings(&scan.files));
+        notes.extend(environment::ineffective());
+        notes.extend(
+            plugins
+                .iter()
+                .filter_map(|it| requirements::guards_nothing(it, sources)),
+        );
+        let guarding = plugins.iter().filter(|plugin| plugin.registry.has_guard());
+        notes.extend(guards.remember(guarding.map(|plugin| &*plugin.path)));
         let mut report = LoadReport::new(&plugins, failed, notes);
         report.disabled = disabled;
-        report.requirements = requirements(settings, files, &report);
+        report.requirements = requirements::of(sources, &scan.files, &plugins, &report, &guards);
         (PluginSet::new(&plugins, report, &self.options), plugins)
     }
 
-    fn options_for(&self, config: &PluginConfig) -> LoadOptions {
-        let mut options = self.options.clone();
-        config.apply(&mut options);
-        options
+    fn all_choices(&self) -> Choices {
+        let mut choices = self.choices.clone();
+        match &self.backend {
+            Some(backend) => backend.choose(&mut choices),
+            None => choices.isolate = Isolate::Only(Vec::new()),
+        }
+        choices
     }
 
-    /// Whether `old` may keep running after its new build has failed to load.
-    fn may_stay(&self, old: &LoadedPlugin, settings: &SavedSettings) -> bool {
-        settings.config_of(&old.path).is_ok_and(|config| {
-            let wanted = self.options_for(&config).sandbox;
-            let is_same = |wanted| {
-                old.sandbox
-                    .as_ref()
-                    .is_some_and(|old| old.allows_the_same_as(wanted))
-            };
-            wanted.as_ref().is_none_or(is_same)
-        })
+    fn load(&self, plan: &Result<Plan, LoadCause>) -> Result<LoadedPlugin, LoadCause> {
+        let plan = plan.as_ref().map_err(Clone::clone)?;
+        if let Some(kept) = self.kept.iter().find(|kept| kept.path == plan.path) {
+            return Ok(kept.clone());
+        }
+        let started = Instant::now();
+        let library = CachedLibrary::open(&plan.path)?;
+        let template = match &self.backend {
+            Some(backend) => backend.template(library),
+            None => Arc::new(library),
+        };
+        let mut plugin = LoadedPlugin::instance_of(&template, plan, &self.options)?;
+        plugin.load_time = started.elapsed();
+        Ok(plugin)
+    }
+
+    /// What takes the place of the plugin of `plan`, whose file has failed to load.
+    fn stand_in(&self, plan: &Plan, previous: &[LoadedPlugin]) -> Option<LoadedPlugin> {
+        let is_it = |path: &Path| plugin_name::is_same_plugin(path, &plan.path);
+        if let Some(running) = previous.iter().find(|old| is_it(&old.path)) {
+            return plan
+                .is_met_by(running.plugin().plan())
+                .then(|| running.clone());
+        }
+        let (_, build) = self.earlier_builds.iter().find(|(path, _)| is_it(path))?;
+        LoadedPlugin::instance_of(build, plan, &self.options).ok()
     }
 }
 
-/// What `settings` demand before any tool may run, given what became of `files`.
-fn requirements(settings: &SavedSettings, files: &[PathBuf], report: &LoadReport) -> Requirements {
-    let mut requirements = Requirements::default();
-    if let Some(mistake) = settings.error() {
-        requirements.block(format!(
-            "the plugin settings are unusable ({mistake}); correct the file, then reload"
-        ));
-    }
-    for name in settings.missing_required(files) {
-        requirements.block_for(name, "is missing; see `rpi-ext doctor`, or install it");
-    }
-    for path in files.iter().filter(|path| settings.requires(path)) {
-        let name = plugin_name::of(path);
-        if report.loaded.iter().any(|plugin| plugin.path == *path) {
-            requirements.require(path);
-        } else if let Some(failure) = report.failed.iter().find(|f| f.path == *path) {
-            let (cause, remedy) = (&failure.cause, failure.remedy());
-            requirements.block_for(&name, &format!("failed to load: {cause}; {remedy}"));
-        } else {
-            requirements.block_for(
-                &name,
-                &format!(
-                    "is disabled; run `rpi-ext enable {}`",
-                    plugin_name::quoted(&name)
-                ),
-            );
-        }
-    }
-    requirements
+fn guards_of(sources: &Sources) -> Guards {
+    sources
+        .settings()
+        .agent_dir()
+        .map(Guards::read)
+        .unwrap_or_default()
+}
+
+/// The plan of each of `files`, or why it must not load.
+fn plans(sources: &Sources, files: &[PathBuf], choices: &Choices) -> Vec<Result<Plan, LoadCause>> {
+    let off_limits = sources.off_limits(files, choices);
+    let plan = |path: &PathBuf| match sources.settings().config_of(path) {
+        Ok(config) if config.enabled => Ok(Plan::new(path, &config, choices, &off_limits)),
+        Ok(_) => Err(LoadCause::Disabled),
+        Err(mistake) => Err(LoadCause::Settings(mistake.to_string())),
+    };
+    files.iter().map(plan).collect()
 }
 
 impl fmt::Debug for Loader {

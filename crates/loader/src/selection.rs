@@ -5,10 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use rpi_ext_base::file::Stamp;
-use rpi_ext_config::plugin_name;
+use rpi_ext_config::{Notice, SavedSettings, plugin_name};
 use rpi_ext_registry::LoadCause;
 
-use crate::SavedSettings;
 use crate::library::{self, Inspection};
 
 /// A file with a library's extension.
@@ -22,7 +21,7 @@ pub(crate) struct Candidate {
 pub(crate) fn select(
     found: Vec<Candidate>,
     settings: &SavedSettings,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Notice>,
 ) -> Vec<PathBuf> {
     let inspect = |candidate: &Candidate| library::inspect(&library::read(&candidate.path)?);
     let inspections: Vec<_> = found.iter().map(inspect).collect();
@@ -46,12 +45,14 @@ pub(crate) fn select(
         // A disabled file stays in the list, so that `rpi-ext enable` finds it.
         Ok(_) if settings.config_of(path).is_ok_and(|config| !config.enabled) => true,
         Ok(_) => {
-            notes.push(format!(
-                "ignored {}, which does not export `rpi_plugin_register`; if it is a plugin, build it \
-                 with the SDK's `export_plugin!`, and if not, run `rpi-ext disable {}`",
-                path.display(),
+            let cause = format!(
+                "ignored {}, which does not export `rpi_plugin_register`",
+                path.display()
+            );
+            notes.push(Notice::new(cause).with_remedy(format!(
+                "if it is a plugin, build it with the SDK's `export_plugin!`, and if not, run `rpi-ext disable {}`",
                 plugin_name::quoted(&path.to_string_lossy())
-            ));
+            )));
             false
         }
         Err(LoadCause::Foreign(_)) if native.contains(&portable_path(path)) => false,
@@ -94,11 +95,13 @@ enum Identity {
 
 /// Drops each file that is an earlier one again: through a link, or as a copy with the same name.
 ///
-/// Of two names for one file, one that has saved settings is used, so that no link evades them.
+/// Of two names for one file, one that has saved settings is used, so that no link evades them. The
+/// user's own name for it comes before a project's.
 fn without_repeats(files: impl Iterator<Item = PathBuf>, settings: &SavedSettings) -> Vec<PathBuf> {
     // Each file so far has its place in `kept`, which it may share with others.
     let (mut kept, mut by_identity) = (Vec::<PathBuf>::new(), HashMap::new());
     let mut by_name = HashMap::<_, Vec<(PathBuf, usize)>>::new();
+    let rank = |path: &Path| (settings.has_table(path), !settings.is_of_project(path));
     for path in files {
         let inode = fs::metadata(&path)
             .ok()
@@ -116,9 +119,7 @@ fn without_repeats(files: impl Iterator<Item = PathBuf>, settings: &SavedSetting
         });
         namesakes.push((path.clone(), place));
         match kept.get_mut(place) {
-            Some(earlier) if settings.has_table(&path) && !settings.has_table(earlier) => {
-                *earlier = path
-            }
+            Some(earlier) if rank(&path) > rank(earlier) => *earlier = path,
             Some(_) => {}
             None => kept.push(path),
         }

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rpi_ext_base::file_lock::{self, Access};
-use rpi_ext_config::plugin_name;
+use rpi_ext_config::rpi_files::{self, Package, Packages};
 use rpi_ext_config::store_layout::{
     JOURNAL, LEASE, LOCK, RECORDS, is_earlier_build, is_same_file, is_same_library, is_versioned,
 };
+use rpi_ext_config::{Notice, SavedSettings, plugin_name};
 use rpi_ext_registry::{LoadCause, PluginLoadError};
 
-use crate::rpi_files::{self, Package, Packages};
-use crate::sources::Scan;
-use crate::{SavedSettings, library};
+use crate::library;
+use crate::scan::Scan;
 
 /// How long a load waits for a change to the store to end.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -99,10 +99,11 @@ impl<'a> Store<'a> {
             let is_orphan =
                 is_versioned(file_name(path)) && !is_recorded(file_name(path), &packages);
             if is_orphan {
-                scan.notes.push(format!(
-                    "ignored {}, a build that no installed package has; delete it",
+                let cause = format!(
+                    "ignored {}, a build that no installed package has",
                     path.display()
-                ));
+                );
+                scan.notes.push(Notice::new(cause).with_remedy("delete it"));
             }
             !is_orphan
         });
@@ -143,19 +144,19 @@ fn refuse_upgraded(files: &mut Vec<PathBuf>, cause: &LoadCause, scan: &mut Scan)
 }
 
 /// A note if the settings name a package whose library has another name, since they then miss it.
-fn misnamed_table(package: &str, artifacts: &[String], settings: &SavedSettings) -> Option<String> {
+fn misnamed_table(package: &str, artifacts: &[String], settings: &SavedSettings) -> Option<Notice> {
     let library = Path::new(artifacts.first()?);
     let is_missed = settings.has_table(Path::new(&format!("{package}.so")))
         && !artifacts
             .iter()
             .any(|file| settings.has_table(Path::new(file)));
     is_missed.then(|| {
-        format!(
+        let cause = format!(
             "the table `{package}` in {} does not apply to that package, because settings go by the \
-             name of the library; call the table `{}`",
-            settings.path().display(),
-            plugin_name::of(library)
-        )
+             name of the library",
+            settings.path().display()
+        );
+        Notice::new(cause).with_remedy(format!("call the table `{}`", plugin_name::of(library)))
     })
 }
 

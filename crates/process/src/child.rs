@@ -59,16 +59,18 @@ impl Child {
     /// Waits up to `limit` for it to end, and tells whether it has. Time for which this process is
     /// suspended does not count.
     pub fn exits_within(&self, limit: Duration) -> bool {
-        let (mut waited, mut pause) = (Duration::ZERO, Duration::from_micros(100));
-        while !self.has_exited() {
-            if waited >= limit {
-                return false;
-            }
-            thread::sleep(pause);
-            waited += pause;
-            pause = (2 * pause).min(LONGEST_PAUSE);
-        }
-        true
+        within(limit, || self.has_exited())
+    }
+
+    /// Once it has ended, waits up to `limit` for its descendants to end too. macOS lists none.
+    pub fn wait_for_descendants(&self, limit: Duration) {
+        within(limit, || {
+            !self
+                .process
+                .lock()
+                .as_ref()
+                .is_some_and(system::Process::has_descendants)
+        });
     }
 
     /// Kills it and its descendants, and waits for it. If it was already dying, that cause is kept.
@@ -110,6 +112,19 @@ impl Child {
     }
 }
 
+fn within(limit: Duration, has_happened: impl Fn() -> bool) -> bool {
+    let (mut waited, mut pause) = (Duration::ZERO, Duration::from_micros(100));
+    while !has_happened() {
+        if waited >= limit {
+            return false;
+        }
+        thread::sleep(pause);
+        waited += pause;
+        pause = (2 * pause).min(LONGEST_PAUSE);
+    }
+    true
+}
+
 impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
@@ -149,7 +164,7 @@ impl fmt::Display for Exit {
             Self::Crashed(status) if cfg!(unix) && system::is_kill(*status) => {
                 write!(
                     f,
-                    "crashed ({status}); the system sends that signal when memory runs out"
+                    "crashed ({status}), a signal from another program, or from the system when memory runs out"
                 )
             }
             Self::Crashed(_) => write!(f, "crashed ({})", self.crash_cause().unwrap_or_default()),

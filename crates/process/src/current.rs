@@ -2,8 +2,8 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io;
 use std::process::Command;
-use std::{env, io};
 
 use crate::{Channel, system};
 
@@ -40,7 +40,8 @@ impl Tree {
 pub struct Parent(u32);
 
 /// Prepares this process to outlive its parent for just long enough to clean up, even if it is
-/// stopped or printing at the time. It also drops the signal settings that it inherited.
+/// stopped or printing at the time. It also drops the signal settings that it inherited, and
+/// ignores SIGPIPE as every Rust program does.
 ///
 /// Call it on the main thread, before any other is started.
 pub fn follow_parent() -> Parent {
@@ -123,18 +124,22 @@ pub fn disable_core_dumps() -> io::Result<()> {
     system::disable_core_dumps()
 }
 
-/// Sets the variable `name`, or removes it if `value` is `None`.
-///
-/// This is only for a worker process. C code that reads the environment on another thread at that
-/// moment may crash it.
+/// Whether this process has rights that its parent lacks, as a set-id program does. It must then take
+/// no orders from its arguments or variables.
+pub fn is_elevated() -> bool {
+    system::is_elevated()
+}
+
+/// Makes an overflow of this thread's stack say so before the process dies. Windows says it itself.
+pub fn report_stack_overflow() {
+    #[cfg(unix)]
+    system::report_stack_overflow();
+}
+
+/// Sets the variable `name`, or removes it if `value` is `None`, while other threads may be reading
+/// variables. A value with a NUL is ignored.
 pub fn set_variable(name: &str, value: Option<&OsStr>) {
-    // SAFETY: Rust code reads the environment under the same lock, so this races only with a
-    // plugin's thread. The ABI has plugins read the session id while `rpi` sets it, so in process
-    // they run the same race. In a worker, the worst outcome is a crash that the host contains.
-    unsafe {
-        match value {
-            Some(value) => env::set_var(name, value),
-            None => env::remove_var(name),
-        }
+    if !value.is_some_and(|value| value.as_encoded_bytes().contains(&0)) {
+        system::set_variable(name, value);
     }
 }

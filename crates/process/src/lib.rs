@@ -6,25 +6,27 @@
 //!
 //! What differs between systems is in the folders `unix` and `windows`, which offer the same names.
 
+mod before_main;
 mod child;
 pub mod current;
 mod listener;
 mod output;
 mod sandbox;
-mod shortage;
 #[cfg(unix)]
 pub mod signals;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
+pub mod terminal;
 
 use std::fs::File;
 
+pub use before_main::is_in_main_program;
 pub use child::{Child, Exit};
 pub use listener::{Flow, LISTENER_TICK, Listener, Resume, listen};
 pub use output::Output;
+pub use rpi_ext_base::Shortage;
 pub use sandbox::{Confined, Confinement, SandboxError, sandbox_support};
-pub use shortage::Shortage;
 pub use system::{AttachmentReader, Channel, Program, reopen_read_only};
 
 /// Something open that can be sent to a child.

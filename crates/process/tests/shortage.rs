@@ -6,8 +6,9 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 use std::{fs, io};
 
+use rpi_ext_base::Shortage;
 use rpi_ext_config::Sandbox;
-use rpi_ext_process::{Confinement, Shortage};
+use rpi_ext_process::Confinement;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 fn with_descriptors<T>(limit: u64, work: impl FnOnce() -> T) -> T {

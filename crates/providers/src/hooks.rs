@@ -10,7 +10,7 @@ use rpi_ai::{
 };
 use rpi_ext_actions::SessionContext;
 use rpi_ext_events::{
-    dispatch_data_event, dispatch_for_patches_until, emit_before_agent_start, notify_handlers,
+    dispatch_data_event, dispatch_for_patches, emit_before_agent_start, notify_handlers,
     run_before_agent_start,
 };
 use rpi_ext_registry::seam::Payload;
@@ -161,7 +161,7 @@ impl ExtensionProviderHooks {
             drop(last);
             let data = self.prompt_json(prompt, context.system_prompt.as_deref());
             // This event takes no patches. The function is used because it can be cancelled.
-            dispatch_for_patches_until(&self.snapshot, tag, || data, |_| Ok(()), cancelled);
+            dispatch_for_patches(&self.snapshot, tag, || data, |_| Ok(()), cancelled);
         }
     }
 
@@ -173,8 +173,7 @@ impl ExtensionProviderHooks {
         data: impl FnOnce(&SimpleStreamOptions) -> String,
     ) -> bool {
         let (data, cancelled) = (|| data(options), &options.signal);
-        let patches =
-            dispatch_for_patches_until(&self.snapshot, tag, data, Patch::parse, cancelled);
+        let patches = dispatch_for_patches(&self.snapshot, tag, data, Patch::parse, cancelled);
         patches.iter().for_each(|patch| patch.apply(options));
         !patches.is_empty()
     }

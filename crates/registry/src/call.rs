@@ -6,9 +6,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rpi_ext_actions::ActionClock;
+use rpi_ext_config::Severity;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::patience::{GiveUp, NOTICEABLE_DELAY};
 use crate::seam::{Fault, JsonCallback, Reply};
 use crate::watch::{Answer, TimedCall};
 use crate::{Alert, Plugin};
@@ -88,6 +90,16 @@ impl CallSite {
         self.plugin.reporter().warn(&what);
     }
 
+    /// Notes in the log that a call has kept the agent waiting for a [`NOTICEABLE_DELAY`].
+    pub fn note_delay(&self) {
+        let reporter = self.plugin.reporter();
+        let what = format!(
+            "kept the agent waiting for over {NOTICEABLE_DELAY:?} in its {}",
+            self.what
+        );
+        reporter.tell(reporter.about(&what).with_severity(Severity::Delay));
+    }
+
     pub(crate) fn error(&self, fault: Fault) -> CallError {
         CallError {
             plugin: self.plugin.name().to_owned(),
@@ -161,27 +173,31 @@ pub struct Overdue {
 }
 
 impl Overdue {
-    /// Tells the user that the call is stuck, for as long as it is.
-    pub fn report(&self, limit: Duration) {
-        let what = self.site.what();
-        let stuck = format!(
-            "is stuck in its {what}; after {limit:?} the host goes on without it until it returns"
-        );
-        let _ = self.alert.set(self.site.plugin.reporter().alert(&stuck));
-        self.count_as_stuck();
-    }
-
-    /// Warns that the host did not wait for the call, because another one of its plugin is stuck.
-    pub fn report_as_second(&self) {
-        let why = "does not answer, and another of its calls is already stuck";
-        self.site.warn_skipped(&why);
-    }
-
-    /// Makes [`Plugin::has_stuck_call`] true until the call returns.
-    pub fn count_as_stuck(&self) {
+    /// Tells the user what they need to know of why the host has stopped waiting, after `limit` at
+    /// most. Unless the plugin is stuck already, it counts as stuck until the call returns.
+    pub fn report(&self, why: GiveUp, limit: Duration) {
+        let CallSite { plugin, what, .. } = &*self.site;
+        match why {
+            GiveUp::Stuck => {
+                let stuck = plugin.reporter().about(&format!("is stuck in its {what}"));
+                let stuck = stuck.with_remedy(format!(
+                    "after {limit:?} the host goes on without it until it returns"
+                ));
+                let _ = self.alert.set(
+                    plugin
+                        .reporter()
+                        .alert(stuck.with_severity(Severity::Alert)),
+                );
+            }
+            GiveUp::Cancelled => {}
+            GiveUp::PluginIsStuck => {
+                return self
+                    .site
+                    .warn_skipped(&"does not answer, and another of its calls is already stuck");
+            }
+        }
         if !self.is_stuck.swap(true, Ordering::AcqRel) {
-            let stuck_calls = self.site.plugin.stuck_calls();
-            stuck_calls.fetch_add(1, Ordering::AcqRel);
+            plugin.stuck_calls().fetch_add(1, Ordering::AcqRel);
         }
     }
 }
@@ -243,7 +259,7 @@ impl Callback {
     /// Parses the output of a call that was [started](Self::start) and given `limit`.
     ///
     /// # Errors
-    /// As for [`call_json`](Self::call_json).
+    /// If the plugin gave no reply in time, its status is nonzero, or its output is not JSON.
     pub fn json_of(&self, answer: Answer<Reply>, limit: Duration) -> Result<Value, CallError> {
         self.parse(self.reply_of(answer, limit)?)
     }
@@ -254,14 +270,6 @@ impl Callback {
         limit: Duration,
     ) -> Result<Reply, CallError> {
         answer.unwrap_or_else(|_| Err(self.site.error(Fault::Stuck(limit))))
-    }
-
-    /// Like [`call_within`](Self::call_within), and parses the output. No output is `null`.
-    ///
-    /// # Errors
-    /// Also if the status is nonzero or the output is not JSON.
-    pub fn call_json(&self, input: String, limit: Duration) -> Result<Value, CallError> {
-        self.parse(self.call_within(input, limit)?)
     }
 
     pub(crate) fn parse(&self, Reply { status, output }: Reply) -> Result<Value, CallError> {

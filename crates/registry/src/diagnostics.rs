@@ -6,21 +6,27 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rpi_ext_actions::ExtensionStatusMailbox;
 use rpi_ext_base::{in_background, printable, retry_background_jobs};
+use rpi_ext_config::Notice;
+
+use crate::LoadOptions;
 
 /// Receives what goes wrong with plugins, from any thread. It must not block.
 pub trait PluginDiagnostics: Send + Sync {
     /// A problem that the user should hear of. The text names the plugin.
     fn warn(&self, message: &str);
-    /// A running plugin has crashed, hung or been killed. By default this is a warning too.
-    fn alert(&self, message: &str) {
-        self.warn(message);
-    }
-    /// Whether warnings go nowhere. `load_*` then print load failures to standard error.
-    fn discards(&self) -> bool {
-        false
+    /// The same problem with its parts apart: plugin, session, severity, cause and remedy. By
+    /// default its text goes to [`warn`](Self::warn).
+    fn notice(&self, notice: &Notice) {
+        self.warn(&notice.to_string());
     }
     /// Never called: this host fills every slot of the ABI.
     fn unsupported(&self, message: &str);
+}
+
+/// Keeps every notice, on any thread.
+pub trait NoticeLog: Send + Sync {
+    /// Keeps one.
+    fn record(&self, notice: &Notice);
 }
 
 /// Discards diagnostics. They still reach `tracing`, and load failures the session's report.
@@ -29,19 +35,17 @@ pub struct NullDiagnostics;
 
 impl PluginDiagnostics for NullDiagnostics {
     fn warn(&self, _: &str) {}
-    fn discards(&self) -> bool {
-        true
-    }
     fn unsupported(&self, _: &str) {}
 }
 
 /// Reports one plugin's problems, without keeping the plugin alive.
 #[derive(Clone)]
 pub struct Reporter {
-    pub(crate) plugin: Arc<str>,
-    pub(crate) diagnostics: Arc<dyn PluginDiagnostics>,
-    pub(crate) statuses: Option<ExtensionStatusMailbox>,
-    pub(crate) last_alert: Arc<Mutex<Option<Alert>>>,
+    plugin: Arc<str>,
+    /// These have no bridge, which would keep the session's host alive.
+    options: LoadOptions,
+    statuses: Option<ExtensionStatusMailbox>,
+    last_alert: Arc<Mutex<Option<Alert>>>,
 }
 
 /// A problem on the screen. Each plugin name has room for one.
@@ -64,29 +68,43 @@ impl Alert {
 }
 
 impl Reporter {
+    pub(crate) fn new(plugin: &str, options: &LoadOptions) -> Self {
+        let mut options = options.clone();
+        Self {
+            plugin: plugin.into(),
+            statuses: options
+                .bridge
+                .take()
+                .map(|it| it.extension_status_mailbox()),
+            options,
+            last_alert: Arc::default(),
+        }
+    }
+
     /// The plugin's name.
     pub fn plugin(&self) -> &str {
         &self.plugin
     }
 
-    /// Warns that the plugin did `what`, a sentence without its subject.
+    /// A warning that the plugin did `what`, a sentence without its subject.
+    pub fn about(&self, what: &str) -> Notice {
+        Notice::about(&self.plugin, what)
+    }
+
+    /// Gives that warning.
     pub fn warn(&self, what: &str) {
-        let message = format!("plugin `{}` {what}", self.plugin);
-        warn(&*self.diagnostics, &message);
+        self.tell(self.about(what));
     }
 
-    /// Also shows the first clause of `what` as a status, since `rpi` discards warnings.
-    pub fn alert(&self, what: &str) -> Alert {
-        let alert = self.show(what);
-        let message = format!("plugin `{}` {what}", self.plugin);
-        deliver(&message, |message| self.diagnostics.alert(message));
-        alert
+    /// Passes `notice` on to the log and the diagnostics.
+    pub fn tell(&self, notice: Notice) {
+        self.options.tell(notice);
     }
 
-    /// Like [`alert`](Self::alert), for a problem that is not the plugin's fault.
-    pub fn notice(&self, what: &str) -> Alert {
-        let alert = self.show(what);
-        self.warn(what);
+    /// Also shows its cause as the plugin's status, since `rpi` shows no warnings.
+    pub fn alert(&self, notice: Notice) -> Alert {
+        let alert = self.show(&notice);
+        self.tell(notice);
         alert
     }
 
@@ -95,22 +113,21 @@ impl Reporter {
     /// A caller that waits for a background job calls this from time to time, holding no lock.
     pub fn check_for_thread_shortage(&self) {
         if let Some(error) = retry_background_jobs() {
-            let alert = self.notice(&format!(
-                "has to wait, because the system cannot start a thread; {error}. If this lasts, \
-                 raise the limit on processes (`ulimit -u`) or free some memory"
-            ));
+            let what = format!("has to wait, because the system cannot start a thread ({error})");
+            let remedy =
+                "if this lasts, raise the limit on processes (`ulimit -u`) or free some memory";
+            let alert = self.alert(self.about(&what).with_remedy(remedy));
             // This job runs after those that wait now, so the status goes when the shortage ends.
             in_background(move || alert.withdraw());
         }
     }
 
-    /// Shows the first clause of `what` as the plugin's status.
-    pub(crate) fn show(&self, what: &str) -> Alert {
-        let headline = what.split([';', '\n']).next().unwrap_or(what);
+    /// Shows the cause of `notice` as the plugin's status.
+    pub(crate) fn show(&self, notice: &Notice) -> Alert {
         let alert = Alert {
             statuses: self.statuses.clone(),
             key: format!("extensions:{}", self.plugin),
-            text: status_line(&format!("{} {headline}", self.plugin)),
+            text: status_line(&notice.headline()),
         };
         if let Some(statuses) = &self.statuses {
             statuses.set(&alert.key, &alert.text);
@@ -122,19 +139,6 @@ impl Reporter {
     pub(crate) fn withdraw_last_alert(&self) {
         self.last_alert.lock().take().inspect(Alert::withdraw);
     }
-}
-
-pub(crate) fn warn(diagnostics: &dyn PluginDiagnostics, message: &str) {
-    deliver(message, |message| diagnostics.warn(message));
-}
-
-fn deliver(message: &str, receive: impl FnOnce(&str)) {
-    let message = printable(message);
-    // Warnings come in the middle of clean-ups, which the embedder's panic must not cut short.
-    let _ = rpi_plugin_sdk::guard(|| {
-        tracing::warn!("{message}");
-        receive(&message);
-    });
 }
 
 pub(crate) fn status_line(text: &str) -> String {

@@ -1,5 +1,6 @@
 //! What an operator can ask about a running plugin.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -41,17 +42,34 @@ pub struct PluginHealth {
 
 /// The part of a plugin's health that its backend reports.
 #[derive(Debug, Default)]
-pub struct HealthMonitor(Mutex<(RunState, u64)>);
+pub struct HealthMonitor {
+    state_and_restarts: Mutex<(RunState, u64)>,
+    has_lost_state: AtomicBool,
+}
 
 impl HealthMonitor {
     /// Records the new state. Going from `Crashed` to `Running` counts as a restart.
     pub fn set_state(&self, new: RunState) {
-        let (state, restarts) = &mut *self.0.lock();
+        let (state, restarts) = &mut *self.state_and_restarts.lock();
         *restarts += u64::from((*state, new) == (RunState::Crashed, RunState::Running));
         *state = new;
     }
 
+    /// Records that the plugin's worker has died, and with it all that the plugin kept in memory.
+    pub fn lose_state(&self) {
+        self.has_lost_state.store(true, Ordering::SeqCst);
+    }
+
+    /// Records that a run begins, which does not depend on what the plugin knew of earlier ones.
+    pub fn begin_run(&self) {
+        self.has_lost_state.store(false, Ordering::SeqCst);
+    }
+
+    pub(crate) fn has_lost_state(&self) -> bool {
+        self.has_lost_state.load(Ordering::SeqCst)
+    }
+
     pub(crate) fn state_and_restarts(&self) -> (RunState, u64) {
-        *self.0.lock()
+        *self.state_and_restarts.lock()
     }
 }

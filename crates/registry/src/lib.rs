@@ -26,12 +26,12 @@ mod diagnostics;
 mod event_kind;
 mod exit_delay;
 mod health;
-mod limits;
 mod load_error;
 mod named_list;
 #[doc(hidden)]
 pub mod normalise;
 mod options;
+pub mod patience;
 mod plugin;
 mod plugin_set;
 mod records;
@@ -50,28 +50,24 @@ pub use call::{CallError, CallSite, CallUnderWay, Callback, Overdue};
 pub use completions::Completion;
 pub use declaration::ProviderManifest;
 pub use descriptor::{Descriptor, Target, TargetKind};
-pub use diagnostics::{Alert, NullDiagnostics, PluginDiagnostics, Reporter};
+pub use diagnostics::{Alert, NoticeLog, NullDiagnostics, PluginDiagnostics, Reporter};
 pub use event_kind::EventKind;
 pub use exit_delay::ExitDelay;
 pub use health::{HealthMonitor, PluginHealth, RunState};
-pub use limits::Limits;
 pub use load_error::{LoadCause, PluginLoadError};
-#[expect(deprecated)]
-pub use options::PluginSettings;
-pub use options::{LoadOptions, WorkerSettings};
+pub use options::LoadOptions;
 pub use plugin::{Plugin, shut_down_all};
 pub use plugin_set::{
     ExtensionSession, LoadedPlugin, PluginKeepalive, PluginSet, PluginTemplate, merge_registries,
 };
 pub use records::{
-    ProviderBackend, ProviderCallback, RegisteredCommand, RegisteredFlag, RegisteredHandler,
+    ProviderCallback, RegisteredCommand, RegisteredFlag, RegisteredHandler,
     RegisteredOAuthProvider, RegisteredProvider, RegisteredRenderer, RegisteredRendererKind,
     RegisteredShortcut, StreamingCallback,
 };
 pub use registry::{ExtensionRegistry, MAX_REGISTRATIONS, Rejection};
 pub use report::{Clash, LoadReport, PluginSummary, Registration, RegistrationKind};
-pub use requirements::Requirements;
-pub use rpi_ext_base::printable;
+pub use requirements::{Need, Requirements};
 pub use shim::host_free_string;
 pub use snapshot::{EntryView, RegistrySnapshot};
 pub use tool::{ExtensionTool, PluginToolHandle, ToolCall, ToolPromptMetadata};

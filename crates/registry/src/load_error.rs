@@ -1,12 +1,15 @@
 //! Why a plugin did not load, and what the user can do about it.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
+use rpi_ext_base::Shortage;
+use rpi_ext_config::{Notice, Severity, plugin_name};
 use serde::{Deserialize, Serialize};
 
 /// A library, or a folder of them, that did not load.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("skipped plugin {}: {cause}; {}", path.display(), self.remedy())]
+#[error("{}", self.notice())]
 #[non_exhaustive]
 pub struct PluginLoadError {
     /// The file or folder.
@@ -24,9 +27,16 @@ impl PluginLoadError {
 
     /// What the user can do about it, with the plugin's name in each command.
     pub fn remedy(&self) -> String {
-        let name =
-            rpi_ext_config::plugin_name::quoted(&rpi_ext_config::plugin_name::of(&self.path));
-        self.cause.remedy().replace("NAME", &name)
+        self.cause.remedy(&plugin_name::of(&self.path))
+    }
+
+    /// The same as a notice.
+    pub fn notice(&self) -> Notice {
+        let cause = format!("skipped plugin {}: {}", self.path.display(), self.cause);
+        let notice = Notice::new(cause).concerning(plugin_name::of(&self.path));
+        notice
+            .with_remedy(self.remedy())
+            .with_severity(Severity::Failure)
     }
 }
 
@@ -75,10 +85,16 @@ pub enum LoadCause {
     /// No suitable worker program could be started.
     #[error("it is to be isolated, but {0}")]
     NoWorker(String),
-    /// This system has no isolation.
-    #[error("it is to be isolated, which works only on Unix")]
-    NoIsolation,
-    /// Its worker died or hung during registration.
+    /// It claims standard input and output, which the sandbox keeps from it.
+    #[error("it owns stdio, which a sandboxed plugin cannot")]
+    OwnsStdioInSandbox,
+    /// The system has run out of something, which is not the plugin's fault.
+    #[error("it cannot be loaded now: {0}")]
+    Shortage(Shortage),
+    /// Its worker was killed because registration took too long.
+    #[error("during registration it {0}")]
+    Slow(String),
+    /// Its worker died during registration.
     #[error("during registration it {0}")]
     Crashed(String),
     /// Its sandbox cannot be enforced.
@@ -108,9 +124,16 @@ pub enum LoadCause {
 }
 
 impl LoadCause {
-    /// What the user can do about it. In a command, `NAME` stands for the plugin's name.
-    pub fn remedy(&self) -> &'static str {
-        match self {
+    /// The cause for an `error` of the system: a shortage if it is one, or else what `otherwise` makes
+    /// of its text.
+    pub fn of(error: &io::Error, otherwise: impl FnOnce(String) -> Self) -> Self {
+        Shortage::of(error).map_or_else(|| otherwise(error.to_string()), Self::Shortage)
+    }
+
+    /// What the user can do about it, for the plugin `name`.
+    pub fn remedy(&self, name: &str) -> String {
+        let name = plugin_name::quoted(name);
+        let remedy = match self {
             Self::Unreadable(_) => "check the path and its permissions",
             Self::Foreign(_) => "install a build for this system, or remove the file",
             Self::Damaged(_) => "reinstall or rebuild it",
@@ -130,34 +153,39 @@ impl LoadCause {
             } if rejections.is_empty() => {
                 "it may be outdated: update it, or rebuild it with the current rpi-plugin-sdk"
             }
-            Self::Crashed(how) if how.contains("did not finish") => {
-                "if it is only slow, give it longer with `rpi-ext set NAME limits.registration 30s`"
-            }
+            Self::Shortage(shortage) => shortage.remedy(),
+            Self::Slow(_) => &format!(
+                "if it is only slow, give it longer with `rpi-ext set {name} limits.registration 30s`"
+            ),
             Self::Refused { .. } | Self::Panicked | Self::Crashed(_) => {
                 "update it, or report this to its author"
             }
-            Self::OwnsStdio | Self::NoIsolation => {
-                "load it in process: run `rpi-ext set NAME isolate false` and leave it out of \
+            Self::OwnsStdioInSandbox => &format!(
+                "if you trust it without a sandbox, run `rpi-ext set {name} sandbox false`"
+            ),
+            Self::OwnsStdio => &format!(
+                "load it in process: run `rpi-ext set {name} isolate false` and leave it out of \
                  RPI_EXT_ISOLATE, or pass --in-process"
-            }
-            Self::NoThreadLocals => {
-                "restart the program, run `rpi-ext set NAME isolate true`, or raise \
+            ),
+            Self::NoThreadLocals => &format!(
+                "restart the program, run `rpi-ext set {name} isolate true`, or raise \
                  glibc.rtld.optional_static_tls in GLIBC_TUNABLES"
-            }
+            ),
             Self::Settings(_) | Self::StoreRecords(_) => "correct the file",
-            Self::Disabled => "switch it on with `rpi-ext enable NAME`",
+            Self::Disabled => &format!("switch it on with `rpi-ext enable {name}`"),
             Self::StoreBusy => "reload when it has finished",
             Self::StoreUnfinished(_) => {
                 "run `rpi package recover --scope global`, or `--scope project` for a project's"
             }
-            Self::LostBuild => "install it again, or run `rpi-ext uninstall NAME`",
-            Self::NoSandbox(_) => {
-                "run it where it can be confined or, if you trust it, run `rpi-ext set NAME sandbox false`"
-            }
+            Self::LostBuild => &format!("install it again, or run `rpi-ext uninstall {name}`"),
+            Self::NoSandbox(_) => &format!(
+                "run it where it can be confined or, if you trust it, run `rpi-ext set {name} sandbox false`"
+            ),
             Self::NoWorker(_) => {
-                "install the `rpi-ext` of this version, or set RPI_EXT_WORKER to its path"
+                "unset RPI_EXT_WORKER, or set it to the path of the `rpi-ext` of this version"
             }
-        }
+        };
+        remedy.into()
     }
 }
 

@@ -1,7 +1,7 @@
 //! A loaded plugin: the gate that its calls pass, and its shutdown.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rpi_ext_actions::{PluginActions, SessionContext};
 use rpi_ext_base::in_background;
-use rpi_ext_config::{Sandbox, plugin_name};
+use rpi_ext_config::{Limits, Plan, Sandbox};
 use slab::Slab;
 
 use crate::seam::{Fault, ShutdownHook};
-use crate::{CallUnderWay, HealthMonitor, Limits, LoadOptions, PluginHealth, Reporter, RunState};
+use crate::{CallUnderWay, HealthMonitor, LoadOptions, PluginHealth, Reporter, RunState};
 
 /// Every plugin of the process whose shutdown has not finished.
 static UNFINISHED: Mutex<Vec<Weak<PluginState>>> = Mutex::new(Vec::new());
@@ -25,12 +25,10 @@ pub struct Plugin(Arc<PluginState>);
 
 /// The part of a plugin that outlives its last owner, until the hooks have run.
 struct PluginState {
-    path: PathBuf,
+    plan: Plan,
     reporter: Reporter,
     actions: Option<PluginActions>,
-    limits: Limits,
     context: SessionContext,
-    sandbox: Option<Sandbox>,
     monitor: HealthMonitor,
     stuck_calls: AtomicUsize,
     begun: Once,
@@ -58,22 +56,14 @@ enum Phase {
 }
 
 impl Plugin {
-    /// A plugin for the library at `path`, for a backend to register.
-    pub fn new(path: &Path, settings: &LoadOptions) -> Arc<Self> {
-        let name = Self::name_of(path);
-        let bridge = settings.bridge.as_ref();
+    /// A plugin that runs as `plan` says, for a backend to register.
+    pub fn new(plan: &Plan, options: &LoadOptions) -> Arc<Self> {
+        let name = plan.name();
         let shared = Arc::new(PluginState {
-            path: path.to_owned(),
-            actions: bridge.map(|bridge| bridge.admit(&name)),
-            reporter: Reporter {
-                plugin: name.into(),
-                diagnostics: Arc::clone(&settings.diagnostics),
-                statuses: bridge.map(|bridge| bridge.extension_status_mailbox()),
-                last_alert: Arc::default(),
-            },
-            limits: settings.effective_limits(),
-            context: settings.context.clone(),
-            sandbox: settings.sandbox.clone(),
+            plan: plan.clone(),
+            actions: options.bridge.as_ref().map(|bridge| bridge.admit(&name)),
+            reporter: Reporter::new(&name, options),
+            context: options.context.clone(),
             monitor: HealthMonitor::default(),
             stuck_calls: AtomicUsize::new(0),
             begun: Once::new(),
@@ -86,19 +76,19 @@ impl Plugin {
         Arc::new(Self(shared))
     }
 
-    /// The name of the plugin at `path`: the file's stem, `lib` prefix included.
-    pub fn name_of(path: &Path) -> String {
-        plugin_name::of(path)
+    /// What has been decided about it.
+    pub fn plan(&self) -> &Plan {
+        &self.0.plan
     }
 
-    /// See [`name_of`](Self::name_of).
+    /// Its name: the stem of its file, `lib` prefix included.
     pub fn name(&self) -> &str {
         self.0.reporter.plugin()
     }
 
     /// The file that it was loaded from.
     pub fn path(&self) -> &Path {
-        &self.0.path
+        &self.0.plan.path
     }
 
     /// Where its problems go.
@@ -113,7 +103,7 @@ impl Plugin {
 
     /// How long each kind of call into it may take.
     pub fn limits(&self) -> &Limits {
-        &self.0.limits
+        &self.0.plan.limits
     }
 
     /// How long one of its event handlers may take.
@@ -128,7 +118,7 @@ impl Plugin {
 
     /// The sandbox that it runs in, if any.
     pub fn sandbox(&self) -> Option<&Sandbox> {
-        self.0.sandbox.as_ref()
+        self.0.plan.sandbox.as_ref()
     }
 
     /// `text`, which describes a failed call, with a note on the plugin's sandbox if it has one.

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rpi_ext_actions::{ActionBridge, SessionContext};
-use rpi_ext_config::Sandbox;
+use rpi_ext_config::{Notice, Plan, Sandbox};
 use rpi_plugin_sdk::RPI_PLUGIN_ABI_VERSION_UNIFIED;
 
-use crate::diagnostics::{status_line, warn};
+use crate::diagnostics::status_line;
 use crate::{
     CallUnderWay, ExtensionRegistry, LoadCause, LoadOptions, LoadReport, Plugin, RegistrySnapshot,
 };
@@ -30,43 +30,19 @@ pub struct LoadedPlugin {
     pub rejections: Vec<String>,
     /// How long it took to load and register.
     pub load_time: Duration,
-    /// What the user should know about this load, in sentences without their subject.
-    pub notes: Vec<String>,
-    /// The sandbox that it was loaded into.
-    pub sandbox: Option<Sandbox>,
+    /// What the user should know about this load.
+    pub notes: Vec<Notice>,
     plugin: Arc<Plugin>,
     template: Option<Arc<dyn PluginTemplate>>,
 }
 
-/// Makes further instances of a plugin from what its first load learnt.
+/// One build of a plugin, of which there can be many instances.
 pub trait PluginTemplate: fmt::Debug + Send + Sync {
-    /// A new instance of the same build, with state of its own.
+    /// A new instance with state of its own, which runs as `plan` says.
     ///
     /// # Errors
-    /// If no instance can be made. The error says why.
-    fn instantiate(&self, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause>;
-}
-
-#[derive(Clone)]
-struct AdjustedTemplate {
-    inner: Arc<dyn PluginTemplate>,
-    adjust: Arc<dyn Fn(&mut LoadOptions) + Send + Sync>,
-}
-
-impl PluginTemplate for AdjustedTemplate {
-    fn instantiate(&self, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause> {
-        let mut options = options.clone();
-        (self.adjust)(&mut options);
-        let mut instance = self.inner.instantiate(&options)?;
-        instance.sandbox = instance.sandbox.or(options.sandbox);
-        Ok(instance.with_template(Arc::new(self.clone())))
-    }
-}
-
-impl fmt::Debug for AdjustedTemplate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.inner.fmt(f)
-    }
+    /// If no instance can be made. The error says why, and nothing is left registered.
+    fn instantiate(&self, plan: &Plan, options: &LoadOptions) -> Result<LoadedPlugin, LoadCause>;
 }
 
 impl LoadedPlugin {
@@ -79,33 +55,44 @@ impl LoadedPlugin {
             rejections,
             load_time: Duration::ZERO,
             notes: Vec::new(),
-            sandbox: None,
             plugin,
             template: None,
         }
     }
 
-    /// Sets the [`template`](Self::template).
-    #[must_use]
-    pub fn with_template(self, template: Arc<dyn PluginTemplate>) -> Self {
-        let template = Some(template);
-        Self { template, ..self }
+    /// A new instance of `template`, which can give [more](Self::another).
+    ///
+    /// # Errors
+    /// As for [`PluginTemplate::instantiate`].
+    pub fn instance_of(
+        template: &Arc<dyn PluginTemplate>,
+        plan: &Plan,
+        options: &LoadOptions,
+    ) -> Result<Self, LoadCause> {
+        let started = Instant::now();
+        let mut loaded = template.instantiate(plan, options)?;
+        loaded
+            .notes
+            .extend_from_slice(&loaded.plugin.plan().notices);
+        loaded.load_time = started.elapsed();
+        loaded.template = Some(Arc::clone(template));
+        Ok(loaded)
     }
 
-    /// Makes `adjust` change the options of every further instance of this plugin.
-    #[must_use]
-    pub fn adjust_instances(
-        mut self,
-        adjust: impl Fn(&mut LoadOptions) + Send + Sync + 'static,
-    ) -> Self {
-        let adjust = Arc::new(adjust);
-        self.template = self
-            .template
-            .map(|inner| Arc::new(AdjustedTemplate { inner, adjust }) as _);
-        self
+    /// Another instance of the same build and plan, within `sandbox` if there is one. It is `None`
+    /// if this one came from no template.
+    pub fn another(
+        &self,
+        sandbox: Option<&Sandbox>,
+        options: &LoadOptions,
+    ) -> Option<Result<Self, LoadCause>> {
+        let plan = sandbox
+            .into_iter()
+            .fold(self.plugin.plan().clone(), Plan::within);
+        Some(Self::instance_of(self.template.as_ref()?, &plan, options))
     }
 
-    /// The means to give each session its own instance, if the backend has one.
+    /// The build that it is an instance of.
     pub fn template(&self) -> Option<&Arc<dyn PluginTemplate>> {
         self.template.as_ref()
     }
@@ -140,6 +127,11 @@ impl PluginKeepalive {
     /// One that keeps nothing alive.
     pub fn empty() -> Arc<Self> {
         Arc::default()
+    }
+
+    /// The plugins, in load order.
+    pub fn plugins(&self) -> &[Arc<Plugin>] {
+        &self.plugins
     }
 
     /// What those plugins offer. `rpi` gives a tool's adapter nothing else of its plugin set, and
@@ -181,9 +173,11 @@ impl PluginSet {
     pub fn new(plugins: &[LoadedPlugin], report: LoadReport, settings: &LoadOptions) -> Self {
         let running: Vec<_> = plugins.iter().map(|p| Arc::clone(&p.plugin)).collect();
         let blocked = report.requirements.block_reason(&running);
-        for problem in report.problems().into_iter().chain(blocked.clone()) {
-            warn(&*settings.diagnostics, &problem);
-        }
+        let notices = report
+            .notices()
+            .into_iter()
+            .chain(blocked.clone().map(Notice::new));
+        notices.for_each(|notice| settings.tell(notice));
         if let Some(bridge) = &settings.bridge {
             let statuses = bridge.extension_status_mailbox();
             let headline = blocked.unwrap_or_else(|| report.headline());
@@ -280,8 +274,8 @@ impl PluginSet {
         &self.report
     }
 
-    /// Why no tool may run now: a required plugin is missing, has failed or has stopped, or the
-    /// settings that say which plugins are required are unusable.
+    /// Why no tool may run now: a guard or a required plugin is not working, or the settings that
+    /// say which plugins are required are unusable.
     pub fn tool_block_reason(&self) -> Option<String> {
         self.report.requirements.block_reason(self.plugins())
     }

@@ -9,9 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::seam::{
-    Batch, ChunkSink, Event, EventHandler, JsonCallback, PatchSink, Reply, StreamCallback,
-};
+use crate::seam::{Batch, ChunkSink, Event, EventHandler, PatchSink, Reply, StreamCallback};
 use crate::shim::Shim;
 use crate::shim::call_shim;
 use crate::ui_callback::UiCallback;
@@ -256,14 +254,6 @@ impl RegisteredProvider {
     }
 }
 
-/// A backend's side of a provider.
-pub enum ProviderBackend {
-    /// Answers with the whole message.
-    OneShot(Arc<dyn JsonCallback>),
-    /// The provider sends chunks before its final message.
-    Streaming(Arc<dyn StreamCallback>),
-}
-
 /// The caller's side of a provider.
 #[derive(Debug, Clone)]
 pub enum ProviderCallback {
@@ -306,10 +296,4 @@ pub struct RegisteredOAuthProvider {
     pub manifest: Map<String, Value>,
     /// The callback that runs each step of the flow, with its plugin.
     pub callback: Callback,
-}
-
-impl fmt::Debug for ProviderBackend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ProviderBackend").finish_non_exhaustive()
-    }
 }

@@ -5,11 +5,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rpi_ext_config::Sandbox;
+use rpi_ext_config::{Notice, Plan, plugin_name};
 
-use crate::{
-    ExtensionTool, LoadedPlugin, Plugin, PluginLoadError, RegisteredRendererKind, Requirements,
-};
+use crate::{ExtensionTool, LoadedPlugin, PluginLoadError, RegisteredRendererKind, Requirements};
 
 /// What came of loading a set of plugins.
 #[derive(Debug, Clone, Default)]
@@ -22,7 +20,7 @@ pub struct LoadReport {
     /// Names that two plugins wanted.
     pub clashes: Vec<Clash>,
     /// What was skipped, could not be read, or works otherwise than the user may expect.
-    pub notes: Vec<String>,
+    pub notes: Vec<Notice>,
     /// The files that the saved settings switch off. None of their code has run.
     pub disabled: Vec<PathBuf>,
     /// What must hold for tools to run. A set that is made with this report enforces it.
@@ -33,7 +31,7 @@ pub struct LoadReport {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct PluginSummary {
-    /// See [`Plugin::name_of`].
+    /// The stem of its file's name, `lib` prefix included.
     pub name: String,
     /// The plugin's library file.
     pub path: PathBuf,
@@ -45,8 +43,8 @@ pub struct PluginSummary {
     pub rejections: Vec<String>,
     /// Its new build is among the failures, and this is the earlier one, still working.
     pub kept: bool,
-    /// The sandbox that it runs in.
-    pub sandbox: Option<Sandbox>,
+    /// How it runs.
+    pub plan: Plan,
 }
 
 /// All the names that one plugin lost to another.
@@ -78,6 +76,7 @@ pub struct Registration {
 pub enum RegistrationKind {
     Tool,
     Command,
+    /// A command-line flag. Every plugin that registers one can read it.
     Flag,
     Shortcut,
     Provider,
@@ -96,7 +95,7 @@ impl LoadReport {
     pub fn new(
         plugins: &[LoadedPlugin],
         failed: Vec<PluginLoadError>,
-        mut notes: Vec<String>,
+        mut notes: Vec<Notice>,
     ) -> Self {
         let summarize = |plugin: &LoadedPlugin| PluginSummary {
             name: plugin.plugin().name().to_owned(),
@@ -104,14 +103,16 @@ impl LoadReport {
             load_time: plugin.load_time,
             registrations: plugin.registry.inventory().to_vec(),
             rejections: plugin.rejections.clone(),
-            kept: failed.iter().any(|failure| failure.path == plugin.path),
-            sandbox: plugin.sandbox.clone(),
+            kept: failed
+                .iter()
+                .any(|failure| plugin_name::is_same_plugin(&failure.path, &plugin.path)),
+            plan: plugin.plugin().plan().clone(),
         };
         for loaded in plugins {
-            let describe = |note| format!("plugin `{}` {note}", loaded.plugin().name());
+            let describe = |note: String| loaded.plugin().reporter().about(&note);
             let tools = loaded.registry.tools.as_slice().iter();
             let renamed = tools.filter_map(ExtensionTool::note_on_name);
-            notes.extend(loaded.notes.iter().cloned().chain(renamed).map(describe));
+            notes.extend(loaded.notes.iter().cloned().chain(renamed.map(describe)));
         }
         Self {
             loaded: plugins.iter().map(summarize).collect(),
@@ -122,23 +123,30 @@ impl LoadReport {
         }
     }
 
-    /// One line for each note, failure and clash.
-    pub fn problems(&self) -> Vec<String> {
+    /// Each note, failure and clash.
+    pub fn notices(&self) -> Vec<Notice> {
         let describe = |failure: &PluginLoadError| {
-            let is_kept = self.loaded.iter().any(|plugin| plugin.path == failure.path);
-            let outcome = if is_kept {
-                " (the previous build keeps running)"
-            } else {
-                ""
-            };
-            format!("{failure}{outcome}")
+            let mut notice = failure.notice();
+            if self
+                .loaded
+                .iter()
+                .any(|it| plugin_name::is_same_plugin(&it.path, &failure.path))
+            {
+                notice.cause += " (the previous build keeps running)";
+            }
+            notice
         };
+        let (failures, clashes) = (self.failed.iter().map(describe), self.clashes.iter());
         let notes = self.notes.iter().cloned();
-        let clashes = self.clashes.iter().map(Clash::to_string);
         notes
-            .chain(self.failed.iter().map(describe))
-            .chain(clashes)
+            .chain(failures)
+            .chain(clashes.map(Clash::notice))
             .collect()
+    }
+
+    /// The text of each of the [`notices`](Self::notices).
+    pub fn problems(&self) -> Vec<String> {
+        self.notices().iter().map(Notice::to_string).collect()
     }
 
     /// The failures in a few words, or else the first note, for a footer. Empty if all is well.
@@ -146,12 +154,12 @@ impl LoadReport {
         let names: Vec<_> = self
             .failed
             .iter()
-            .map(|f| Plugin::name_of(&f.path))
+            .map(|f| plugin_name::of(&f.path))
             .collect();
         match self.failed.as_slice() {
             [] => match self.notes.as_slice() {
                 [] => String::new(),
-                [only] => only.clone(),
+                [only] => only.to_string(),
                 [first, rest @ ..] => format!("{first} (and {} more in `rpi-ext log`)", rest.len()),
             },
             [first, rest @ ..] if rest.iter().all(|other| other.cause == first.cause) => {
@@ -189,16 +197,21 @@ fn find_clashes(plugins: &[LoadedPlugin]) -> Vec<Clash> {
     clashes
 }
 
+impl Clash {
+    fn notice(&self) -> Notice {
+        let lost = Vec::from_iter(self.lost.iter().map(Registration::to_string)).join(", ");
+        let (winner, loser) = (self.winner.display(), self.loser.display());
+        Notice::new(format!(
+            "plugin {loser} lost {lost} to {winner}, which loaded first"
+        ))
+        .concerning(plugin_name::of(&self.loser))
+        .with_remedy("disable or remove one of them to choose")
+    }
+}
+
 impl fmt::Display for Clash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lost: Vec<_> = self.lost.iter().map(Registration::to_string).collect();
-        write!(
-            f,
-            "plugin {} lost {} to {}, which loaded first; remove one of them to choose",
-            self.loser.display(),
-            lost.join(", "),
-            self.winner.display()
-        )
+        self.notice().fmt(f)
     }
 }
 
@@ -225,7 +238,7 @@ impl fmt::Display for Registration {
 
 impl RegistrationKind {
     fn is_exclusive(self) -> bool {
-        !matches!(self, Self::Handler | Self::Hook)
+        !matches!(self, Self::Flag | Self::Handler | Self::Hook)
     }
 }
 

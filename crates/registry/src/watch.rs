@@ -12,6 +12,7 @@ use rpi_ext_actions::ActionClock;
 use rpi_ext_base::{Stopwatch, in_background, wait};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::patience::{NOTICEABLE_DELAY, Waiting};
 use crate::seam::{Event, PatchSink};
 use crate::{Alert, CallError, CallSite, Overdue, RegisteredHandler};
 
@@ -59,6 +60,8 @@ struct Progress {
 
 struct Optional {
     cancelled: Option<CancellationToken>,
+    /// Whether the log has been told that the call is slow.
+    is_noted: bool,
 }
 
 impl<T: Send + 'static> TimedCall<T> {
@@ -94,13 +97,15 @@ impl<T: Send + 'static> TimedCall<T> {
 
     /// Marks the call as one that the host can go on without.
     ///
-    /// It then gets only the plugin's [`grace`](crate::Limits::grace) if `cancelled` has fired, or
-    /// if another call of the plugin is stuck. So a deadlocked plugin costs one whole limit, and
-    /// not one for each of its handlers.
+    /// It then gets only the plugin's [`grace`](rpi_ext_config::Limits::grace) if `cancelled` has fired, or
+    /// if another call of the plugin is stuck.
     #[must_use]
     pub fn optional(mut self, cancelled: Option<&CancellationToken>) -> Self {
         let cancelled = cancelled.cloned();
-        self.optional = Some(Optional { cancelled });
+        self.optional = Some(Optional {
+            cancelled,
+            is_noted: false,
+        });
         self
     }
 
@@ -146,25 +151,30 @@ impl<T: Send + 'static> TimedCall<T> {
         let used = self.stopwatch.elapsed_excluding(self.clock.waited());
         if self.shown_after.take_if(|delay| used >= *delay).is_some() {
             let what = format!("is running its {}", self.site.what());
-            self.shown = Some(plugin.reporter().show(&what));
+            self.shown = Some(plugin.reporter().show(&plugin.reporter().about(&what)));
         }
-        let mark = || (self.progress.overdue).get_or_init(|| self.site.mark_overdue());
-        if used >= limit {
-            mark().report(limit);
+        let cancelled = self.optional.as_ref().and_then(|it| it.cancelled.as_ref());
+        let waiting = Waiting {
+            used,
+            in_action: self.clock.current_wait().unwrap_or_default(),
+            is_cancelled: cancelled.is_some_and(CancellationToken::is_cancelled),
+            has_stuck_sibling: plugin.has_stuck_call(),
+        };
+        if let Some(why) =
+            waiting.verdict(limit, self.optional.as_ref().map(|_| plugin.limits().grace))
+        {
+            (self.progress.overdue)
+                .get_or_init(|| self.site.mark_overdue())
+                .report(why, limit);
             return Err(NoAnswer::TimedOut);
         }
-        if let Some(Optional { cancelled }) = &self.optional {
-            let grace = plugin.limits().grace;
-            let in_action = self.clock.current_wait().unwrap_or_default();
-            let is_cancelled = cancelled.as_ref().is_some_and(|token| token.is_cancelled());
-            if is_cancelled && used.max(in_action) >= grace {
-                mark().count_as_stuck();
-                return Err(NoAnswer::TimedOut);
-            }
-            if used >= grace && plugin.has_stuck_call() {
-                mark().report_as_second();
-                return Err(NoAnswer::TimedOut);
-            }
+        if let Some(optional) = self
+            .optional
+            .as_mut()
+            .filter(|it| !it.is_noted && used >= NOTICEABLE_DELAY)
+        {
+            optional.is_noted = true;
+            self.site.note_delay();
         }
         Ok((limit - used).clamp(SHORTEST_WAIT, Stopwatch::TICK))
     }
@@ -190,10 +200,6 @@ impl<T> Drop for TimedCall<T> {
         self.shown.take().inspect(Alert::withdraw);
     }
 }
-
-/// The former name of [`TimedCall`].
-#[deprecated = "use `TimedCall`"]
-pub type Watched<T> = TimedCall<T>;
 
 impl<T> fmt::Debug for TimedCall<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,12 +6,10 @@ use std::io::stdin;
 use std::sync::Arc;
 
 use rpi_extensions::{
-    ActionResult, ExtensionHost, ExtensionHostBuilder, NullDiagnostics, RuntimeActionHost,
-    load_one, serve_if_worker,
+    ActionResult, ExtensionHost, ExtensionHostBuilder, NullDiagnostics, RuntimeActionHost, load_one,
 };
 
 fn main() {
-    serve_if_worker();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let builder = std::env::args()
         .skip(1)

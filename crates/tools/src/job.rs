@@ -136,6 +136,9 @@ impl State {
     }
 
     fn start(&mut self) -> ControlFlow<Outcome> {
+        if self.call.is_none() && self.cancelled.is_cancelled() {
+            return Break(Err(CANCELLED.into()));
+        }
         if let Some(Invocation {
             id,
             params,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::{Stream, StreamExt};
 use rpi_agent::AgentToolResult;
+use rpi_ext_config::Severity;
 use rpi_ext_registry::CallSite;
 use tokio::runtime::Handle;
 use tokio::task::coop::cooperative;
@@ -109,10 +110,13 @@ async fn report_if_stuck(site: Arc<CallSite>, partials: UnboundedReceiver<Partia
         site.plugin().limits().cancelled_tool,
     );
     if timeout(limit, &mut destroyed).await.is_err() {
-        let alert = site.plugin().reporter().alert(&format!(
-            "is stuck in its {}, {limit:?} after it was cancelled; isolate it, so that it can be stopped",
+        let reporter = site.plugin().reporter();
+        let stuck = reporter.about(&format!(
+            "is stuck in its {}, {limit:?} after it was cancelled",
             site.what()
         ));
+        let stuck = stuck.with_remedy("isolate it, so that it can be stopped");
+        let alert = reporter.alert(stuck.with_severity(Severity::Alert));
         destroyed.await;
         alert.withdraw();
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rpi_extensions::{
-    Isolation, LoadOptions, LoadedPlugin, Loader, PluginKeepalive, PluginToolAdapter, Sandbox,
+    Choices, Isolation, LoadedPlugin, Loader, PluginKeepalive, PluginToolAdapter, Sandbox,
 };
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -38,9 +38,11 @@ pub(crate) fn measure() -> Figures {
 }
 
 fn load(sandbox: Option<Sandbox>) -> LoadedPlugin {
-    let mut options = LoadOptions::default();
-    options.sandbox = sandbox;
-    let loader = Loader::new(options).backend(Arc::new(Isolation::all()));
+    let mut choices = Choices::default();
+    choices.sandbox = sandbox;
+    let loader = Loader::default()
+        .choices(choices)
+        .backend(Arc::new(Isolation::all()));
     loader.load_one(plugin()).unwrap()
 }
 

@@ -8,6 +8,7 @@ use std::{env, io};
 
 use parking_lot::Mutex;
 use rpi_ext_actions::{Action, ActionBridge, ActionHandler, MemoryHost};
+use rpi_ext_config::{Choices, Plan};
 use rpi_ext_loader::MappedLibrary;
 use rpi_ext_registry::{
     LoadCause, LoadOptions, LoadedPlugin, Plugin, PluginDiagnostics, RegistrySnapshot,
@@ -81,7 +82,10 @@ impl Host {
         let mut options = LoadOptions::default();
         options.diagnostics = self.warnings.clone();
         options.bridge = Some(Arc::clone(&bridge));
-        let plugin = Plugin::new(&self.library, &options);
+        let plugin = Plugin::new(
+            &Plan::in_process(&self.library, &Choices::default()),
+            &options,
+        );
         std::mem::forget(Arc::clone(&plugin));
         (plugin, bridge)
     }
@@ -146,7 +150,7 @@ pub(super) fn not_loaded(cause: LoadCause) -> Outcome {
              the current rpi-plugin-sdk"
         }
         LoadCause::Refused { .. } => "return 0: any other status discards all that it registered",
-        _ => cause.remedy(),
+        _ => &cause.remedy("NAME"),
     };
     Outcome::failed(cause.to_string(), remedy)
 }

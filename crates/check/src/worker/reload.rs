@@ -39,7 +39,15 @@ pub(super) fn check(host: &Host, job: &Job) -> Checked {
     let [(old, old_bridge), (new, _)] = [host.new_plugin(), host.new_plugin()];
     REAL_HANDLES.get_or_init(|| [&old, &new].map(|p| p.actions().map_or(0, |a| a.handle())));
     let register = |plugin, handle| {
-        let attempt = library.register(plugin, 0, Some(Relay { handle, invoke }));
+        let attempt = library.register(
+            plugin,
+            0,
+            Some(Relay {
+                handle,
+                invoke,
+                claim_stdio: || Ok(()),
+            }),
+        );
         let attempt = attempt.map_err(own_fault)?;
         Ok::<_, Outcome>((
             attempt.outcome,

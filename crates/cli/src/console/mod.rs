@@ -67,6 +67,7 @@ impl Console {
         let (for_events, for_dialogs) = (notices.clone(), notices.clone());
         let mut builder = ExtensionHost::builder()
             .isolate(isolation)
+            .ignore_user_settings()
             // The faults of a plugin that is being written do not belong in the user's log.
             .log(None)
             .diagnostics(diagnostics)

@@ -1,7 +1,7 @@
 //! Collects what the host says about a plugin, so that a test or a check can judge it.
 
 use parking_lot::Mutex;
-use rpi_extensions::PluginDiagnostics;
+use rpi_extensions::{Notice, PluginDiagnostics, Severity};
 
 /// A plugin can cause any number of warnings, and only this many are kept.
 const MAX_KEPT: usize = 100;
@@ -34,8 +34,11 @@ impl PluginDiagnostics for Problems {
         self.add(Problem::Warning(message.into()));
     }
 
-    fn alert(&self, message: &str) {
-        self.add(Problem::Fault(message.into()));
+    fn notice(&self, notice: &Notice) {
+        match notice.severity {
+            Severity::Alert => self.add(Problem::Fault(notice.to_string())),
+            _ => self.warn(&notice.to_string()),
+        }
     }
 
     fn unsupported(&self, message: &str) {

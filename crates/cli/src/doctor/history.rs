@@ -1,4 +1,4 @@
-//! Checks the log, and finds the recent crashes in it.
+//! Checks the log, and finds the recent crashes and delays in it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -31,19 +31,25 @@ pub(super) fn check(log: &PluginLog, loaded: &[PathBuf], settings: &Path) -> Vec
     };
     let since = SystemTime::now() - Duration::from_secs(RECENT_DAYS * 24 * 60 * 60);
     // The later lines of an entry are indented.
-    let is_recent =
-        |it: &&LogEntry| it.time.is_some_and(|time| time >= since) && !it.text.starts_with(' ');
+    let is_recent = |it: &&LogEntry| it.time >= since && !it.text.starts_with(' ');
     let mut by_plugin = BTreeMap::<_, Vec<_>>::new();
     for entry in entries.iter().filter(is_recent) {
-        if entry.kind == LogKind::Alert || is_unexplained_failure(entry, loaded, settings) {
-            by_plugin.entry(&entry.plugin).or_default().push(entry);
+        let is_delay = entry.kind == LogKind::Delay && concerns(entry, loaded);
+        if is_delay
+            || entry.kind == LogKind::Alert
+            || is_unexplained_failure(entry, loaded, settings)
+        {
+            by_plugin
+                .entry((&entry.plugin, is_delay))
+                .or_default()
+                .push(entry);
         }
     }
     let mut findings: Vec<_> = by_plugin
         .values()
         .filter_map(|entries| summarize(entries))
         .collect();
-    if findings.is_empty() {
+    if by_plugin.keys().all(|(_, is_delay)| *is_delay) {
         findings.push(Finding::ok(
             TOPIC,
             format!("{path} has no crash or hang in the last {RECENT_DAYS} days"),
@@ -56,7 +62,7 @@ pub(super) fn check(log: &PluginLog, loaded: &[PathBuf], settings: &Path) -> Vec
 /// another host or in another shell.
 fn is_unexplained_failure(entry: &LogEntry, loaded: &[PathBuf], settings: &Path) -> bool {
     let is_unchanged =
-        |path: &Path| fs::metadata(path).and_then(|it| it.modified()).ok() < entry.time;
+        |path: &Path| fs::metadata(path).and_then(|it| it.modified()).ok() < Some(entry.time);
     let is_its = |library: &&PathBuf| concerns(entry, slice::from_ref(library));
     entry.kind == LogKind::Failure
         && loaded
@@ -73,8 +79,12 @@ fn summarize(entries: &[&LogEntry]) -> Option<Finding> {
     } else {
         format!("{count} times")
     };
+    let what = match last.kind {
+        LogKind::Delay => "kept the agent waiting",
+        _ => "crashed, hung or failed",
+    };
     let text = format!(
-        "{} crashed, hung or failed {times} in the last {RECENT_DAYS} days; the last entry is:\n{last}",
+        "{} {what} {times} in the last {RECENT_DAYS} days; the last entry is:\n{last}",
         last.plugin
     );
     let name = plugin_name::quoted(&last.plugin);

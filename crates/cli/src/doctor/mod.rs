@@ -10,10 +10,9 @@ use anstyle::AnsiColor;
 use anyhow::{Result, ensure};
 use clap::Args;
 use rpi_ext_packages::Store;
-use rpi_extensions::{Discovery, PluginLog, Sources, printable};
+use rpi_extensions::{Discovery, Loader, Notice, PluginLog, Sources, printable};
 use serde_json::{Value, json};
 
-use crate::confinement::Confinement;
 use crate::{signals, terminal};
 
 const EXAMPLES: &str = "\
@@ -89,12 +88,10 @@ impl Finding {
         Self::problem(false, topic, text, remedy)
     }
 
-    /// A warning from a message of the host, which has its remedy after the last semicolon.
-    fn from_message(topic: &'static str, message: &str, default_remedy: &str) -> Self {
-        let (text, remedy) = message
-            .rsplit_once("; ")
-            .unwrap_or((message, default_remedy));
-        Self::warning(topic, text.into(), remedy)
+    fn from_notice(topic: &'static str, notice: &Notice) -> Self {
+        let remedy = notice.remedy.as_deref();
+        let remedy = remedy.unwrap_or("change its settings, update it, or tell its author");
+        Self::warning(topic, notice.cause.clone(), remedy)
     }
 
     fn label(&self) -> &'static str {
@@ -137,13 +134,8 @@ impl Doctor {
             discovery = discovery.approve(true);
         }
         let (sources, agent_dir) = (discovery.sources(), discovery.agent_dir());
-        let (libraries, settings) = (sources.scan().0, sources.settings());
-        let is_confined = |path: &std::path::PathBuf| {
-            Confinement::of(path, settings, false) != Confinement::InProcess
-        };
-        let needs_worker = libraries.iter().any(is_confined);
-
-        let mut findings = programs::check(needs_worker || settings.path().exists(), needs_worker);
+        let (libraries, settings) = (Loader::scan(&sources).0, sources.settings());
+        let mut findings = programs::check(settings.path().exists());
         findings.push(sandbox());
         findings.extend(check_settings(&sources, &libraries));
         findings.extend(check_store(&Store::new(agent_dir)));
@@ -199,7 +191,7 @@ fn check_settings(sources: &Sources, libraries: &[std::path::PathBuf]) -> Vec<Fi
     let unmatched = settings.unmatched(libraries);
     let unmatched = unmatched
         .iter()
-        .map(|it| Finding::from_message("settings", it, "remove the table"));
+        .map(|it| Finding::from_notice("settings", it));
     let mut findings: Vec<_> = settings.mistakes().map(mistake).chain(unmatched).collect();
     if findings.is_empty() {
         let state = if settings.path().exists() {

@@ -1,18 +1,17 @@
 //! Loads every enabled plugin in a worker, and reports how that went.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rpi_ext_config::plugin_name;
+use rpi_ext_config::{OffLimits, plugin_name};
 use rpi_extensions::{
-    Discovery, ExtensionHost, Isolation, LoadCause, LoadReport, PluginDiagnostics, PluginLoadError,
-    PluginSummary, SavedSettings, Sources,
+    Choices, Discovery, ExtensionHost, Isolation, LoadCause, LoadReport, Notice, Plan,
+    PluginDiagnostics, PluginLoadError, PluginSummary, SavedSettings, Sources,
 };
 
 use super::Finding;
-use crate::confinement::Confinement;
 
 const TOPIC: &str = "plugin";
 /// `rpi` waits for every plugin before it starts, and a user notices a wait of this length.
@@ -26,12 +25,14 @@ pub(super) struct Loaded {
 }
 
 #[derive(Default)]
-struct Warnings(Mutex<Vec<String>>);
+struct Warnings(Mutex<Vec<Notice>>);
 
 impl PluginDiagnostics for Warnings {
-    fn warn(&self, message: &str) {
-        self.0.lock().push(message.to_owned());
+    fn notice(&self, notice: &Notice) {
+        self.0.lock().push(notice.clone());
     }
+
+    fn warn(&self, _: &str) {}
 
     fn unsupported(&self, _: &str) {}
 }
@@ -40,7 +41,9 @@ impl PluginDiagnostics for Warnings {
 pub(super) async fn check(discovery: Discovery, sources: &Sources, earlier: &[Finding]) -> Loaded {
     let (settings, warnings) = (sources.settings(), Arc::new(Warnings::default()));
     // A crash must not end the report, and a check is no event for the log.
-    let builder = ExtensionHost::builder().isolate(Isolation::all()).log(None);
+    let builder = ExtensionHost::builder()
+        .isolate(Isolation::all().on_output(|_, _| {}))
+        .log(None);
     let host = builder
         .discover(discovery)
         .diagnostics(warnings.clone())
@@ -63,14 +66,16 @@ pub(super) async fn check(discovery: Discovery, sources: &Sources, earlier: &[Fi
     findings.extend(clashes(&report));
 
     let mut warnings = std::mem::take(&mut *warnings.0.lock());
-    let problems = report.problems();
-    warnings.retain(|it| !problems.contains(it) && Some(it) != blocked.as_ref());
-    for message in report.notes.iter().chain(&warnings) {
-        let finding = Finding::from_message(
-            TOPIC,
-            message,
-            "change its settings, update it, or tell its author",
-        );
+    let told = Vec::from_iter(
+        report
+            .notices()
+            .into_iter()
+            .map(|it| it.cause)
+            .chain(blocked.clone()),
+    );
+    warnings.retain(|it| !told.contains(&it.cause));
+    for notice in report.notes.iter().chain(&warnings) {
+        let finding = Finding::from_notice(TOPIC, notice);
         if !earlier
             .iter()
             .chain(&findings)
@@ -79,13 +84,8 @@ pub(super) async fn check(discovery: Discovery, sources: &Sources, earlier: &[Fi
             findings.push(finding);
         }
     }
-    // A required plugin that works only in rpi's process has not loaded here, and blocks nothing there.
-    let is_only_here = |failure: &PluginLoadError| {
-        needs_rpis_process(failure, settings)
-            && settings
-                .config_of(&failure.path)
-                .is_ok_and(|it| it.required)
-    };
+    // A plugin that works only in rpi's process has not loaded here, and blocks nothing there.
+    let is_only_here = |failure| plan_for_stdio(failure, settings).is_some();
     if let Some(reason) = blocked.filter(|_| !report.failed.iter().any(is_only_here)) {
         findings.push(Finding::broken(
             "tools",
@@ -108,11 +108,8 @@ fn check_loaded(plugin: &PluginSummary, settings: &SavedSettings) -> Vec<Finding
     let PluginSummary {
         name, load_time, ..
     } = plugin;
-    let confinement = Confinement::of(&plugin.path, settings, false);
-    let mut findings = vec![Finding::ok(
-        TOPIC,
-        format!("{name} loads, and runs {confinement}"),
-    )];
+    let plan = plan_under_rpi(&plugin.path, settings).unwrap_or_else(|| plugin.plan.clone());
+    let mut findings = vec![Finding::ok(TOPIC, format!("{name} loads, and runs {plan}"))];
     if *load_time >= SLOW_START {
         let text = format!("{name} is slow to start, and delays rpi by {load_time:.1?}");
         let name = plugin_name::quoted(name);
@@ -123,15 +120,8 @@ fn check_loaded(plugin: &PluginSummary, settings: &SavedSettings) -> Vec<Finding
 }
 
 fn check_failed(failure: &PluginLoadError, settings: &SavedSettings) -> Finding {
-    if needs_rpis_process(failure, settings) {
-        let name = plugin_name::of(&failure.path);
-        return Finding::ok(
-            TOPIC,
-            format!(
-                "{name} loads, owns stdio, and runs {}",
-                Confinement::InProcess
-            ),
-        );
+    if let Some(plan) = plan_for_stdio(failure, settings) {
+        return Finding::ok(TOPIC, format!("{} runs {plan}", plan.name()));
     }
     let text = format!(
         "{} does not load: {}",
@@ -141,10 +131,21 @@ fn check_failed(failure: &PluginLoadError, settings: &SavedSettings) -> Finding 
     Finding::broken(TOPIC, text, failure.remedy())
 }
 
-/// Whether the plugin failed only because this check gave it a worker, which `rpi` would not.
-fn needs_rpis_process(failure: &PluginLoadError, settings: &SavedSettings) -> bool {
-    failure.cause == LoadCause::OwnsStdio
-        && Confinement::of(&failure.path, settings, true) == Confinement::InProcess
+/// This check gives every plugin a worker, which `rpi` may not.
+fn plan_under_rpi(library: &Path, settings: &SavedSettings) -> Option<Plan> {
+    let config = settings.config_of(library).ok()?;
+    Some(Plan::new(
+        library,
+        &config,
+        &Choices::from_env(),
+        &OffLimits::default(),
+    ))
+}
+
+/// How `rpi` runs the plugin, if it has failed only because this check gave it a worker.
+fn plan_for_stdio(failure: &PluginLoadError, settings: &SavedSettings) -> Option<Plan> {
+    let plan = plan_under_rpi(&failure.path, settings)?.for_stdio_owner();
+    plan.filter(|_| failure.cause == LoadCause::OwnsStdio)
 }
 
 fn clashes(report: &LoadReport) -> impl Iterator<Item = Finding> {

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::Args;
+use rpi_ext_config::{SettingsEditor, SettingsTable};
 use rpi_ext_packages::{PluginCrate, Sandbox};
-use rpi_extensions::{SettingsEditor, SettingsTable};
 
 use crate::terminal;
 

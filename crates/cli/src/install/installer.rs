@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use rpi_ext_config::plugin_name;
 use rpi_ext_packages::{Fetched, Install, Outcome, Package, Store};
-use rpi_extensions::{Discovery, LoadCause, NullDiagnostics, Plugin, SavedSettings};
+use rpi_extensions::{Discovery, LoadCause, NullDiagnostics, SavedSettings};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -123,7 +124,7 @@ impl Installer {
             self.settings.config_of(&old_library)?,
             self.settings.config_of(library)?,
         );
-        if Plugin::name_of(&old_library) != Plugin::name_of(library) {
+        if plugin_name::of(&old_library) != plugin_name::of(library) {
             terminal::warning(&format!(
                 "{name} renames its library to {}; of its settings, only a sandbox carries over",
                 library.display()
@@ -266,13 +267,16 @@ pub(crate) fn version_at(version: &str, commit: Option<&str>) -> String {
 /// Loads the library in a worker, and fails if `rpi` could not load it either.
 async fn try_loading(library: &Path, agreement: Option<&Agreement>) -> Result<()> {
     terminal::progress("checking that it loads");
-    let mut builder = session::builder(false).diagnostics(Arc::new(NullDiagnostics));
+    let mut builder =
+        session::builder(rpi_extensions::Isolation::all()).diagnostics(Arc::new(NullDiagnostics));
     if let Some(agreement) = agreement {
         // The trial obeys a settings file of its own, in the temporary folder of the library.
         let folder = library.with_file_name("agent");
         agreement.save(&SavedSettings::path_in(&folder))?;
         let discovery = Discovery::new(".", folder).local_only(true);
         builder = builder.discover(discovery).log(None);
+    } else {
+        builder = builder.ignore_user_settings();
     }
     let host = builder.file(library).load().await;
     let report = host.report();

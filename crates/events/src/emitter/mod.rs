@@ -10,6 +10,7 @@ mod watchdog;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
 use futures::channel::oneshot;
@@ -49,7 +50,9 @@ struct Shared {
     event_awaited: Condvar,
     /// A shortage of threads is reported in the name of one of the plugins that it holds up.
     reporter: Option<Reporter>,
-    _keepalive: Arc<PluginKeepalive>,
+    keepalive: Arc<PluginKeepalive>,
+    /// The next `AgentStart` is another attempt at the same run.
+    is_retrying: AtomicBool,
 }
 
 impl ExtensionEmitter {
@@ -66,7 +69,8 @@ impl ExtensionEmitter {
             queue: Mutex::default(),
             event_awaited: Condvar::new(),
             reporter,
-            _keepalive: keepalive,
+            keepalive,
+            is_retrying: AtomicBool::new(false),
         });
         Self {
             shared,
@@ -158,7 +162,23 @@ impl ExtensionEmitter {
         })
     }
 
-    fn track_settling(&self, event: &AgentEvent) {
+    /// Keeps track of where runs begin and end.
+    fn track_runs(&self, event: &AgentEvent) {
+        let Shared {
+            is_retrying,
+            keepalive,
+            ..
+        } = &*self.shared;
+        match event {
+            AgentEvent::RetryScheduled { .. } => is_retrying.store(true, Ordering::SeqCst),
+            AgentEvent::AgentStart if !is_retrying.swap(false, Ordering::SeqCst) => {
+                keepalive
+                    .plugins()
+                    .iter()
+                    .for_each(|it| it.monitor().begin_run());
+            }
+            _ => {}
+        }
         if settling::concerns(event)
             && self.pending_messages.is_none()
             && self.shared.has_handlers(EventTag::AgentSettled.into())
@@ -221,7 +241,7 @@ impl Shared {
 
 impl AgentEmitter for ExtensionEmitter {
     fn emit(&self, event: AgentEvent) -> BoxFuture<'static, ()> {
-        self.track_settling(&event);
+        self.track_runs(&event);
         wait_for(translate::kind(&event).and_then(|kind| {
             let mut delivery = self.for_subscribers(kind, || translate::payload(&event));
             if delivery.is_none() && is_update(kind) {
@@ -242,7 +262,7 @@ impl AgentEmitter for ExtensionEmitter {
     }
 
     fn try_emit(&self, event: AgentEvent) {
-        self.track_settling(&event);
+        self.track_runs(&event);
         let delivery = translate::kind(&event)
             .and_then(|kind| self.for_subscribers(kind, || translate::payload(&event)));
         for delivery in delivery.into_iter().chain(self.turn_summary(&event)) {

@@ -77,6 +77,10 @@ pub(super) struct Call {
     batch: Option<UncutBatch>,
     /// The watchdog starts this when it first sees the call.
     pub(super) stopwatch: Option<Stopwatch>,
+    /// What the stopwatch showed when the watchdog last looked.
+    pub(super) used: Duration,
+    /// Whether the log has been told that the call is slow.
+    pub(super) is_noted: bool,
     pub(super) receipt: Option<Receipt>,
 }
 
@@ -225,6 +229,8 @@ impl Queue {
                     is_in_process: batch.is_in_process(),
                 }),
                 stopwatch: None,
+                used: Duration::ZERO,
+                is_noted: false,
                 receipt: receipt.clone(),
             });
             let work = match batch {

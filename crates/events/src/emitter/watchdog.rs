@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::MutexGuard;
 use rpi_ext_base::{Stopwatch, in_background};
 use rpi_ext_registry::RegistrySnapshot;
+use rpi_ext_registry::patience::{GiveUp, NOTICEABLE_DELAY, Waiting};
 
 use super::dispatcher::{self, Dispatcher};
 use super::queue::{Call, Queue};
@@ -26,14 +27,10 @@ const MAX_CALLS_IN_ACTIONS: usize = 64;
 /// Why the host stops waiting for a handler. It is skipped from then on, until the call returns.
 #[derive(Clone, Copy)]
 enum Reason {
-    /// The call has used up its limit.
-    Stuck,
+    /// One of the reasons that hold for every call.
+    Common(GiveUp),
     /// Too many calls are waiting in runtime actions.
     Crowded,
-    /// The run has been cancelled.
-    Cancelled,
-    /// The call is slow, and another call of its plugin is stuck.
-    PluginIsStuck,
     /// The host had already stopped waiting, and now the plugins are being shut down.
     Stale,
 }
@@ -64,6 +61,13 @@ fn watch(shared: &Arc<Shared>) {
             queue.active.take_if(|active| is_in_long_action(active));
         }
         dispatcher::start_if_needed(shared, &mut queue);
+        let is_news = |call: &&mut Call| call.used >= NOTICEABLE_DELAY && !call.is_noted;
+        if let Some(call) = queue.calls.iter_mut().find(is_news) {
+            call.is_noted = true;
+            let site = call.handler(&shared.snapshot).site();
+            drop(queue);
+            site.note_delay();
+        }
     }
 }
 
@@ -82,18 +86,20 @@ fn find_late_call(snapshot: &RegistrySnapshot, queue: &mut Queue) -> Option<(usi
         );
         let (limits, waited) = (plugin.limits(), clock.waited());
         let stopwatch = (call.stopwatch).get_or_insert_with(|| Stopwatch::start_excluding(waited));
-        let used = stopwatch.elapsed_excluding(waited);
-        let in_action = clock.current_wait().unwrap_or_default();
-        if used >= limits.handler {
-            Some(Reason::Stuck)
-        } else if call.dispatcher.overdue.get().is_some() {
-            (!snapshot.is_active()).then_some(Reason::Stale)
-        } else if is_crowded && is_update(call.kind) {
-            Some(Reason::Crowded)
-        } else if is_cancelled && used.max(in_action) >= limits.grace {
-            Some(Reason::Cancelled)
-        } else {
-            (used >= limits.grace && plugin.has_stuck_call()).then_some(Reason::PluginIsStuck)
+        call.used = stopwatch.elapsed_excluding(waited);
+        let waiting = Waiting {
+            used: call.used,
+            in_action: clock.current_wait().unwrap_or_default(),
+            is_cancelled,
+            has_stuck_sibling: plugin.has_stuck_call(),
+        };
+        match waiting.verdict(limits.handler, Some(limits.grace)) {
+            Some(GiveUp::Stuck) => Some(Reason::Common(GiveUp::Stuck)),
+            _ if call.dispatcher.overdue.get().is_some() => {
+                (!snapshot.is_active()).then_some(Reason::Stale)
+            }
+            _ if is_crowded && is_update(call.kind) => Some(Reason::Crowded),
+            verdict => verdict.map(Reason::Common),
         }
     };
     let mut reasons = queue.calls.iter_mut().map(judge).enumerate();
@@ -112,7 +118,7 @@ fn stop_waiting(
     let receipt = call.receipt.take();
     // A handler that is merely slow when the run is cancelled may finish its work, so that call
     // stays in the list and keeps its whole limit.
-    if !matches!(reason, Reason::Cancelled) {
+    if !matches!(reason, Reason::Common(GiveUp::Cancelled)) {
         queue.calls.remove(index);
         dispatcher.abandoned.cancel();
     }
@@ -125,18 +131,20 @@ fn stop_waiting(
     let limits = site.plugin().limits();
     // The lock is released because the embedder's diagnostics may emit.
     MutexGuard::unlocked(queue, || match reason {
-        Reason::Stuck => {
-            Entry::start(handler).end(&HandlerOutcome::TimedOut(limits.handler));
-            overdue.report(limits.handler);
-        }
-        Reason::PluginIsStuck => {
-            Entry::start(handler).end(&HandlerOutcome::TimedOut(limits.grace));
-            overdue.report_as_second();
+        Reason::Common(why) => {
+            let limit = if why == GiveUp::Stuck {
+                limits.handler
+            } else {
+                limits.grace
+            };
+            if why != GiveUp::Cancelled {
+                Entry::start(handler).end(&HandlerOutcome::TimedOut(limit));
+            }
+            overdue.report(why, limit);
         }
         Reason::Crowded => site.warn_skipped(&format!(
             "misses updates while more than {MAX_CALLS_IN_ACTIONS} calls wait in runtime actions"
         )),
-        Reason::Cancelled => overdue.count_as_stuck(),
         Reason::Stale => {}
     });
     drop(receipt);

@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use rpi_ext_actions::{ActionBridge, ReloadFn, RuntimeActionHost, UnsupportedHost};
-use rpi_ext_config::Sandbox;
+use rpi_ext_config::{Choices, Discovery, Sandbox, SavedSettings, Sources};
 use rpi_ext_isolate::Isolation;
-use rpi_ext_loader::{Discovery, Sources};
-use rpi_ext_registry::{Limits, LoadOptions, PluginDiagnostics};
+use rpi_ext_registry::{LoadOptions, PluginDiagnostics};
 use rpi_ext_tools::ToolCallContext;
 use tokio::runtime::Handle;
 
@@ -24,10 +23,12 @@ use crate::{FakePlugin, PluginLog};
 pub struct ExtensionHostBuilder {
     discovery: Option<Discovery>,
     explicit: Sources,
+    ignores_user_settings: bool,
     actions: Arc<dyn RuntimeActionHost>,
     /// `None` until the caller chooses a log, or no log.
     log: Option<Option<PluginLog>>,
     pub(super) isolation: Isolation,
+    pub(crate) choices: Choices,
     pub(crate) settings: LoadOptions,
     pub(super) context: ToolCallContext,
     pub(super) fakes: Vec<FakePlugin>,
@@ -46,9 +47,11 @@ impl Default for ExtensionHostBuilder {
             parent: None,
             count_queued_messages: None,
             explicit: Sources::new(),
+            ignores_user_settings: false,
             actions: Arc::new(UnsupportedHost),
             log: None,
             isolation: Isolation::from_env(),
+            choices: Choices::from_env(),
             settings: LoadOptions::default(),
             context: ToolCallContext::new(cwd.to_string_lossy()),
         }
@@ -57,7 +60,7 @@ impl Default for ExtensionHostBuilder {
 
 impl ExtensionHostBuilder {
     /// Loads what `discovery` finds, ahead of the folders and files named here. All of them
-    /// then obey the `plugins.toml` in its agent folder.
+    /// then obey the `plugins.toml` in its agent folder, in place of the one that the environment names.
     pub fn discover(mut self, discovery: Discovery) -> Self {
         self.discovery = Some(discovery);
         self
@@ -75,14 +78,20 @@ impl ExtensionHostBuilder {
         self
     }
 
+    /// Leaves the user's `plugins.toml` unread, so that it disables, requires and sandboxes nothing.
+    pub fn ignore_user_settings(mut self) -> Self {
+        self.ignores_user_settings = true;
+        self
+    }
+
     /// Adds a plugin that is written in Rust, after those from files. It is meant for tests.
     pub fn fake(mut self, plugin: FakePlugin) -> Self {
         self.fakes.push(plugin);
         self
     }
 
-    /// Gives plugins processes of their own. By default, as `RPI_EXT_ISOLATE` and the saved
-    /// settings say.
+    /// Says which plugins get processes of their own. By default all do, unless `RPI_EXT_ISOLATE` or
+    /// the saved settings say otherwise.
     pub fn isolate(mut self, isolation: Isolation) -> Self {
         self.isolation = isolation;
         self
@@ -91,7 +100,7 @@ impl ExtensionHostBuilder {
     /// Confines every plugin, which also isolates it. If the user's settings or an earlier call give
     /// a sandbox too, a plugin may do only what all of them allow.
     pub fn sandbox(mut self, sandbox: Sandbox) -> Self {
-        self.settings.confine(&sandbox);
+        self.choices.confine(&sandbox);
         self
     }
 
@@ -121,10 +130,10 @@ impl ExtensionHostBuilder {
         })
     }
 
-    /// See [`LoadOptions::handler_limit`]. It wins over the saved limits for calls.
+    /// How long an event handler may take; 10 s by default. The limits of the other calls scale with it,
+    /// and it wins over the saved ones.
     pub fn handler_limit(mut self, limit: Duration) -> Self {
-        self.settings.handler_limit = limit;
-        self.settings.limits = Some(Limits::new(limit));
+        self.choices.handler_limit = Some(limit);
         self
     }
 
@@ -137,7 +146,11 @@ impl ExtensionHostBuilder {
     /// Where a load would look now.
     pub fn sources(&self) -> Sources {
         let discovered = self.discovery.as_ref().map(Discovery::sources);
-        discovered.unwrap_or_default().then(self.explicit.clone())
+        let sources = discovered.unwrap_or_default().then(self.explicit.clone());
+        match self.ignores_user_settings {
+            true => sources.with_settings(SavedSettings::default()),
+            false => sources,
+        }
     }
 
     /// Loads the plugins. What fails is in the host's [`report`](ExtensionHost::report).
@@ -166,8 +179,7 @@ impl ExtensionHostBuilder {
             runtime,
             current: RwLock::new(Arc::new(first)),
             retired: Default::default(),
-            phase: Default::default(),
-            reload_pending: Default::default(),
+            steps: Default::default(),
         });
         this.get_or_init(|| Arc::downgrade(&shared));
         ExtensionHost(shared)
@@ -179,7 +191,7 @@ impl ExtensionHostBuilder {
 fn reload_later(host: Arc<OnceLock<Weak<Shared>>>) -> ReloadFn {
     Arc::new(move || {
         if let Some(host) = host.get().and_then(Weak::upgrade) {
-            host.reload_soon();
+            host.reload_soon(None);
         }
         Box::pin(async {})
     })

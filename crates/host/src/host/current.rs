@@ -114,7 +114,7 @@ impl CurrentPlugins {
         let current = self.0.current();
         let hooks = current.adapters.hooks.as_ref()?;
         if !current.ready.is_cancelled() {
-            let limit = self.0.options.settings.effective_limits().handler;
+            let limit = self.0.handler_limit();
             wait::off_worker(|| wait::block_on_for(pin!(current.ready.cancelled()), limit));
         }
         use_hooks(hooks)

@@ -9,23 +9,17 @@ use rpi_ext_actions::ActionBridge;
 use rpi_ext_events::{Veto, find_veto};
 use rpi_ext_registry::{LoadReport, LoadedPlugin, Plugin, merge_registries};
 use rpi_plugin_sdk::EventTag;
+use tracing::Instrument;
 
 use super::Shared;
 use super::generation::Generation;
 use super::load::Previous;
+use super::steps::{Phase, long_action};
 
 /// This is longer than a worker's default grace, so that the worker's end is seen.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(3);
 /// A plugin that asks for a reload whenever it starts gets this many in a row.
 const MAX_RELOADS_IN_A_ROW: usize = 3;
-
-#[derive(Default, PartialEq)]
-pub(super) enum Phase {
-    #[default]
-    Loaded,
-    Started,
-    ShutDown,
-}
 
 /// The plugins and bridges that reloads have replaced, for as long as something else holds them.
 #[derive(Default)]
@@ -35,27 +29,39 @@ pub(super) struct Retired {
 }
 
 impl Shared {
+    pub(super) fn is_reentered(&self) -> impl Future<Output = bool> + use<> {
+        self.steps
+            .is_reentered(Arc::clone(&self.current().load.bridge))
+    }
+
     pub(super) async fn start(self: Arc<Self>) -> Result<(), Veto> {
-        let (mut phase, current) = (self.phase.lock().await, self.current());
-        match *phase {
+        let mut phase = self.steps.turn().await;
+        match &*phase {
             Phase::Loaded => {}
-            Phase::Started => return Ok(()),
+            Phase::Started(outcome) => return outcome.clone(),
             Phase::ShutDown => return Err(Veto::host_has_shut_down()),
         }
-        let snapshot = merge_registries(&mut current.load.plugins.clone()).snapshot();
-        if let Some(veto) = find_veto(&snapshot, EventTag::BeforeTuiStart).await {
-            return Err(veto);
-        }
-        *phase = Phase::Started;
-        find_veto(&snapshot, EventTag::SessionStart)
-            .await
-            .map_or(Ok(()), Err)
+        let snapshot = merge_registries(&mut self.current().load.plugins.clone()).snapshot();
+        let send = async |tag| {
+            let veto = self
+                .steps
+                .closing
+                .run_until_cancelled(find_veto(&snapshot, tag))
+                .await;
+            veto.unwrap_or_else(|| Some(Veto::host_has_shut_down()))
+                .map_or(Ok(()), Err)
+        };
+        send(EventTag::BeforeTuiStart).await?;
+        let outcome = send(EventTag::SessionStart).await;
+        *phase = Phase::Started(outcome.clone());
+        outcome
     }
 
     /// Reloads every plugin, or `only` the one from that file.
     pub(super) async fn reload(self: Arc<Self>, only: Option<PathBuf>) -> LoadReport {
-        let (phase, old) = (self.phase.lock().await, self.current());
-        if *phase == Phase::ShutDown {
+        let phase = self.steps.turn().await;
+        let old = self.current();
+        if self.steps.closing.is_cancelled() {
             return old.load.set.report().clone();
         }
         let previous = Previous {
@@ -70,42 +76,61 @@ impl Shared {
         // New calls wait for `ready`, so that none reaches a plugin before its `SessionStart`.
         *self.current.write() = Arc::clone(&new);
         let _ready_at_the_end = new.ready.clone().drop_guard();
-        if *phase == Phase::Started {
-            let events = async {
-                if let Some(emitter) = &old.adapters.emitter {
-                    emitter.flush().await;
-                }
-                announce(EventTag::SessionShutdown, replaced).await;
-                announce(EventTag::SessionStart, added).await;
-            };
+        if let Phase::Started(_) = *phase {
             // A handler may itself run a turn, which would wait for `ready` for ever.
+            let long_action = || long_action(&new.load.bridge, self.handler_limit());
+            let farewell = self.runtime.spawn(
+                async move {
+                    if let Some(emitter) = &old.adapters.emitter {
+                        emitter.flush().await;
+                    }
+                    announce(EventTag::SessionShutdown, replaced).await;
+                }
+                .in_current_span(),
+            );
+            tokio::select! {
+                _ = farewell => {}
+                () = long_action() => {}
+            }
             let stop_waiting = async {
-                tokio::time::sleep(self.options.settings.effective_limits().handler).await;
+                long_action().await;
                 new.ready.cancel();
                 std::future::pending().await
             };
             tokio::select! {
-                () = events => {}
+                () = announce(EventTag::SessionStart, added) => {}
                 () = stop_waiting => {}
+                () = self.steps.closing.cancelled() => {}
             }
         }
         new.load.set.report().clone()
     }
 
-    /// Serves the `Reload` action. Requests that come during a reload are served by one more.
-    pub(super) fn reload_soon(self: Arc<Self>) {
-        if self.reload_pending.fetch_add(1, Ordering::SeqCst) > 0 {
-            return;
+    /// Reloads once the step under way has ended. Requests that come during a reload are served by
+    /// one more.
+    pub(super) fn reload_soon(self: Arc<Self>, only: Option<PathBuf>) {
+        let mut reloads = self.steps.reloads.lock();
+        if let Some(waiting) = &mut *reloads {
+            return waiting.push(only);
         }
+        *reloads = Some(vec![only]);
+        drop(reloads);
         self.runtime.clone().spawn(async move {
-            for _ in 0..MAX_RELOADS_IN_A_ROW {
-                let served = self.reload_pending.load(Ordering::SeqCst);
-                Arc::clone(&self).reload(None).await;
-                if self.reload_pending.fetch_sub(served, Ordering::SeqCst) == served {
-                    return;
-                }
+            for done in 0.. {
+                let mut wanted = {
+                    let mut reloads = self.steps.reloads.lock();
+                    let wanted = reloads.take().unwrap_or_default();
+                    *reloads = (!wanted.is_empty() && done < MAX_RELOADS_IN_A_ROW).then(Vec::new);
+                    wanted
+                };
+                wanted.dedup();
+                match &*wanted {
+                    [] => return,
+                    _ if done == MAX_RELOADS_IN_A_ROW => break,
+                    [only] => Arc::clone(&self).reload(only.clone()).await,
+                    _ => Arc::clone(&self).reload(None).await,
+                };
             }
-            self.reload_pending.store(0, Ordering::SeqCst);
             self.options.settings.warn(&format!(
                 "a plugin asked for another reload during each of {MAX_RELOADS_IN_A_ROW} in a row, so the last request is \
                  ignored; a plugin should not ask as it starts"
@@ -122,7 +147,9 @@ impl Shared {
     }
 
     pub(super) async fn shutdown(self: Arc<Self>) {
-        let (mut phase, current) = (self.phase.lock().await, self.current());
+        self.steps.closing.cancel();
+        let mut phase = self.steps.turn().await;
+        let current = self.current();
         let before = std::mem::replace(&mut *phase, Phase::ShutDown);
         if before == Phase::ShutDown {
             return;
@@ -130,7 +157,7 @@ impl Shared {
         if let Some(emitter) = &current.adapters.emitter {
             emitter.drain().await;
         }
-        if before == Phase::Started {
+        if let Phase::Started(_) = before {
             announce(EventTag::SessionShutdown, current.load.plugins.clone()).await;
         }
         if let Some(snapshot) = current.load.set.snapshot() {

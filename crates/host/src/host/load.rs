@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rpi_ext_actions::ActionBridge;
+use rpi_ext_config::Plan;
 use rpi_ext_registry::{
-    LoadCause, LoadOptions, LoadReport, LoadedPlugin, NullDiagnostics, PluginLoadError, PluginSet,
-    PluginTemplate,
+    LoadCause, LoadOptions, LoadReport, LoadedPlugin, PluginLoadError, PluginSet, PluginTemplate,
 };
 
 use super::ExtensionHostBuilder;
@@ -46,76 +46,60 @@ impl Load {
         bridge: Arc<ActionBridge>,
         previous: &Previous,
     ) -> Self {
-        let mut options = builder.settings.clone();
+        let (mut options, log) = (builder.settings.clone(), builder.effective_log());
         options.bridge = Some(Arc::clone(&bridge));
-        let mut templates: Vec<(PathBuf, Arc<dyn PluginTemplate>)> = Vec::new();
-        let (set, plugins) = match &builder.parent {
-            Some(parent) => {
-                let parent = parent.0.current();
-                let of_plugin = |plugin: &LoadedPlugin| {
-                    Some((plugin.path.clone(), Arc::clone(plugin.template()?)))
-                };
-                templates.extend(parent.load.plugins.iter().filter_map(of_plugin));
-                (parent.load.set.clone(), Vec::new())
-            }
+        options.log = log.clone().map(|log| Arc::new(log) as _);
+        let parent = builder.parent.as_ref().map(|parent| parent.0.current());
+        let (set, plugins) = match &parent {
+            Some(parent) => (parent.load.set.clone(), Vec::new()),
             None => {
-                let (sources, log) = (builder.sources(), builder.effective_log());
-                let loader = crate::load::loader(&builder.isolation, log.as_ref(), options.clone());
+                let (choices, isolation) = (builder.choices.clone(), builder.isolation.clone());
+                let loader = crate::load::loader(options.clone(), choices, isolation, log.as_ref());
                 let loader = loader.keep(previous.untouched().cloned());
-                crate::load::load(
-                    &loader,
-                    sources,
-                    &builder.isolation,
-                    log.as_ref(),
-                    &previous.plugins,
-                )
+                loader.reload(&builder.sources(), &previous.plugins)
             }
         };
-        templates.extend(
-            builder
-                .fakes
-                .iter()
-                .map(|fake| (fake.path(), Arc::new(fake.clone()) as _)),
-        );
         let mut load = Self {
             set,
             plugins,
             bridge,
         };
-        if builder.parent.is_some() || !templates.is_empty() {
-            load.add_instances(templates, previous, options);
+        if parent.is_none() && builder.fakes.is_empty() {
+            return load;
         }
-        load
-    }
 
-    /// Adds an instance of each template to the plugins, and makes a new set of them all.
-    fn add_instances(
-        &mut self,
-        templates: Vec<(PathBuf, Arc<dyn PluginTemplate>)>,
-        previous: &Previous,
-        mut options: LoadOptions,
-    ) {
-        let mut report = self.set.report().clone();
-        for (path, template) in templates {
-            let untouched = previous
-                .untouched()
-                .find(|plugin| plugin.path == path)
-                .cloned();
-            let instance: Result<_, LoadCause> =
-                untouched.map_or_else(|| template.instantiate(&options), Ok);
-            self.plugins
-                .extend(instance.map(Some).unwrap_or_else(|cause| {
-                    let failure = PluginLoadError::new(&path, cause);
-                    options.warn(&failure.to_string());
+        let mut report = load.set.report().clone();
+        let mut add = |path: &Path, make: &dyn Fn() -> Option<Result<LoadedPlugin, LoadCause>>| {
+            let untouched = previous.untouched().find(|it| it.path == path).cloned();
+            match untouched.map(Ok).or_else(make) {
+                Some(Err(cause)) => {
+                    let failure = PluginLoadError::new(path, cause);
+                    options.tell(failure.notice());
                     report.failed.push(failure);
-                    previous.at(&path).cloned()
-                }));
+                    load.plugins.extend(previous.at(path).cloned());
+                }
+                instance => load.plugins.extend(instance.and_then(Result::ok)),
+            }
+        };
+        for plugin in parent.iter().flat_map(|parent| &parent.load.plugins) {
+            add(&plugin.path, &|| {
+                plugin.another(builder.choices.sandbox.as_ref(), &options)
+            });
         }
-        let summary = LoadReport::new(&self.plugins, report.failed.clone(), Vec::new());
+        for fake in &builder.fakes {
+            let plan = Plan::in_process(fake.path(), &builder.choices);
+            let fake: Arc<dyn PluginTemplate> = Arc::new(fake.clone());
+            add(&plan.path, &|| {
+                Some(LoadedPlugin::instance_of(&fake, &plan, &options))
+            });
+        }
+        let summary = LoadReport::new(&load.plugins, report.failed.clone(), Vec::new());
         (report.loaded, report.clashes) = (summary.loaded, summary.clashes);
         // The problems in the report have been told once, and every session would repeat them.
-        options.diagnostics = Arc::new(NullDiagnostics);
-        self.set = PluginSet::new(&self.plugins, report, &options);
+        let mut quiet = LoadOptions::default();
+        (quiet.bridge, quiet.context) = (options.bridge, options.context);
+        load.set = PluginSet::new(&load.plugins, report, &quiet);
+        load
     }
 
     /// Those of its plugins that `other` does not have.

@@ -6,11 +6,13 @@ mod for_session;
 mod generation;
 mod lifecycle;
 mod load;
+mod steps;
 mod stream;
 
 use std::fmt;
-use std::sync::atomic::AtomicUsize;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::RwLock;
 use rpi_agent::hooks::{default_convert_to_llm_fn, default_convert_to_llm_incremental_fn};
@@ -20,7 +22,7 @@ use rpi_agent::{
 };
 use rpi_ai::{Model, Provider, ProviderHooks, ThinkingLevel};
 use rpi_ext_actions::ActionBridge;
-use rpi_ext_config::plugin_name;
+use rpi_ext_config::{Limits, plugin_name};
 use rpi_ext_events::Veto;
 use rpi_ext_registry::{CallUnderWay, LoadReport, Plugin, PluginHealth, PluginSet};
 use tokio::runtime::Handle;
@@ -31,12 +33,17 @@ pub(crate) use stream::{Request, failed_stream};
 
 use current::{CurrentPlugins, CurrentProvider, CurrentTool};
 use generation::Generation;
-use lifecycle::{Phase, Retired};
+use lifecycle::Retired;
+use steps::Steps;
 
 /// A set of plugins, ready for an agent. Clones share it.
 ///
 /// What it hands out follows [`reload`](Self::reload): each call goes to the plugin that has the
 /// name at that moment. Ask again to see names and schemas that have changed.
+///
+/// [`start`](Self::start), [`reload`](Self::reload) and [`shutdown`](Self::shutdown) take turns. If
+/// one is called from an action that the step under way is waiting for, it returns early and takes its
+/// turn afterwards.
 #[derive(Clone)]
 pub struct ExtensionHost(Arc<Shared>);
 
@@ -56,10 +63,7 @@ struct Shared {
     runtime: Handle,
     current: RwLock<Arc<Generation>>,
     retired: RwLock<Retired>,
-    /// This is held through a start, a reload or a shutdown.
-    phase: tokio::sync::Mutex<Phase>,
-    /// How many `Reload` actions have not been served yet.
-    reload_pending: AtomicUsize,
+    steps: Steps,
 }
 
 impl Shared {
@@ -72,6 +76,13 @@ impl Shared {
         let current = self.current();
         current.ready.cancelled().await;
         current
+    }
+
+    fn handler_limit(&self) -> Duration {
+        self.options
+            .choices
+            .handler_limit
+            .unwrap_or(Limits::default().handler)
     }
 
     fn all_plugins(&self) -> Vec<Arc<Plugin>> {
@@ -98,6 +109,9 @@ impl ExtensionHost {
     /// # Errors
     /// Names the plugin that refused, or says that the host has been shut down.
     pub async fn start(&self) -> Result<(), Veto> {
+        if self.0.is_reentered().await {
+            return Ok(());
+        }
         self.detached(Shared::start).await
     }
 
@@ -107,7 +121,15 @@ impl ExtensionHost {
     /// working version, and the report says so. After [`start`](Self::start), the replaced plugins
     /// get `SessionShutdown` and the new ones `SessionStart`. After a shutdown it does nothing.
     pub async fn reload(&self) -> LoadReport {
-        self.detached(|host| host.reload(None)).await
+        self.reload_some(None).await
+    }
+
+    async fn reload_some(&self, only: Option<PathBuf>) -> LoadReport {
+        if self.0.is_reentered().await {
+            Arc::clone(&self.0).reload_soon(only);
+            return self.report();
+        }
+        self.detached(|host| host.reload(only)).await
     }
 
     /// Like [`reload`](Self::reload), but every other running plugin stays as it is, with its state.
@@ -133,18 +155,26 @@ impl ExtensionHost {
                 known,
             });
         };
-        Ok(self.detached(|host| host.reload(Some(path))).await)
+        Ok(self.reload_some(Some(path)).await)
     }
 
     /// Delivers the waiting events and `SessionShutdown`, refuses further calls, and runs the
     /// shutdown hooks. A plugin that has not finished after 3 s is reported and left behind.
     pub async fn shutdown(&self) {
-        self.detached(Shared::shutdown).await;
+        // The caller's action may be what the step under way waits for, and that step ends as soon as
+        // the shutdown begins. So this is asked first.
+        let is_reentered = self.0.is_reentered();
+        let shutdown = self.detached(Shared::shutdown);
+        tokio::select! {
+            () = shutdown => {}
+            true = is_reentered => {}
+        }
     }
 
     /// Runs `step` as a task, so that a caller who stops waiting does not leave it half done.
-    async fn detached<F>(&self, step: impl FnOnce(Arc<Shared>) -> F) -> F::Output
+    fn detached<S, F>(&self, step: S) -> impl Future<Output = F::Output> + use<S, F>
     where
+        S: FnOnce(Arc<Shared>) -> F,
         F: Future<Output: Send> + Send + 'static,
     {
         finished(
@@ -152,7 +182,6 @@ impl ExtensionHost {
                 .runtime
                 .spawn(step(Arc::clone(&self.0)).in_current_span()),
         )
-        .await
     }
 
     /// What loaded, failed and clashed in the last load.
@@ -164,12 +193,6 @@ impl ExtensionHost {
     /// reload, and keeps its plugins running for as long as it is held.
     pub fn plugin_set(&self) -> PluginSet {
         self.0.current().load.set.clone()
-    }
-
-    /// The former name of [`plugin_set`](Self::plugin_set).
-    #[deprecated = "use `plugin_set`"]
-    pub fn session(&self) -> PluginSet {
-        self.plugin_set()
     }
 
     /// The bridge that serves runtime actions. Its mailboxes stay the same across reloads.

@@ -135,7 +135,7 @@ impl AgentSessionBuilder {
     ///
     /// A plugin that has a sandbox already gets only what both allow.
     pub fn sandbox(mut self, sandbox: Sandbox) -> Self {
-        self.plugins.settings.confine(&sandbox);
+        self.plugins.choices.confine(&sandbox);
         self
     }
 

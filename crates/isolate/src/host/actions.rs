@@ -1,11 +1,16 @@
 //! Serves the runtime actions of one plugin's workers.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use rpi_ext_actions::{ActionReply, SessionContext};
+use rpi_plugin_sdk::SUBAGENT_PARENT_ENV;
 
 use crate::policy::Policy;
 use crate::wire::{Action, CallEnv, Outcome};
+
+/// A shared variable holds an id or a number, and is sent with every call.
+const MAX_SHARED_BYTES: usize = 1024;
 
 /// Every action from a worker goes through this, whichever channel it came on.
 #[derive(Clone)]
@@ -29,8 +34,29 @@ impl ActionServer {
         ))
     }
 
+    pub(super) fn call_env(&self) -> CallEnv {
+        let shared = self.context.shared_variables().into_iter();
+        let shared = shared.filter(|(name, _)| self.policy.allows_variable(name.as_ref()));
+        CallEnv {
+            directory: self.context.cwd().map(Into::into),
+            session_id: self.context.session_id().map(Into::into),
+            shared: shared.map(|(name, value)| (name.into(), value)).collect(),
+        }
+    }
+
+    /// Passes a variable that the plugin has changed on to the other plugins of its session.
+    pub(super) fn share(&self, name: &str, value: Option<OsString>) {
+        let is_short = value.as_ref().is_none_or(|it| it.len() <= MAX_SHARED_BYTES);
+        if let Some(name) = SUBAGENT_PARENT_ENV.iter().find(|it| **it == name)
+            && is_short
+            && self.policy.allows_variable(name.as_ref())
+        {
+            self.context.share_variable(name, value);
+        }
+    }
+
     fn outcome(&self, ActionReply { status, output }: ActionReply) -> Outcome {
-        let call_env = CallEnv::of(&self.context);
+        let call_env = self.call_env();
         Outcome {
             status,
             output,

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::{io, thread};
 
 use parking_lot::Mutex;
-use rpi_ext_process::{Attachment, Channel, Child, Shortage};
+use rpi_ext_base::Shortage;
+use rpi_ext_process::{Attachment, Channel, Child};
 use rpi_ext_registry::seam::{ChunkSink, PatchSink, ToolSink};
 use serde::de::DeserializeOwned;
 
@@ -109,6 +110,7 @@ impl CallSocket {
                         thread::sleep(TICK / 10);
                     }
                 }
+                (Progress::Variable(name, value), _) => actions.share(name, value),
                 (Progress::Wake, Sink::Tool(sink)) => sink.wake(),
                 (Progress::Chunk(json), Sink::Chunks(sink)) => _ = sink.emit(json),
                 (Progress::Cut(index), Sink::Cut(on_cut)) => {

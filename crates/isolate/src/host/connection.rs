@@ -6,9 +6,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rpi_ext_config::Notice;
 use rpi_ext_process::{Child, Exit};
 use rpi_ext_registry::seam::{Fault, MAX_PAYLOAD_BYTES, ToolSink};
 use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
 
 use super::actions::ActionServer;
 use super::call_socket::{CallSocket, IdleSockets, Sink};
@@ -17,19 +19,32 @@ use super::kill_policy::{CallTimer, KillPolicy, TimedWorker};
 use super::process::output_tail;
 use super::shortage::{Failure, wait_out};
 use crate::wire::frame::{Broken, TooBig};
-use crate::wire::{Call, CallEnv, Message, Request, ToWorker};
+use crate::wire::{Call, Message, Request, ToWorker};
 
 /// A dying worker's sockets close a moment before it has exited. If it has not exited after this
 /// long, it closed them by itself.
 const EXIT_DELAY: Duration = Duration::from_secs(1);
+
+/// The plugin's children see their input close when the worker exits, and get this long to finish.
+const CHILDREN_GRACE: Duration = Duration::from_secs(1);
 
 /// How a worker ended.
 pub(super) struct Ending {
     /// What the host noticed first.
     pub(super) cause: Broken,
     pub(super) exit: Exit,
-    /// Completes a sentence that starts with the plugin, and quotes what it last printed.
-    pub(super) description: String,
+    /// Completes a sentence that starts with the plugin.
+    pub(super) how: String,
+    pub(super) last_output: Vec<String>,
+}
+
+impl Ending {
+    /// Says how it ended, and quotes what it last printed.
+    pub(super) fn description(&self) -> String {
+        let mut text = Notice::new(&self.how);
+        text.last_output.clone_from(&self.last_output);
+        text.to_string()
+    }
 }
 
 /// Is called once, when the worker has ended.
@@ -38,6 +53,7 @@ pub(super) type OnEnd = Box<dyn Fn(&WorkerConnection, &Ending) + Send + Sync>;
 /// A tool call that the worker has not destroyed yet.
 pub(super) struct OpenRun {
     pub(super) sink: Arc<dyn ToolSink>,
+    pub(super) abandoned: CancellationToken,
     /// The handle of the call's scope, which applies to the actions that its polls make.
     pub(super) scope: Option<usize>,
     /// How many of those actions are being served from the control channel.
@@ -100,14 +116,14 @@ impl WorkerConnection {
             .call_socket(id, policy)
             .map_err(|failure| match failure {
                 Failure::Shortage(lack) => {
-                    Fault::Unavailable(format!("cannot be called now: {lack}"))
+                    Fault::Unavailable(format!("cannot be called now: {lack:#}"))
                 }
                 Failure::Other(broken) => self.fault(broken),
             })?;
         let call = Call {
             id,
             is_abandoned: policy.is_abandoned(),
-            call_env: CallEnv::of(&self.actions.context),
+            call_env: self.actions.call_env(),
             request,
         };
         let answer = match socket.begin(call) {
@@ -153,6 +169,7 @@ impl WorkerConnection {
         match &answer {
             Err(_) => _ = self.dismiss(),
             Ok(_) if self.process.exits_within(grace) => {
+                self.process.wait_for_descendants(CHILDREN_GRACE.min(grace));
                 self.end(Broken::Closed);
                 self.process.wait_for_output(grace);
             }
@@ -162,7 +179,7 @@ impl WorkerConnection {
     }
 
     fn fault(&self, broken: Broken) -> Fault {
-        Fault::Crashed(self.end(broken).description.clone())
+        Fault::Crashed(self.end(broken).description())
     }
 
     /// Kills a worker that has done nothing wrong, but is not wanted.
@@ -194,11 +211,11 @@ impl WorkerConnection {
                     format!("{failure}, and was killed")
                 }
             };
-            let description = how + &output_tail(&self.process);
             let ending = Ending {
                 cause,
                 exit,
-                description,
+                how,
+                last_output: output_tail(&self.process),
             };
             let _ = rpi_plugin_sdk::guard(|| (self.on_end)(self, &ending));
 
@@ -229,8 +246,11 @@ impl TimedWorker for WorkerConnection {
         self.process.is_output_paused()
     }
 
-    fn has_open_tool_calls(&self) -> bool {
-        !self.runs.lock().is_empty()
+    fn has_wanted_tool_calls(&self) -> bool {
+        self.runs
+            .lock()
+            .values()
+            .any(|run| !run.abandoned.is_cancelled())
     }
 
     fn wanted_calls(&self) -> &AtomicUsize {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rpi_ext_base::Stopwatch;
-use rpi_ext_process::{Attachment, Channel, Child, Shortage};
+use rpi_ext_base::{Shortage, Stopwatch};
+use rpi_ext_process::{Attachment, Channel, Child};
 
 use super::shortage::Failure;
 use crate::wire::ToWorker;

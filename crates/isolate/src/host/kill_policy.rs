@@ -20,7 +20,7 @@ pub(super) trait TimedWorker {
     fn has_exited(&self) -> bool;
     /// Whether it waits for the host to read what it has printed.
     fn is_held_back(&self) -> bool;
-    fn has_open_tool_calls(&self) -> bool;
+    fn has_wanted_tool_calls(&self) -> bool;
     /// The number of calls under way whose callers still want an answer.
     fn wanted_calls(&self) -> &AtomicUsize;
     /// Tells it that nobody waits for `call` any more.
@@ -37,7 +37,6 @@ pub(super) struct KillPolicy<'a> {
     time: Duration,
     /// What the plugin has to do in that time, for the message.
     duty: &'static str,
-    spares_busy_worker: bool,
     /// The call is a batch, which is cut once the worker has been silent for a [`TICK`].
     pub(super) asks_for_cut: bool,
     /// The time stands still while this is above zero.
@@ -53,7 +52,6 @@ impl<'a> KillPolicy<'a> {
             abandoned: None,
             time,
             duty,
-            spares_busy_worker: false,
             asks_for_cut: false,
             actions_under_way: None,
             shortage_wait: SHORT_WAIT,
@@ -61,7 +59,7 @@ impl<'a> KillPolicy<'a> {
     }
 
     /// The ABI obliges a tool or a stream to stop when it is cancelled. This kills the worker if the
-    /// call goes on for `grace` after that.
+    /// call goes on for `grace` after that, and no other call is still wanted.
     pub(super) fn until_cancelled(abandoned: &'a CancellationToken, grace: Duration) -> Self {
         Self {
             abandoned: Some(abandoned),
@@ -69,12 +67,11 @@ impl<'a> KillPolicy<'a> {
         }
     }
 
-    /// The ABI cannot cancel the other calls. After `grace`, this kills the worker only if it has no
-    /// other call.
+    /// The ABI cannot cancel the other calls. This is the same rule for one that the host has stopped
+    /// waiting for.
     pub(super) fn until_unwanted(abandoned: &'a CancellationToken, grace: Duration) -> Self {
         Self {
             abandoned: Some(abandoned),
-            spares_busy_worker: true,
             ..Self::limit(grace, "end a call that was given up")
         }
     }
@@ -152,7 +149,7 @@ impl<'a> CallTimer<'a> {
         let KillPolicy { time, duty, .. } = self.policy;
         let stopwatch = self.stopwatch.as_mut();
         let is_late = stopwatch.is_some_and(|watch| watch.elapsed_excluding(self.excused) >= time);
-        if !is_late || (self.policy.spares_busy_worker && self.is_worker_busy()) {
+        if !is_late || (self.told.is_some() && self.is_worker_busy()) {
             return Ok(());
         }
         let failure = format!("did not {duty} within {time:?}");
@@ -163,7 +160,8 @@ impl<'a> CallTimer<'a> {
     }
 
     fn is_worker_busy(&self) -> bool {
-        self.worker.wanted_calls().load(Ordering::Relaxed) > 0 || self.worker.has_open_tool_calls()
+        self.worker.wanted_calls().load(Ordering::Relaxed) > 0
+            || self.worker.has_wanted_tool_calls()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rpi_ext_registry::seam::{
     Batch, ChunkSink, Event, EventHandler, Fault, JsonCallback, PatchSink, Reply, StreamCallback,
@@ -19,10 +19,6 @@ use super::kill_policy::KillPolicy;
 use super::supervisor::Supervisor;
 use super::tool_proxy::ToolProxy;
 use crate::wire::{Message, Offer, Request, Statuses};
-
-/// A routine callback is left out after this many hangs in a row. Otherwise it would stall the
-/// agent again after every restart.
-const MAX_HANGS: u32 = 2;
 
 /// Makes the stand-ins for one instance of a plugin.
 pub(super) struct Proxies {
@@ -45,7 +41,6 @@ struct Record {
     is_routine: bool,
     /// Whether its last call ended with the worker's death.
     has_crashed: AtomicBool,
-    hangs_in_a_row: AtomicU32,
 }
 
 impl Proxies {
@@ -88,26 +83,18 @@ impl Record {
                 ),
             },
             has_crashed: AtomicBool::new(false),
-            hangs_in_a_row: AtomicU32::new(0),
         }
     }
 
-    fn is_left_out(&self) -> bool {
-        self.is_routine && self.hangs_in_a_row.load(Ordering::Relaxed) >= MAX_HANGS
-    }
-
     fn note_answer(&self, supervisor: &Supervisor) {
-        self.hangs_in_a_row.store(0, Ordering::Relaxed);
         if self.has_crashed.swap(false, Ordering::Relaxed) || !self.is_routine {
             supervisor.note_success();
         }
     }
 
-    fn note_fault(&self, fault: &Fault, policy: KillPolicy<'_>) {
+    fn note_fault(&self, fault: &Fault) {
         if let Fault::Crashed(_) = fault {
             self.has_crashed.store(true, Ordering::Relaxed);
-            let hangs = policy.is_abandoned().into();
-            self.hangs_in_a_row.fetch_add(hangs, Ordering::Relaxed);
         }
     }
 }
@@ -115,15 +102,6 @@ impl Record {
 impl Proxy {
     fn record(&self) -> &Record {
         &self.records[self.item]
-    }
-
-    fn connection(&self) -> Result<Arc<WorkerConnection>, Fault> {
-        if self.record().is_left_out() {
-            return Err(Fault::Unavailable(
-                "hung here twice; reload to try it again".into(),
-            ));
-        }
-        self.supervisor.connection()
     }
 
     /// Makes a call, and records what its outcome says about the plugin.
@@ -140,7 +118,7 @@ impl Proxy {
         let answer: Result<Result<T, Fault>, Fault> = connection.call(request, sink, policy);
         match &answer {
             Ok(_) => self.record().note_answer(&self.supervisor),
-            Err(fault) => self.record().note_fault(fault, policy),
+            Err(fault) => self.record().note_fault(fault),
         }
         answer?
     }
@@ -149,9 +127,9 @@ impl Proxy {
 impl JsonCallback for Proxy {
     fn call(&self, input: &str, abandoned: &CancellationToken) -> Result<Reply, Fault> {
         let item = self.item;
-        let policy = KillPolicy::until_unwanted(abandoned, self.supervisor.options().cancel_grace);
+        let policy = KillPolicy::until_unwanted(abandoned, self.supervisor.limits().hang_grace);
         self.ask(
-            &*self.connection()?,
+            &*self.supervisor.connection()?,
             Request::Json { item, input },
             Sink::None,
             policy,
@@ -161,10 +139,15 @@ impl JsonCallback for Proxy {
 
 impl StreamCallback for Proxy {
     fn call(&self, input: &str, sink: Arc<dyn ChunkSink>) -> Result<Reply, Fault> {
-        let (item, grace) = (self.item, self.supervisor.options().cancel_grace);
+        let (item, grace) = (self.item, self.supervisor.limits().cancel_grace);
         let policy = KillPolicy::until_cancelled(sink.abandoned(), grace);
         let request = Request::Stream { item, input };
-        self.ask(&*self.connection()?, request, Sink::Chunks(&*sink), policy)
+        self.ask(
+            &*self.supervisor.connection()?,
+            request,
+            Sink::Chunks(&*sink),
+            policy,
+        )
     }
 }
 
@@ -186,7 +169,7 @@ impl EventHandler for Proxy {
         if event.tag == EventTag::SessionShutdown && supervisor.running().is_none() {
             return Ok(EVENT_HANDLER_CONTINUE);
         }
-        let connection = self.connection();
+        let connection = self.supervisor.connection();
         if event.tag == EventTag::SessionStart {
             supervisor.in_session.store(true, Ordering::SeqCst);
         }
@@ -200,12 +183,12 @@ impl EventHandler for Proxy {
             Some(sink) => Sink::Patches(sink),
             None => Sink::None,
         };
-        let policy = KillPolicy::until_unwanted(abandoned, supervisor.options().cancel_grace);
+        let policy = KillPolicy::until_unwanted(abandoned, supervisor.limits().hang_grace);
         self.ask(&*connection?, request, sink, policy)
     }
 
     fn number_in_batches(&self) -> Option<usize> {
-        (!self.record().is_left_out()).then_some(self.item)
+        Some(self.item)
     }
 
     fn handle_batch(
@@ -223,10 +206,9 @@ impl EventHandler for Proxy {
             items: Cow::Borrowed(batch.handlers),
             payloads: payloads.map(Cow::Borrowed).collect(),
         };
-        let mut policy =
-            KillPolicy::until_unwanted(abandoned, self.supervisor.options().cancel_grace);
+        let mut policy = KillPolicy::until_unwanted(abandoned, self.supervisor.limits().hang_grace);
         policy.asks_for_cut = true;
-        // Until the worker names the call under way, a crash is laid to the first.
+        // Until the worker names the call under way, a crash is blamed on the first.
         let under_way = Cell::new(0);
         let on_cut = |index| {
             under_way.set(index);
@@ -236,7 +218,7 @@ impl EventHandler for Proxy {
             connection.call(request, Sink::Cut(&on_cut), policy);
         let record = |index: usize| &self.records[batch.handlers[index % batch.handlers.len()]];
         let Statuses(statuses) =
-            answer.inspect_err(|fault| record(under_way.get()).note_fault(fault, policy))??;
+            answer.inspect_err(|fault| record(under_way.get()).note_fault(fault))??;
         for index in 0..statuses.len().min(batch.handlers.len()) {
             record(index).note_answer(&self.supervisor);
         }

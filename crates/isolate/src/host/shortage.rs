@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use rpi_ext_process::Shortage;
+use rpi_ext_base::Shortage;
 
 /// How long a call or a start waits before it fails. It is well within the limits of all calls, so
 /// that the plugin is not reported as stuck.

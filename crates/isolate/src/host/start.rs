@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
+use rpi_ext_base::Shortage;
 use rpi_ext_loader::sweep_copies;
-use rpi_ext_process::{Attachment, Channel, Exit, Shortage, listen};
+use rpi_ext_process::{Attachment, Channel, Exit, listen};
 use rpi_ext_registry::{LoadCause, Reporter};
 
 use super::actions::ActionServer;
@@ -20,7 +21,7 @@ use crate::wire::{EXIT_NO_THREAD, Loaded, Request, ToWorker};
 
 /// All that the workers of one instance of a plugin are started with.
 pub(super) struct Starter {
-    pub(super) launch: Arc<Launch>,
+    pub(super) launch: Launch,
     pub(super) reporter: Reporter,
     pub(super) actions: ActionServer,
     /// The plugin's handle for runtime actions, or 0 if it has none.
@@ -53,7 +54,7 @@ impl Starter {
                 }
                 ending => Failure::Other(LoadCause::NoWorker(format!(
                     "{program} is no worker for this version of the host: it {}",
-                    ending.description
+                    ending.description()
                 ))),
             },
         })?;
@@ -61,8 +62,9 @@ impl Starter {
         let request = Request::Load {
             path: self.launch.path.clone().into(),
             handle: self.handle,
+            opens_in_place: self.launch.plan.opens_in_place,
         };
-        let policy = KillPolicy::limit(self.launch.options.registration_limit, "finish");
+        let policy = KillPolicy::limit(self.launch.plan.limits.registration, "finish");
         match connection.call(request, Sink::None, policy) {
             Ok(loaded) => {
                 // Most plugins are idle after they have loaded.
@@ -70,9 +72,12 @@ impl Starter {
                 Ok((connection, loaded))
             }
             Err(fault) => {
-                connection.dismiss();
+                let cause = match connection.dismiss().cause {
+                    Broken::TimedOut(_) => LoadCause::Slow,
+                    _ => LoadCause::Crashed,
+                };
                 sweep_copies();
-                Err(Failure::Other(LoadCause::Crashed(fault.to_string())))
+                Err(Failure::Other(cause(fault.to_string())))
             }
         }
     }
@@ -80,9 +85,9 @@ impl Starter {
     fn spawn(&self, on_end: OnEnd) -> io::Result<Arc<WorkerConnection>> {
         let (ours, theirs) = Channel::pair()?;
         ours.set_timeout(TICK)?;
-        let (plugin, context) = (self.reporter.plugin(), &self.actions.context);
-        let child = process::spawn(&self.launch, plugin, context, &self.actions.policy, theirs)?;
-        let control = Control::new(ours, self.launch.options.cancel_grace);
+        let ActionServer { context, policy } = &self.actions;
+        let child = process::spawn(&self.launch, &self.reporter, context, policy, theirs)?;
+        let control = Control::new(ours, self.launch.plan.limits.cancel_grace);
         let channel = Arc::clone(&control.channel);
         let connection = Arc::new(WorkerConnection::new(
             child,
@@ -106,7 +111,7 @@ impl Starter {
         })?;
         let library = Attachment::File(own.as_ref().unwrap_or(shared));
         (connection.control).send_attached(&ToWorker::Library, library, &connection.process)?;
-        let policy = KillPolicy::limit(self.launch.options.registration_limit, "answer");
+        let policy = KillPolicy::limit(self.launch.plan.limits.registration, "answer");
         connection
             .idle_sockets
             .put(connection.call_socket(0, policy)?);

@@ -8,6 +8,7 @@ use std::{ptr, thread};
 
 use parking_lot::{Condvar, Mutex};
 use rpi_ext_base::Stopwatch;
+use rpi_ext_config::{Limits, Notice, Severity};
 use rpi_ext_process::Exit;
 use rpi_ext_registry::seam::{Fault, Payload, ShutdownHook};
 use rpi_ext_registry::{Alert, Descriptor, LoadCause, Plugin, RunState};
@@ -21,7 +22,6 @@ use super::kill_policy::KillPolicy;
 use super::process::Launch;
 use super::shortage::{Failure, SHORT_WAIT, wait_out};
 use super::start::Starter;
-use crate::WorkerOptions;
 use crate::policy::Policy;
 use crate::wire::frame::Broken;
 use crate::wire::limits::{MAX_WARNING_CHARS, MAX_WARNINGS};
@@ -61,7 +61,7 @@ impl Supervisor {
     /// first call.
     pub(super) fn new(
         plugin: &Arc<Plugin>,
-        launch: Arc<Launch>,
+        launch: Launch,
         offer: Option<Arc<Offer>>,
     ) -> Result<Arc<Self>, LoadCause> {
         let starter = Starter {
@@ -91,21 +91,23 @@ impl Supervisor {
         &self.starter.actions.policy
     }
 
-    pub(super) fn options(&self) -> &WorkerOptions {
-        &self.starter.launch.options
+    pub(super) fn limits(&self) -> &Limits {
+        &self.starter.launch.plan.limits
     }
 
     /// Starts the worker of a load. It stays even if its plugin refuses, to run the shutdown hooks.
     pub(super) fn start(&self) -> Result<Arc<Offer>, LoadCause> {
         let (connection, Loaded { offer, warnings }) =
             self.launch().map_err(|failure| match failure {
-                Failure::Shortage(lack) => {
-                    LoadCause::NoWorker(format!("no worker can be started now ({lack})"))
-                }
+                Failure::Shortage(lack) => LoadCause::Shortage(lack),
                 Failure::Other(cause) => cause,
             })?;
         self.pass_on(&warnings);
-        self.adopt(&connection);
+        if offer == Err(LoadCause::OwnsStdio) {
+            connection.dismiss();
+        } else {
+            self.adopt(&connection);
+        }
         let offer = Arc::new(offer?);
         Ok(Arc::clone(self.offer.get_or_init(|| offer)))
     }
@@ -126,7 +128,7 @@ impl Supervisor {
             return Err(Fault::Unavailable("is still starting; try again".into()));
         }
         let pause = state.crashes.pause_before_restart();
-        let limit = self.options().registration_limit.min(STABLE_AFTER);
+        let limit = self.limits().registration.min(STABLE_AFTER);
         state.starting = Some((Stopwatch::start(), pause + limit));
         let verb = if state.has_had_worker {
             "restarted"
@@ -205,12 +207,12 @@ impl Supervisor {
         let failed = |why: String| {
             let problem = format!("could not be {verb}: {why}");
             self.state.lock().crashes.add(false);
-            self.report_failure(&problem);
+            self.report_failure(self.starter.reporter.about(&problem));
             Fault::Unavailable(problem)
         };
         let (connection, loaded) = self.launch().map_err(|failure| match failure {
             Failure::Shortage(lack) => {
-                let problem = format!("cannot be {verb} now: {lack}");
+                let problem = format!("cannot be {verb} now: {lack:#}");
                 self.starter.reporter.warn(&problem);
                 Fault::Unavailable(problem)
             }
@@ -260,6 +262,9 @@ impl Supervisor {
         let Some((_, started)) = state.worker.take_if(is_it) else {
             return;
         };
+        let plugin = self.plugin.upgrade();
+        // This comes before the state is unlocked, and so before any call can reach a new worker.
+        plugin.iter().for_each(|it| it.monitor().lose_state());
         if started.elapsed() >= STABLE_AFTER {
             state.crashes = Crashes::default();
         }
@@ -269,25 +274,28 @@ impl Supervisor {
         }
         let is_closing = state.is_closing;
         drop(state);
-        if let Some(actions) = self.plugin.upgrade().as_deref().and_then(Plugin::actions) {
+        if let Some(actions) = plugin.as_deref().and_then(Plugin::actions) {
             actions.reset();
         }
+        let mut notice = self.starter.reporter.about(&ending.how);
+        notice.last_output.clone_from(&ending.last_output);
         if !is_closing {
-            self.report_failure(&ending.description);
+            self.report_failure(notice);
         } else if !is_reported_by_finish(connection, ending) {
-            self.starter.reporter.warn(&ending.description);
+            self.starter.reporter.tell(notice);
         }
     }
 
-    fn report_failure(&self, problem: &str) {
+    fn report_failure(&self, problem: Notice) {
         let stopped = self.state.lock().crashes.stopped();
         self.report_state(match stopped {
             Some(_) => RunState::Stopped,
             None => RunState::Crashed,
         });
-        let mut alert = self.starter.reporter.alert(problem);
+        let reporter = &self.starter.reporter;
+        let mut alert = reporter.alert(problem.with_severity(Severity::Alert));
         if let Some(stopped) = stopped {
-            alert = self.starter.reporter.alert(&stopped);
+            alert = reporter.alert(reporter.about(&stopped).with_severity(Severity::Alert));
         }
         self.state.lock().alert = Some(alert);
     }
@@ -320,7 +328,7 @@ fn is_reported_by_finish(connection: &WorkerConnection, ending: &Ending) -> bool
 impl ShutdownHook for Supervisor {
     fn begin(&self) {
         self.state.lock().is_closing = true;
-        let policy = KillPolicy::limit(self.options().shutdown_grace, "shut down");
+        let policy = KillPolicy::limit(self.limits().shutdown_grace, "shut down");
         if let Some(connection) = self.running()
             && let Ok(warnings) = connection.call(Request::BeginShutdown, Sink::None, policy)
         {
@@ -331,7 +339,7 @@ impl ShutdownHook for Supervisor {
     fn close(&self) {
         self.state.lock().is_closing = true;
         if let Some(connection) = self.running() {
-            let _ = connection.shutdown_grace.set(self.options().shutdown_grace);
+            let _ = connection.shutdown_grace.set(self.limits().shutdown_grace);
         }
     }
 
@@ -339,7 +347,7 @@ impl ShutdownHook for Supervisor {
         let Some(connection) = self.running() else {
             return Ok(());
         };
-        match connection.exit(Request::Exit, self.options().shutdown_grace) {
+        match connection.exit(Request::Exit, self.limits().shutdown_grace) {
             Ok(warnings) => self.pass_on(&warnings),
             Err(fault) if is_reported_by_finish(&connection, connection.dismiss()) => {
                 return Err(fault);

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use rpi_ext_actions::CallScope;
 use rpi_ext_registry::seam::{Fault, Step, ToolDriver, ToolRequest, ToolRun};
-use tokio_util::sync::CancellationToken;
 
 use super::call_socket::Sink;
 use super::connection::{OpenRun, WorkerConnection};
@@ -49,6 +48,7 @@ impl ToolDriver for ToolProxy {
     fn execute(&self, request: ToolRequest) -> Box<dyn ToolRun> {
         let open = Arc::new(OpenRun {
             sink: request.sink,
+            abandoned: request.abandoned,
             scope: CallScope::entered(),
             actions_under_way: AtomicUsize::new(0),
         });
@@ -67,7 +67,6 @@ impl ToolDriver for ToolProxy {
                 arguments: request.arguments,
             }),
             last_step: Some(ToolStep::Destroy),
-            abandoned: request.abandoned,
         })
     }
 }
@@ -81,14 +80,13 @@ struct RemoteRun {
     start: Option<ToolStart>,
     /// The step that will end the call. It is `None` once the worker has destroyed the call.
     last_step: Option<ToolStep>,
-    abandoned: CancellationToken,
 }
 
 impl RemoteRun {
     fn take(&mut self, step: ToolStep) -> Result<Polled, Fault> {
         let (connection, run) = self.place.as_ref().map_err(Fault::clone)?;
-        let grace = self.supervisor.options().cancel_grace;
-        let mut policy = KillPolicy::until_cancelled(&self.abandoned, grace);
+        let grace = self.supervisor.limits().cancel_grace;
+        let mut policy = KillPolicy::until_cancelled(&self.open.abandoned, grace);
         policy.actions_under_way = Some(&self.open.actions_under_way);
         if step != ToolStep::Poll {
             policy.shortage_wait = Duration::ZERO;
@@ -121,7 +119,9 @@ impl ToolRun for RemoteRun {
 
 impl Drop for RemoteRun {
     fn drop(&mut self) {
-        let ended = self.last_step.map(|step| self.take(step));
+        // A call that has not reached the worker must not begin there just to be destroyed.
+        let last_step = self.last_step.filter(|_| self.start.is_none());
+        let ended = last_step.map(|step| self.take(step));
         let Ok((connection, run)) = &self.place else {
             return;
         };

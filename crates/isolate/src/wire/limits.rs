@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex};
 use rpi_ext_registry::MAX_REGISTRATIONS;
 use rpi_ext_registry::seam::{Fault, MAX_PAYLOAD_BYTES, Reply, Step};
+use serde::Serialize;
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
 use super::frame::Broken;
@@ -29,8 +30,8 @@ pub(crate) const MAX_PATCHES: usize = 256;
 /// Each action on the control channel takes a thread of the host.
 const MAX_ACTIONS: usize = 128;
 
-/// The limits of one type of message.
-pub(crate) trait Limited {
+/// A type that can be sent in a frame, with its limits.
+pub(crate) trait Message: Serialize {
     const MAX_BYTES: usize = MAX_FRAME_BYTES;
 
     /// The JSON in it, which the host will parse.
@@ -40,7 +41,7 @@ pub(crate) trait Limited {
 }
 
 /// Decodes the `body` of a frame, unless it or the JSON in it would take too much memory.
-pub(super) fn decode<'a, T: Limited + Deserialize<'a>>(body: &'a [u8]) -> Result<T, Broken> {
+pub(super) fn decode<'a, T: Message + Deserialize<'a>>(body: &'a [u8]) -> Result<T, Broken> {
     if body.len() > T::MAX_BYTES {
         let (size, limit) = (body.len(), T::MAX_BYTES);
         let excess = format!("sent {size} bytes where the limit is {limit}");
@@ -54,30 +55,30 @@ pub(super) fn decode<'a, T: Limited + Deserialize<'a>>(body: &'a [u8]) -> Result
     Ok(message)
 }
 
-impl Limited for Call<'_> {}
-impl Limited for Greeting {}
-impl Limited for Outcome {}
-impl Limited for PatchStatus {}
-impl Limited for Result<i32, Fault> {}
-impl Limited for Result<Statuses, Fault> {}
-impl Limited for ToWorker {}
-impl Limited for Warnings {}
+impl Message for Call<'_> {}
+impl Message for Greeting {}
+impl Message for Outcome {}
+impl Message for PatchStatus {}
+impl Message for Result<i32, Fault> {}
+impl Message for Result<Statuses, Fault> {}
+impl Message for ToWorker {}
+impl Message for Warnings {}
 
-impl Limited for Loaded {
+impl Message for Loaded {
     const MAX_BYTES: usize = MAX_REGISTRATION_BYTES;
 }
 
-impl Limited for Progress<'_> {
+impl Message for Progress<'_> {
     fn json(&self) -> &[u8] {
         match self {
             Self::Action(action) => action.args,
             Self::Patch(json) | Self::Partial(json) | Self::Chunk(json) => json.as_bytes(),
-            Self::Answer | Self::Wake | Self::Cut(_) => &[],
+            Self::Answer | Self::Wake | Self::Cut(_) | Self::Variable(..) => &[],
         }
     }
 }
 
-impl Limited for ToHost<'_> {
+impl Message for ToHost<'_> {
     fn json(&self) -> &[u8] {
         match self {
             Self::Action { action, .. } => action.args,
@@ -86,13 +87,13 @@ impl Limited for ToHost<'_> {
     }
 }
 
-impl Limited for Result<Reply, Fault> {
+impl Message for Result<Reply, Fault> {
     fn json(&self) -> &[u8] {
         self.as_ref().map_or(&[], |reply| reply.output.as_bytes())
     }
 }
 
-impl Limited for Polled {
+impl Message for Polled {
     fn json(&self) -> &[u8] {
         match &self.step {
             Ok(Step::Pending(text) | Step::Done(text) | Step::Failed(text)) => text.as_bytes(),

@@ -8,14 +8,14 @@
 
 pub(crate) mod frame;
 pub(crate) mod limits;
-mod shape;
+// Serde writes an `OsString` differently on Windows.
+#[cfg(all(test, unix))]
+mod samples;
 
 use std::borrow::Cow;
 use std::ffi::OsString;
-use std::sync::LazyLock;
 
-use rpi_ext_actions::SessionContext;
-use rpi_ext_registry::seam::{Fault, Payload, Reply, Step};
+use rpi_ext_registry::seam::{Fault, Payload, Step};
 use rpi_ext_registry::{Descriptor, LoadCause};
 use serde::{Deserialize, Serialize};
 
@@ -25,38 +25,11 @@ pub(crate) const WORKER_ARGUMENT: &str = "__rpi-ext-worker";
 /// The exit code of a worker that could not start its thread: `EX_TEMPFAIL` of `sysexits.h`.
 pub(crate) const EXIT_NO_THREAD: i32 = 75;
 
-/// A type that can be sent in a frame. Implement it only through the list below.
-pub(crate) trait Message: Serialize + limits::Limited {}
+/// A worker serves only a host with the same version. The number at the end goes up with every change
+/// to a message, which the test in `samples` notices.
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+wire.2");
 
-macro_rules! messages {
-    ($($message:ty),+ $(,)?) => {
-        $(impl Message for $message {})+
-
-        /// A worker serves only a host with the same version. The second part is a hash of the
-        /// messages and of every type in them, so it changes whenever one of those does.
-        pub(crate) static VERSION: LazyLock<String> = LazyLock::new(|| {
-            let mut shapes = shape::Shapes::default();
-            $(shapes.add::<$message>();)+
-            format!("{}+{:016x}", env!("CARGO_PKG_VERSION"), shapes.hash())
-        });
-    };
-}
-
-messages![
-    Greeting,
-    Call<'_>,
-    Progress<'_>,
-    Outcome,
-    PatchStatus,
-    Loaded,
-    Result<Reply, Fault>,
-    Result<i32, Fault>,
-    Result<Statuses, Fault>,
-    Polled,
-    Warnings,
-    ToHost<'_>,
-    ToWorker,
-];
+pub(crate) use limits::Message;
 
 /// The worker's first frame on a new call socket.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -82,15 +55,8 @@ pub(crate) struct Call<'a> {
 pub(crate) struct CallEnv {
     pub(crate) directory: Option<OsString>,
     pub(crate) session_id: Option<OsString>,
-}
-
-impl CallEnv {
-    pub(crate) fn of(context: &SessionContext) -> Self {
-        Self {
-            directory: context.cwd().map(Into::into),
-            session_id: context.session_id().map(Into::into),
-        }
-    }
+    /// The SDK's variables for subagents, as the plugins of the session have last changed them.
+    pub(crate) shared: Vec<(String, Option<OsString>)>,
 }
 
 /// What a call asks for. An `item` is an index into [`Offer::items`].
@@ -98,7 +64,11 @@ impl CallEnv {
 pub(crate) enum Request<'a> {
     /// Loads the plugin, and is answered with [`Loaded`]. `handle` is the plugin's handle in the
     /// host, or 0 if it has none.
-    Load { path: OsString, handle: usize },
+    Load {
+        path: OsString,
+        handle: usize,
+        opens_in_place: bool,
+    },
     /// Calls a JSON callback, and is answered with a `Result<Reply, Fault>`.
     Json { item: usize, input: &'a str },
     /// Calls a streaming provider, and is answered with a `Result<Reply, Fault>`.
@@ -199,6 +169,8 @@ pub(crate) enum Progress<'a> {
     Wake,
     /// The batch will end with its call at this index, which is under way.
     Cut(usize),
+    /// The plugin has set or removed one of the variables that its session shares.
+    Variable(&'a str, Option<OsString>),
 }
 
 /// The arguments of the plugin's call of `runtime_action`.

@@ -12,6 +12,7 @@ use rpi_ext_process::Channel;
 use rpi_ext_registry::seam::{Fault, MAX_PAYLOAD_BYTES};
 use serde::de::DeserializeOwned;
 
+use super::call_env;
 use crate::wire::frame::{Receiver, Sender, forever};
 use crate::wire::{Call, Greeting, Message, Progress};
 
@@ -106,6 +107,9 @@ impl CallSocket {
             rpi_ext_process::current::exit_at_once(0);
         }
         let mut outbox = self.sender.0.lock();
+        call_env::take_changes(|name, value| {
+            _ = outbox.frames.queue(&Progress::Variable(name, value))
+        });
         let _ = outbox.frames.queue(&Progress::Answer);
         queue(&mut outbox.frames);
         outbox.flush();

@@ -57,10 +57,9 @@ struct Worker {
 /// Runs this process as a worker.
 pub(crate) fn serve() -> ! {
     let version = env::args_os().nth(3).unwrap_or_default();
-    if version != **VERSION {
+    if version != VERSION {
         eprintln!(
-            "this worker has version {}, and its host {}; both must come from the same release",
-            *VERSION,
+            "this worker has version {VERSION}, and its host {}; both must come from the same release",
             version.display()
         );
     } else if let Err(error) = serve_host() {
@@ -157,6 +156,7 @@ impl Worker {
 
     /// Answers the calls on `socket` until the host closes it.
     fn serve_calls(&'static self, socket: Channel) {
+        current::report_stack_overflow();
         CallSocket::serve(socket, |call, socket| {
             call_env::follow(call.call_env);
             let abandoned = CancellationToken::new();

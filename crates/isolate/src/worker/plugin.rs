@@ -1,13 +1,13 @@
 //! The worker's one plugin.
 
 use std::fs::File;
-use std::path::Path;
 use std::process;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rpi_ext_loader::{InProcess, Relay};
-use rpi_ext_process::Shortage;
+use rpi_ext_base::Shortage;
+use rpi_ext_config::Plan;
+use rpi_ext_loader::{Relay, load_relayed};
 use rpi_ext_registry::seam::EventHandler;
 use rpi_ext_registry::{
     Descriptor, EventKind, LoadCause, LoadOptions, LoadedPlugin, PluginDiagnostics, Target,
@@ -29,20 +29,18 @@ impl PluginSlot {
         *self.library.lock() = library;
     }
 
-    /// `path` is where the host found the library.
-    pub(super) fn load(&self, path: &Path, relay: Relay) -> Loaded {
+    pub(super) fn load(&self, plan: &Plan, relay: Relay) -> Loaded {
         let mut options = LoadOptions::default();
         options.diagnostics = self.warnings.clone();
-        let no_library = || {
-            LoadCause::NoWorker(format!(
-                "its worker got no library ({})",
-                Shortage::Descriptors
-            ))
-        };
-        let library = self.library.lock().take().ok_or_else(no_library);
-        let loaded = library
-            .and_then(|file| InProcess::new().load_relayed(&file, path, &options, Some(relay)));
+        let library = self.library.lock().take();
+        let library = library.ok_or(LoadCause::Shortage(Shortage::Descriptors));
+        let loaded = library.and_then(|file| load_relayed(&file, plan, &options, relay));
         let offer = loaded.map(|plugin| {
+            // The host builds its own record of the plugin, and hears of these only as warnings.
+            plugin
+                .notes
+                .iter()
+                .for_each(|note| options.tell(note.clone()));
             let plugin = self.loaded.get_or_init(|| plugin);
             let entries = plugin.registry.entries().iter();
             Offer {

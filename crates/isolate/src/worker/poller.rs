@@ -90,6 +90,7 @@ fn run_timer() {
 }
 
 fn run_due_polls() {
+    rpi_ext_process::current::report_stack_overflow();
     let mut polls = POLLS.lock();
     while let Some(poll) = polls.due.pop_front() {
         MutexGuard::unlocked(&mut polls, poll);

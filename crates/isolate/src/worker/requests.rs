@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rpi_ext_actions::ActionReply;
+use rpi_ext_config::{Choices, Plan};
 use rpi_ext_loader::Relay;
 use rpi_ext_registry::seam::{Event, PatchSink};
-use rpi_ext_registry::{Target, shut_down_all};
+use rpi_ext_registry::{LoadCause, Target, shut_down_all};
 use rpi_plugin_sdk::EVENT_HANDLER_ERROR;
 use tokio_util::sync::CancellationToken;
 
@@ -16,7 +17,7 @@ use super::call_socket::{CallSocket, is_fork};
 use super::chunks::Chunks;
 use super::plugin::corrupted;
 use super::{WORKER, Worker, call_env, tools};
-use crate::wire::{Action, Outcome, PatchStatus, Polled, Progress, Request};
+use crate::wire::{Action, Loaded, Outcome, PatchStatus, Polled, Progress, Request, Warnings};
 
 /// The host kills a worker that takes too long to shut down, so the worker needs no limit.
 const NO_LIMIT: Duration = Duration::from_secs(u32::MAX as u64);
@@ -30,9 +31,19 @@ pub(super) fn answer(
 ) {
     let plugin = &worker.plugin;
     match request {
-        Request::Load { path, handle } => {
-            let invoke = relay_action;
-            socket.answer(&plugin.load(path.as_ref(), Relay { handle, invoke }));
+        Request::Load {
+            path,
+            handle,
+            opens_in_place,
+        } => {
+            let mut plan = Plan::in_process(path, &Choices::default());
+            plan.opens_in_place = opens_in_place;
+            let relay = Relay {
+                handle,
+                invoke: relay_action,
+                claim_stdio: give_way_to_stdio_owner,
+            };
+            socket.answer(&plugin.load(&plan, relay));
         }
         Request::Json { item, input } => {
             let (_, Target::Json(callback)) = plugin.entry(item) else {
@@ -95,6 +106,17 @@ pub(super) fn answer(
             process::exit(0);
         }
     }
+}
+
+/// Ends the load at once. The host may load the plugin in its own process instead, so whatever it would
+/// go on to do here would be done twice.
+fn give_way_to_stdio_owner() -> Result<(), String> {
+    let socket = CallSocket::of_this_thread().unwrap_or_else(|| corrupted());
+    socket.answer(&Loaded {
+        offer: Err(LoadCause::OwnsStdio),
+        warnings: Warnings(Vec::new()),
+    });
+    rpi_ext_process::current::exit_at_once(0)
 }
 
 fn relay_action(handle: usize, id: u32, args: &[u8]) -> ActionReply {

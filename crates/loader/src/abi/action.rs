@@ -20,6 +20,8 @@ pub struct Relay {
     pub handle: usize,
     /// The function that takes the place of [`rpi_ext_actions::invoke()`] for all plugins of this process.
     pub invoke: Invoke,
+    /// Answers the plugin's claim of standard input and output.
+    pub claim_stdio: fn() -> Result<(), String>,
 }
 
 impl Relay {

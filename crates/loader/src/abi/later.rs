@@ -82,8 +82,11 @@ extern "C" fn oauth_provider(
             free: r.deallocator(free)?,
             data: Opaque(data),
         });
-        let added = r.registry.add_oauth_provider(&r.plugin, manifest, callback);
-        added.map_err(|rejection| with_status_1(rejection.into()))
+        let descriptor = Descriptor::OAuthProvider {
+            manifest: manifest.into(),
+        };
+        r.add(descriptor, Target::Json(callback))
+            .map_err(with_status_1)
     })
 }
 
@@ -141,7 +144,7 @@ fn register(
     data: *mut c_void,
 ) -> i32 {
     registrar(slot, |r| {
-        let target = Target::Json(r.json(call, free, data)?);
+        let target = r.json(call, free, data)?;
         Ok(r.registry.register(&r.plugin, describe()?, target)?)
     })
 }

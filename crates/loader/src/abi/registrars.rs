@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use rpi_ai::Tool;
 use rpi_ext_registry::{
-    Descriptor, MAX_REGISTRATIONS, ProviderBackend, RegisteredRendererKind, Rejection, Target,
-    ToolPromptMetadata,
+    Descriptor, MAX_REGISTRATIONS, RegisteredRendererKind, Rejection, Target, ToolPromptMetadata,
 };
 use rpi_plugin_sdk::{
     FreeStringFn, PluginBeginShutdownFn, PluginFinishShutdownFn, ProviderStreamRequestFn,
@@ -41,6 +40,10 @@ pub(super) fn with_status_1(Refusal(_, why): Refusal) -> Refusal {
 }
 
 impl RegistrationState {
+    pub(super) fn add(&mut self, descriptor: Descriptor, target: Target) -> Result<(), Refusal> {
+        Ok(self.registry.register(&self.plugin, descriptor, target)?)
+    }
+
     pub(super) fn deallocator(&self, free: Option<FreeStringFn>) -> Result<FreeStringFn, Refusal> {
         let free = required(free)?;
         self.deallocator.get_or_init(|| free);
@@ -52,12 +55,12 @@ impl RegistrationState {
         call: Option<JsonFn>,
         free: Option<FreeStringFn>,
         data: *mut c_void,
-    ) -> Result<Arc<Json>, Refusal> {
-        Ok(Arc::new(Json {
+    ) -> Result<Target, Refusal> {
+        Ok(Target::Json(Arc::new(Json {
             call: required(call)?,
             free: self.deallocator(free)?,
             data: Opaque(data),
-        }))
+        })))
     }
 }
 
@@ -114,7 +117,11 @@ pub(super) extern "C" fn tool_with_wake(
             free: r.deallocator(free)?,
             set_waker,
         };
-        Ok(r.registry.add_tool(&r.plugin, tool, Arc::new(functions))?)
+        let wakes = set_waker.is_some();
+        r.add(
+            Descriptor::Tool { tool, wakes },
+            Target::Tool(Arc::new(functions)),
+        )
     })
 }
 
@@ -125,7 +132,8 @@ pub(super) extern "C" fn tool_prompt(name: StbStringRef, metadata: StbStringRef)
         let prompt = serde_json::from_str::<Map<String, Value>>(metadata)
             .and_then(ToolPromptMetadata::deserialize)
             .map_err(|error| format!("bad metadata for the tool `{name}`: {error}"))?;
-        Ok(r.registry.set_tool_prompt(name, prompt)?)
+        let tool = name.into();
+        r.add(Descriptor::ToolPrompt { tool, prompt }, Target::None)
     })
 }
 
@@ -141,21 +149,27 @@ pub(super) extern "C" fn command(
             free: Arc::clone(&r.deallocator),
             handle: Opaque(as_pointer(r.handle)),
         });
-        Ok(r.registry.add_command(&r.plugin, name, help, command)?)
+        let (name, description) = (name.into(), help.into());
+        r.add(
+            Descriptor::Command { name, description },
+            Target::Json(command),
+        )
     })
 }
 
 pub(super) extern "C" fn shortcut(key: StbStringRef, help: StbStringRef) -> i32 {
     registrar("register_shortcut", |r| {
         text!(key, help);
-        Ok(r.registry.add_shortcut(r.plugin.name(), key, help)?)
+        let (key, description) = (key.into(), help.into());
+        r.add(Descriptor::Shortcut { key, description }, Target::None)
     })
 }
 
 pub(super) extern "C" fn flag(name: StbStringRef, help: StbStringRef) -> i32 {
     registrar("register_flag", |r| {
         text!(name, help);
-        Ok(r.registry.add_flag(r.plugin.name(), name, help)?)
+        let (name, description) = (name.into(), help.into());
+        r.add(Descriptor::Flag { name, description }, Target::None)
     })
 }
 
@@ -169,9 +183,10 @@ pub(super) extern "C" fn provider(
 ) -> i32 {
     registrar("register_provider", |r| {
         text!(id, base_url, api_style);
-        let backend = ProviderBackend::OneShot(r.json(call, free, data)?);
-        Ok(r.registry
-            .add_provider(&r.plugin, id, base_url, api_style, backend)?)
+        r.add(
+            describe_provider(id, base_url, api_style, false),
+            r.json(call, free, data)?,
+        )
     })
 }
 
@@ -185,14 +200,22 @@ pub(super) extern "C" fn streaming_provider(
 ) -> i32 {
     registrar("register_streaming_provider", |r| {
         text!(id, base_url, api_style);
-        let backend = ProviderBackend::Streaming(Arc::new(Stream {
+        let target = Target::Stream(Arc::new(Stream {
             call: required(call)?,
             free: r.deallocator(free)?,
             data: Opaque(data),
         }));
-        Ok(r.registry
-            .add_provider(&r.plugin, id, base_url, api_style, backend)?)
+        r.add(describe_provider(id, base_url, api_style, true), target)
     })
+}
+
+fn describe_provider(id: &str, base_url: &str, api_style: &str, streams: bool) -> Descriptor {
+    Descriptor::Provider {
+        id: id.into(),
+        base_url: base_url.into(),
+        api_style: api_style.into(),
+        streams,
+    }
 }
 
 pub(super) extern "C" fn oauth_provider(
@@ -204,8 +227,9 @@ pub(super) extern "C" fn oauth_provider(
     registrar("register_oauth_provider", |r| {
         text!(manifest);
         let callback = r.json(call, free, data)?;
-        let added = r.registry.add_oauth_provider(&r.plugin, manifest, callback);
-        added.map_err(|rejection| with_status_1(rejection.into()))
+        let manifest = manifest.into();
+        r.add(Descriptor::OAuthProvider { manifest }, callback)
+            .map_err(with_status_1)
     })
 }
 
@@ -219,8 +243,11 @@ macro_rules! renderer_registrar {
         ) -> i32 {
             registrar(concat!("register_", stringify!($name)), |r| {
                 text!(name);
-                let (kind, callback) = (RegisteredRendererKind::$kind, r.json(call, free, data)?);
-                Ok(r.registry.add_renderer(&r.plugin, kind, name, callback)?)
+                let descriptor = Descriptor::Renderer {
+                    kind: RegisteredRendererKind::$kind,
+                    name: name.into(),
+                };
+                r.add(descriptor, r.json(call, free, data)?)
             })
         }
     };
@@ -241,8 +268,7 @@ pub(super) extern "C" fn event_handler(
             call: required(call)?,
             data: Opaque(data),
         });
-        let (descriptor, target) = (Descriptor::Handler { tag }, Target::Handler(handler));
-        Ok(r.registry.register(&r.plugin, descriptor, target)?)
+        r.add(Descriptor::Handler { tag }, Target::Handler(handler))
     })
 }
 
@@ -257,7 +283,7 @@ pub(super) extern "C" fn resources_discover(
             free: r.deallocator(free)?,
             data: Opaque(data),
         });
-        Ok(r.registry.add_resources_discover(&r.plugin, callback)?)
+        r.add(Descriptor::ResourcesDiscover, Target::Json(callback))
     })
 }
 
@@ -267,8 +293,7 @@ pub(super) extern "C" fn before_agent_start(
     data: *mut c_void,
 ) -> i32 {
     registrar("register_before_agent_start", |r| {
-        let callback = r.json(call, free, data)?;
-        Ok(r.registry.add_before_agent_start(&r.plugin, callback)?)
+        r.add(Descriptor::BeforeAgentStart, r.json(call, free, data)?)
     })
 }
 
@@ -296,11 +321,10 @@ pub(super) extern "C" fn lifecycle(
 pub(super) extern "C" fn declare(json: StbStringRef) -> i32 {
     let body = |r: &mut RegistrationState| {
         text!(json);
-        let claim_stdio = || match r.plugin.actions() {
-            Some(actions) => actions.claim_stdio(),
-            // This is a worker, and its host decides when it sees the declaration.
-            None if r.handle != 0 => Ok(()),
-            None => Err("this host lends no plugin its standard input and output".into()),
+        let claim_stdio = || match (r.plugin.actions(), r.relay) {
+            (Some(actions), _) => actions.claim_stdio(),
+            (None, Some(relay)) if r.handle != 0 => (relay.claim_stdio)(),
+            (None, _) => Err("this host lends no plugin its standard input and output".into()),
         };
         Ok(r.registry.declare(json, claim_stdio)?)
     };

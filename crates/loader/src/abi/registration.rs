@@ -23,6 +23,7 @@ pub(super) struct RegistrationState {
     pub(super) plugin: Arc<Plugin>,
     pub(super) registry: ExtensionRegistry,
     pub(super) handle: usize,
+    pub(super) relay: Option<Relay>,
     /// The first deallocator that the plugin registers. Commands come without one.
     pub(super) deallocator: Arc<OnceLock<FreeStringFn>>,
     pub(super) hooks: usize,
@@ -52,6 +53,7 @@ pub(super) fn register_with(
         plugin,
         registry: ExtensionRegistry::new(),
         handle,
+        relay,
         deallocator: Arc::default(),
         hooks: 0,
         rejections: Vec::new(),

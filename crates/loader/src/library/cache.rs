@@ -66,7 +66,7 @@ impl CachedLibrary {
         })
     }
 
-    /// The open copy. Give it to [`load_relayed`](crate::InProcess::load_relayed) in a worker.
+    /// The open copy. Give it to [`load_relayed`](crate::load_relayed) in a worker.
     pub fn file(&self) -> &File {
         &self.file
     }

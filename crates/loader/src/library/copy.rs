@@ -9,6 +9,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufReader};
 use std::path::{self, Path, PathBuf};
 
+use rpi_ext_base::Shortage;
 use rpi_ext_registry::LoadCause;
 use tempfile::TempPath;
 
@@ -97,14 +98,6 @@ pub(super) fn label(original: &Path) -> String {
     stem.chars().take(40).collect()
 }
 
-/// The present content of the library at `path`, in a file that has no name.
-///
-/// # Errors
-/// If the library cannot be read, or the copy written.
-pub fn snapshot_library(path: &Path) -> Result<File, LoadCause> {
-    snapshot(&super::read(path)?)
-}
-
 pub(super) fn snapshot(library: &File) -> Result<File, LoadCause> {
     in_copy_folder(|folder| {
         let mut snapshot = tempfile::tempfile_in(folder)?;
@@ -161,7 +154,10 @@ fn in_copy_folder<T>(write: impl Fn(&Path) -> io::Result<T>) -> Result<T, LoadCa
     for folder in copy_folders() {
         match create_folder(&folder).and_then(|()| write(&folder)) {
             Ok(written) => return Ok(written),
-            Err(error) => failures.push(format!("{}: {error}", folder.display())),
+            Err(error) => match Shortage::of(&error) {
+                Some(shortage) => return Err(LoadCause::Shortage(shortage)),
+                None => failures.push(format!("{}: {error}", folder.display())),
+            },
         }
     }
     Err(LoadCause::PrivateCopy(failures.join(", ")))

@@ -18,7 +18,12 @@ pub(super) fn link(path: &Path, process: Process) -> Result<EntryPoint, LoadCaus
         let why = error
             .source()
             .map_or_else(|| error.to_string(), ToString::to_string);
-        LoadCause::Unlinkable(why.replace(&format!("{}: ", path.display()), ""))
+        let unlinkable = LoadCause::Unlinkable(why.replace(&format!("{}: ", path.display()), ""));
+        // The system's loader gives only a text, so a shortage is told by meeting it again.
+        match std::fs::File::open(path) {
+            Err(error) => LoadCause::of(&error, |_| unlinkable),
+            Ok(_) => unlinkable,
+        }
     })?;
     entry_point(&ManuallyDrop::new(library))
 }

@@ -26,7 +26,7 @@ use rpi_ext_registry::LoadCause;
 pub use cache::CachedLibrary;
 pub(crate) use cache::same_content;
 pub(crate) use copy::PrivateCopy;
-pub use copy::{copy_folder, snapshot_library, sweep_copies};
+pub use copy::{copy_folder, sweep_copies};
 #[cfg(windows)]
 pub(crate) use inspect::PeHeaders;
 pub(crate) use inspect::{Inspection, inspect};
@@ -62,7 +62,7 @@ pub(crate) struct Mapped {
 }
 
 pub(crate) fn read(path: &Path) -> Result<File, LoadCause> {
-    let unreadable = |error: std::io::Error| LoadCause::Unreadable(error.to_string());
+    let unreadable = |error| LoadCause::of(&error, LoadCause::Unreadable);
     // Opening a named pipe would block.
     if !fs::metadata(path).map_err(unreadable)?.is_file() {
         return Err(LoadCause::Unreadable("not a regular file".into()));

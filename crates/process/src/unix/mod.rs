@@ -1,10 +1,12 @@
 //! Children on Unix.
 
 mod channel;
+mod environment;
 mod introspection;
 mod process;
 mod program;
 mod read_loop;
+mod stack;
 mod tree;
 
 use std::fs::File;
@@ -13,16 +15,20 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::{CommandExt, parent_id};
 use std::process::Command;
 
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getpgrp, setrlimit};
+use rustix::termios::{LocalModes, tcgetattr, tcgetpgrp};
 
 pub use channel::{AttachmentReader, Channel};
+pub(crate) use environment::set_variable;
 pub(crate) use introspection::{Memory, descendant_tasks, other_threads};
 pub(crate) use process::{Process, crash_cause, is_kill};
 pub use program::Program;
+pub(crate) use program::{is_elevated, is_in_main_program};
 pub(crate) use read_loop::{listen, resume};
+pub(crate) use stack::report_stack_overflow;
 pub(crate) use tree::{descendants, kill_own_tree, lead_tree};
 
-use crate::{Shortage, signals};
+use crate::signals;
 
 pub(crate) fn take_channel() -> io::Result<Channel> {
     let channel = io::stdin().as_fd().try_clone_to_owned()?;
@@ -40,6 +46,8 @@ pub(crate) fn follow_parent() -> u32 {
     for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
         signals::stop_ignoring(number);
     }
+    // SAFETY: ignoring a signal involves no function of ours.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     #[cfg(target_os = "linux")]
     {
         // A stopped process cannot notice its parent's death, so this continues it. The signal also
@@ -57,6 +65,13 @@ pub(crate) fn is_parent_alive(id: u32) -> bool {
     parent_id() == id
 }
 
+/// A shell's line editor makes the terminal raw too, so a job in the background does not count.
+pub(crate) fn has_raw_terminal() -> bool {
+    let is_raw =
+        tcgetattr(io::stderr()).is_ok_and(|it| !it.local_modes.contains(LocalModes::ICANON));
+    is_raw && tcgetpgrp(io::stderr()).is_ok_and(|group| group == getpgrp())
+}
+
 pub(crate) fn replace_process(command: &mut Command) -> io::Error {
     command.exec()
 }
@@ -64,15 +79,6 @@ pub(crate) fn replace_process(command: &mut Command) -> io::Error {
 pub(crate) fn exit_at_once(code: i32) -> ! {
     // SAFETY: `_exit` takes a number and does not return.
     unsafe { libc::_exit(code) }
-}
-
-pub(crate) fn shortage(error_number: i32) -> Option<Shortage> {
-    match error_number {
-        libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS => Some(Shortage::Descriptors),
-        libc::EAGAIN => Some(Shortage::Threads),
-        libc::ENOMEM | libc::ENOBUFS => Some(Shortage::Memory),
-        _ => None,
-    }
 }
 
 pub(crate) fn disable_core_dumps() -> io::Result<()> {

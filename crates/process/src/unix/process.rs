@@ -9,7 +9,7 @@ use std::{io, thread};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::Channel;
-use super::tree::kill_tree;
+use super::tree::{descendants_of, kill_tree};
 
 /// A killed process can linger, as when it waits for a lost network drive or has a traced thread.
 /// After this long, a thread of its own waits for it.
@@ -34,6 +34,11 @@ impl Process {
             waitid(WaitId::Pid(Pid::from_child(&self.0)), peek),
             Ok(None)
         )
+    }
+
+    /// A zombie does not count, since an `init` that reaps nothing would leave it there for good.
+    pub(crate) fn has_descendants(&self) -> bool {
+        descendants_of(self.id()).any(|id| std::fs::read_link(format!("/proc/{id}/exe")).is_ok())
     }
 
     /// Kills its descendants, and the child too if it `is_running`. Then it reaps the child.

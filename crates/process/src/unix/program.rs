@@ -1,10 +1,11 @@
 //! A program that can still be started after an upgrade has replaced or removed its file.
 
+use std::ffi::c_void;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{env, io};
+use std::{env, io, mem};
 
 /// One build of a program. On Linux it outlives its file; elsewhere it is only a path.
 #[derive(Debug)]
@@ -54,4 +55,41 @@ impl Program {
         let lasting = self.lasting_path.as_deref();
         lasting.filter(has_moved).unwrap_or(&self.path)
     }
+}
+
+/// Where the program or shared library that holds `address` is mapped.
+fn object_at(address: *const c_void) -> Option<*mut c_void> {
+    // SAFETY: all zeros are a valid `Dl_info`, which `dladdr` fills. It does not read from `address`.
+    unsafe {
+        let mut found: libc::Dl_info = mem::zeroed();
+        (libc::dladdr(address, &raw mut found) != 0).then_some(found.dli_fbase)
+    }
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) fn is_in_main_program(address: *const c_void) -> bool {
+    // SAFETY: `getauxval` takes a number and touches no memory of ours.
+    let [entry, interpreter] =
+        [libc::AT_ENTRY, libc::AT_BASE].map(|it| unsafe { libc::getauxval(it) });
+    // With no interpreter, `ld.so` was started by hand, and is what `current_exe` names.
+    let program =
+        object_at(std::ptr::without_provenance(entry as usize)).filter(|_| interpreter != 0);
+    program.is_some() && program == object_at(address)
+}
+
+#[cfg(target_vendor = "apple")]
+pub(crate) fn is_in_main_program(address: *const c_void) -> bool {
+    unsafe extern "C" {
+        safe fn _NSGetMachExecuteHeader() -> *mut c_void;
+    }
+    object_at(address) == Some(_NSGetMachExecuteHeader())
+}
+
+pub(crate) fn is_elevated() -> bool {
+    // SAFETY: `getauxval` takes a number and touches no memory of ours.
+    #[cfg(target_os = "linux")]
+    return unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+    // SAFETY: `issetugid` takes nothing.
+    #[cfg(not(target_os = "linux"))]
+    return unsafe { libc::issetugid() } != 0;
 }

@@ -59,7 +59,10 @@ fn kill_descendants(leaders: &BTreeSet<u32>) {
 }
 
 pub(crate) fn descendants() -> impl Iterator<Item = u32> {
-    let leader = process::id();
+    descendants_of(process::id())
+}
+
+pub(super) fn descendants_of(leader: u32) -> impl Iterator<Item = u32> {
     all_processes().filter(move |&id| id != leader && session_of(id) == leader)
 }
 

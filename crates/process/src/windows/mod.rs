@@ -9,15 +9,14 @@ mod process;
 mod program;
 mod readers;
 
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
-use std::os::windows::io::{HandleOrNull, OwnedHandle};
+use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle};
 use std::process::Command;
+use std::{env, io};
 
-use windows_sys::Win32::Foundation::{
-    ERROR_COMMITMENT_LIMIT, ERROR_NO_SYSTEM_RESOURCES, ERROR_NOT_ENOUGH_MEMORY,
-    ERROR_NOT_ENOUGH_QUOTA, ERROR_OUTOFMEMORY, HANDLE,
-};
+use windows_sys::Win32::Foundation::HANDLE;
+use windows_sys::Win32::System::Console::{ENABLE_LINE_INPUT, GetConsoleMode};
 use windows_sys::Win32::System::Diagnostics::Debug::{
     SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SetErrorMode,
 };
@@ -31,9 +30,8 @@ pub(crate) use handover::take_channel;
 pub(crate) use introspection::{Memory, descendant_tasks, descendants, other_threads};
 pub(crate) use process::{Process, is_kill};
 pub use program::Program;
+pub(crate) use program::{is_elevated, is_in_main_program};
 pub(crate) use readers::{listen, resume};
-
-use crate::Shortage;
 
 pub(crate) fn null_device() -> io::Result<File> {
     File::open(r"\\.\NUL")
@@ -60,6 +58,23 @@ pub(crate) fn is_parent_alive(_: u32) -> bool {
     true
 }
 
+pub(crate) fn has_raw_terminal() -> bool {
+    let mut mode = 0;
+    // SAFETY: a handle that is no console's makes the call fail, and `mode` is all that is written.
+    let is_console = unsafe { GetConsoleMode(io::stdin().as_raw_handle(), &raw mut mode) } != 0;
+    is_console && mode & ENABLE_LINE_INPUT == 0
+}
+
+pub(crate) fn set_variable(name: &str, value: Option<&OsStr>) {
+    // SAFETY: Windows locks the environment, so these functions are always safe to call there.
+    unsafe {
+        match value {
+            Some(value) => env::set_var(name, value),
+            None => env::remove_var(name),
+        }
+    }
+}
+
 pub(crate) fn replace_process(command: &mut Command) -> io::Error {
     match process::run_in_job(command) {
         Ok(status) => exit_at_once(status.code().unwrap_or(1)),
@@ -71,19 +86,6 @@ pub(crate) fn exit_at_once(code: i32) -> ! {
     // SAFETY: the handle of the current process is a constant that is always valid.
     unsafe { TerminateProcess(GetCurrentProcess(), code.cast_unsigned()) };
     unreachable!("a process may always terminate itself")
-}
-
-/// Windows has no fixed limit of handles or threads, so running out of either is a lack of memory.
-pub(crate) fn shortage(error_number: i32) -> Option<Shortage> {
-    matches!(
-        error_number.cast_unsigned(),
-        ERROR_NOT_ENOUGH_MEMORY
-            | ERROR_OUTOFMEMORY
-            | ERROR_NO_SYSTEM_RESOURCES
-            | ERROR_COMMITMENT_LIMIT
-            | ERROR_NOT_ENOUGH_QUOTA
-    )
-    .then_some(Shortage::Memory)
 }
 
 /// A dialog would keep a crashed process alive until somebody answered it.

@@ -12,8 +12,10 @@ use windows_sys::Win32::Foundation::WAIT_TIMEOUT;
 use windows_sys::Win32::System::Console::GetConsoleCP;
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_BREAKAWAY_OK,
-    JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
-    JobObjectExtendedLimitInformation, SetInformationJobObject, TerminateJobObject,
+    JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOBOBJECT_BASIC_ACCOUNTING_INFORMATION,
+    JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectBasicAccountingInformation,
+    JobObjectExtendedLimitInformation, QueryInformationJobObject, SetInformationJobObject,
+    TerminateJobObject,
 };
 use windows_sys::Win32::System::Threading::{
     CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, WaitForSingleObject,
@@ -69,6 +71,18 @@ impl Process {
     pub(crate) fn has_exited(&self) -> bool {
         // SAFETY: `child` keeps the handle open.
         unsafe { WaitForSingleObject(self.child.as_raw_handle(), 0) != WAIT_TIMEOUT }
+    }
+
+    /// Call this once it has exited, since it counts itself.
+    pub(crate) fn has_descendants(&self) -> bool {
+        let mut counts = JOBOBJECT_BASIC_ACCOUNTING_INFORMATION::default();
+        let (job, size) = (self.job.0.as_raw_handle(), size_of_val(&counts) as u32);
+        let kind = JobObjectBasicAccountingInformation;
+        // SAFETY: `job` keeps the handle open, and `counts` is what that kind of query fills.
+        unsafe {
+            QueryInformationJobObject(job, kind, (&raw mut counts).cast(), size, ptr::null_mut())
+        };
+        counts.ActiveProcesses > 0
     }
 
     /// Kills it and its descendants, and waits for it. One that has exited keeps its code.

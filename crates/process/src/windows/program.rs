@@ -1,7 +1,13 @@
 //! The program that workers are started from.
 
+use std::ffi::c_void;
 use std::path::{Path, PathBuf};
-use std::{env, io};
+use std::{env, io, ptr};
+
+use windows_sys::Win32::System::LibraryLoader::{
+    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT,
+    GetModuleHandleExW, GetModuleHandleW,
+};
 
 /// One build of a program. On Windows it is only a path: a running program cannot be overwritten.
 #[derive(Debug)]
@@ -30,4 +36,20 @@ impl Program {
     pub fn executable(&self) -> &Path {
         &self.0
     }
+}
+
+pub(crate) fn is_in_main_program(address: *const c_void) -> bool {
+    let flags =
+        GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+    let mut module = ptr::null_mut();
+    // SAFETY: with these flags `address` is only compared, and `module` is all that is written.
+    unsafe {
+        GetModuleHandleExW(flags, address.cast(), &raw mut module) != 0
+            && module == GetModuleHandleW(ptr::null())
+    }
+}
+
+/// Windows has no set-id programs.
+pub(crate) fn is_elevated() -> bool {
+    false
 }

@@ -8,13 +8,13 @@ use serde_json::{Map, Value};
 
 use super::{ExtensionRegistry, MAX_REGISTRATIONS, Rejection};
 use crate::declaration::Declaration;
-use crate::normalise;
 use crate::seam::{EventHandler, JsonCallback, ToolDriver};
 use crate::{
     CallSite, Callback, Descriptor, EventKind, ExtensionTool, Plugin, PluginToolHandle,
     ProviderCallback, RegisteredCommand, RegisteredFlag, RegisteredHandler,
     RegisteredOAuthProvider, RegisteredProvider, RegisteredRenderer, RegisteredShortcut,
     Registration, RegistrationKind as Kind, StreamingCallback, Target, ToolPromptMetadata,
+    normalise,
 };
 
 const DEFAULT_PRIORITY: i32 = 100;
@@ -40,8 +40,33 @@ impl ExtensionRegistry {
         })
     }
 
+    /// Applies a plugin's `declare` to all that it has registered and will register.
+    ///
+    /// # Errors
+    /// If it is malformed, or asks for standard input and output and `claim_stdio` refuses.
+    pub fn declare(
+        &mut self,
+        json: &str,
+        claim_stdio: impl FnOnce() -> Result<(), String>,
+    ) -> Result<(), Rejection> {
+        let descriptor = Descriptor::Declaration { json: json.into() };
+        self.record(descriptor, Target::None, |this, _, _| {
+            this.accept_declaration(json, claim_stdio)
+        })
+    }
+
+    /// [`declare`](Self::declare) as `rpi`'s tests call it: `true` means accepted.
+    pub fn apply_declaration_json(&mut self, json: &str) -> bool {
+        self.declare(json, || Ok(())).is_ok()
+    }
+
+    /// Adds a shortcut as `rpi`'s tests do: `true` means rejected.
+    pub fn register_shortcut(&mut self, plugin: String, key: String, description: String) -> bool {
+        self.accept_shortcut(&plugin, &key, &description).is_err()
+    }
+
     /// Runs `accept`, and adds the registration to the list of entries if that succeeds.
-    pub(super) fn record(
+    fn record(
         &mut self,
         descriptor: Descriptor,
         target: Target,
@@ -208,7 +233,7 @@ impl ExtensionRegistry {
         })
     }
 
-    pub(super) fn accept_tool_prompt(
+    fn accept_tool_prompt(
         &mut self,
         name: &str,
         prompt: &ToolPromptMetadata,
@@ -219,7 +244,7 @@ impl ExtensionRegistry {
         Ok(())
     }
 
-    pub(super) fn accept_flag(
+    fn accept_flag(
         &mut self,
         plugin: &str,
         name: &str,
@@ -241,7 +266,7 @@ impl ExtensionRegistry {
         })
     }
 
-    pub(super) fn accept_shortcut(
+    fn accept_shortcut(
         &mut self,
         plugin: &str,
         key: &str,
@@ -321,7 +346,7 @@ impl ExtensionRegistry {
         })
     }
 
-    pub(super) fn accept_declaration(
+    fn accept_declaration(
         &mut self,
         json: &str,
         claim_stdio: impl FnOnce() -> Result<(), String>,

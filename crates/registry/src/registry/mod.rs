@@ -1,9 +1,10 @@
 //! The registry: what plugins have registered, in order and by name.
 
 mod accept;
-mod shorthands;
 
 use std::collections::HashMap;
+
+use rpi_plugin_sdk::EventTag;
 
 use crate::completions::Completers;
 use crate::named_list::NamedList;
@@ -78,6 +79,13 @@ impl ExtensionRegistry {
     /// Whether a plugin has asked for standard input and output.
     pub fn owns_stdio(&self) -> bool {
         self.owns_stdio
+    }
+
+    /// Whether a plugin approves tool calls or transforms results.
+    pub fn has_guard(&self) -> bool {
+        let approves =
+            |it: &RegisteredHandler| it.kind == EventTag::ToolCall.into() && it.runs_here;
+        self.handlers.iter().any(approves) || !self.result_transforms.is_empty()
     }
 
     /// The declarations that were accepted, in order.

@@ -1,6 +1,6 @@
 //! The published `rpi` obeys `plugins.toml`, and reads it again at each reload.
 
-use rpi_extensions::{SettingsEditor, SettingsTable};
+use rpi_ext_config::{SettingsEditor, SettingsTable};
 use rpi_plugin_sdk::EventTag;
 use serde_json::json;
 

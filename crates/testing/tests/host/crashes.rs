@@ -59,6 +59,12 @@ async fn every_death_in_every_call_is_named_and_survived(fixture: &Fixture) {
         let mut survived = async |error: String| {
             assert_says(error, &["`libp`", cause, "last words"]);
             pids.push(ask(&host, "$pid").await);
+            // The plugin is a guard, so its death blocks tools until the next run.
+            assert_says(
+                host.plugin_set().tool_block_reason().unwrap(),
+                &["guard `libp`", "next prompt"],
+            );
+            host.emitter().emit(AgentEvent::AgentStart).await;
         };
         survived(fixture.poll(&host, "t", death.clone()).await.unwrap_err()).await;
         survived(play(&host, death.clone()).await.unwrap_err().to_string()).await;
@@ -243,8 +249,11 @@ async fn what_a_plugin_prints_is_logged_as_text(fixture: &Fixture) {
 }
 
 async fn a_wrong_worker_is_a_load_failure(fixture: &Fixture) {
-    // This test program refuses a worker's arguments, as an old `rpi-ext` does.
-    let other_program = std::env::current_exe().unwrap();
+    let other_program = match cfg!(windows) {
+        true => std::path::Path::new(&std::env::var_os("SystemRoot").unwrap())
+            .join("system32/hostname.exe"),
+        false => std::path::PathBuf::from("/bin/false"),
+    };
     for (worker, why) in [
         (fixture.probes.path().join("missing"), "cannot be started"),
         (other_program, "is no worker for this version"),

@@ -219,7 +219,7 @@ async fn no_earlier_build_stands_in_for_a_lost_one_or_a_lost_record(fixture: &Fi
     let report = load().await;
     assert_eq!(report.loaded.len(), 2);
     assert_says(
-        report.notes.concat(),
+        report.problems().concat(),
         &[&build("0.3.0"), "no installed package"],
     );
 }

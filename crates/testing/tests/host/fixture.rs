@@ -8,7 +8,9 @@ use rpi_agent::{AgentError, AgentToolResult, TextContentOrImage};
 use rpi_ai::{
     Api, AssistantMessageEvent, AssistantMessageEventStream, Context, Model, SimpleStreamOptions,
 };
-use rpi_extensions::{CallError, ExtensionHost, ExtensionHostBuilder, Isolation, RegistrySnapshot};
+use rpi_extensions::{
+    CallError, Discovery, ExtensionHost, ExtensionHostBuilder, Isolation, RegistrySnapshot,
+};
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
 use testing::{Journal, ProbeDir, TIMEOUT};
@@ -88,13 +90,16 @@ impl Fixture {
         };
         isolation
             .worker(WORKER)
+            .on_output(|_, _| {})
             .registration_limit(TIMEOUT)
             .cancel_grace(TIMEOUT)
             .shutdown_grace(TIMEOUT)
     }
 
     pub(crate) fn builder(&self) -> ExtensionHostBuilder {
+        let nowhere = self.probes.path().join("no user");
         ExtensionHost::builder()
+            .discover(Discovery::new(&nowhere, &nowhere).local_only(true))
             .isolate(self.isolation())
             .diagnostics(self.warnings.clone())
             .log(None)

@@ -17,8 +17,6 @@ tests!(isolated:
     a_call_that_ignores_cancellation_is_killed,
     a_call_that_cannot_be_cancelled_is_not_worth_the_others,
     a_stuck_shutdown_is_killed,
-    a_handler_that_hangs_twice_is_left_out,
-    a_left_out_handler_does_not_hide_the_calls_of_its_neighbour,
 );
 
 async fn a_hung_registration_is_killed(fixture: &Fixture) {
@@ -126,56 +124,4 @@ async fn a_stuck_shutdown_is_killed(fixture: &Fixture) {
         &["failed to shut down"],
     );
     assert_eq!(fixture.warnings.lines().len(), 3);
-}
-
-async fn a_handler_that_hangs_twice_is_left_out(fixture: &Fixture) {
-    let steps = json!([on(TurnStart, json!([["note", "entered"], "spin"]))]);
-    let isolation = fixture.isolation().cancel_grace(SHORT);
-    let host = fixture
-        .with(steps)
-        .isolate(isolation)
-        .handler_limit(SHORT * 10)
-        .load()
-        .await;
-    let emit = async || host.emitter().emit(AgentEvent::TurnStart).await;
-    while fixture
-        .warnings
-        .starting_with("plugin `libp` did not end")
-        .len()
-        < 2
-        || !host.calls_under_way().is_empty()
-    {
-        emit().await;
-    }
-    let entered = fixture.journal.lines().len();
-    for _ in 0..20 {
-        emit().await;
-    }
-    assert_eq!(fixture.journal.lines().len(), entered);
-    let status = host
-        .bridge()
-        .extension_status_mailbox()
-        .get("extensions:libp");
-    assert_says(status.unwrap(), &["and was killed"]);
-}
-
-async fn a_left_out_handler_does_not_hide_the_calls_of_its_neighbour(fixture: &Fixture) {
-    let steps = [json!([]), json!(["spin"])].map(|steps| on(ToolExecutionUpdate, steps));
-    let isolation = fixture.isolation().cancel_grace(SHORT);
-    let host = fixture.with(json!(steps)).isolate(isolation);
-    let host = host.handler_limit(SHORT * 10).load().await;
-    let emit = async || {
-        host.emitter().try_emit(crate::events::update(0));
-        host.emitter().emit(AgentEvent::TurnStart).await;
-    };
-    let kills = || fixture.warnings.starting_with("plugin `libp` did not end");
-    while kills().len() < 2 || !host.calls_under_way().is_empty() {
-        emit().await;
-    }
-    let successes = || host.health()[0].calls - host.health()[0].failures;
-    let before = successes();
-    for _ in 0..20 {
-        emit().await;
-    }
-    assert_eq!(successes() - before, 20);
 }

@@ -63,7 +63,7 @@ async fn a_trust_file_that_rpi_cannot_read_is_reported(fixture: &Fixture) {
         let said = sources
             .notes()
             .iter()
-            .filter(|note| note.contains("every project"));
+            .filter(|note| note.cause.contains("distrusted projects"));
         assert_eq!(said.count(), warnings, "{text}");
     }
 }

@@ -260,7 +260,9 @@ async fn a_settings_file_is_limited(fixture: &Fixture) {
         Discovery::new(fixture.probes.path(), fixture.probes.path())
             .sources()
             .notes()
-            .concat()
+            .iter()
+            .map(ToString::to_string)
+            .collect::<String>()
     };
     assert_eq!(notes(16 * MIB), "");
     assert_says(notes(16 * MIB + 1), &["settings.json", "16"]);

@@ -29,6 +29,8 @@ impl Host {
         command
             .arg(probes.probe("p", steps))
             .env("RPI_EXT_COPY_DIR", copies(probes))
+            .env("RPI_CODING_AGENT_DIR", probes.path().join("agent"))
+            .env("RPI_EXT_ISOLATE", "none")
             .envs(variables.iter().copied());
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
@@ -48,7 +50,7 @@ impl Host {
     }
 
     fn isolated(probes: &ProbeDir, steps: Value) -> Self {
-        Self::start(probes, steps, &[("RPI_EXT_ISOLATE", "all")])
+        Self::start(probes, steps, &[("RPI_EXT_ISOLATE", "")])
     }
 
     fn send(&mut self, line: &str) {
@@ -318,7 +320,11 @@ fn at_exit_hooks_run_before_the_plugins_own_clean_up() {
         std::mem::offset_of!(rpi_plugin_sdk::PluginApi, register_plugin_lifecycle)
     );
     let library = crate::loading::compile(probes.path(), "tidy", &source, &[]);
-    let output = Command::new(WORKER).arg(library).output().unwrap();
+    let output = Command::new(WORKER)
+        .arg(library)
+        .env("RPI_EXT_ISOLATE", "none")
+        .output()
+        .unwrap();
     assert_eq!(
         String::from_utf8(output.stdout).unwrap(),
         "[]\nfinished\ncleaned up\n"

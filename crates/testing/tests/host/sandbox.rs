@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use rpi_ai::{Context, SimpleStreamOptions};
 use rpi_extensions::{
-    Discovery, ExtensionHost, Isolation, LoadCause, LoadOptions, LoadedPlugin, Loader, MemoryHost,
-    Sandbox, SessionContext,
+    Choices, Discovery, ExtensionHost, Isolation, LoadCause, LoadOptions, LoadedPlugin, Loader,
+    MemoryHost, Sandbox, SessionContext,
 };
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
@@ -231,24 +231,34 @@ async fn an_embedders_agent_folder_is_out_of_reach(fixture: &Fixture) {
 }
 
 /// Options for the project `name`. Each of the projects `one` and `two` has a file.
-fn options(fixture: &Fixture, name: &str, grants: Option<&[&str]>) -> LoadOptions {
+fn options(fixture: &Fixture, name: &str) -> LoadOptions {
     let project = fixture.probes.path().join(name);
     write(&project.join("file"));
     let mut options = LoadOptions::default();
     options.context = SessionContext::new(project);
-    options.sandbox = grants.map(sandbox);
     options
 }
 
-fn load_with(fixture: &Fixture, options: LoadOptions) -> LoadedPlugin {
-    let loader = Loader::new(options).backend(Arc::new(fixture.isolation()));
-    let path = fixture.probe("p", json!([["command", "do"]]));
-    loader.load_one(path).unwrap()
+/// A loader for the project `one`.
+fn loader(fixture: &Fixture, grants: Option<&[&str]>) -> Loader {
+    let mut choices = Choices::default();
+    choices.sandbox = grants.map(sandbox);
+    Loader::new(options(fixture, "one")).choices(choices)
 }
 
-/// Which projects a new instance of `plugin` can read.
-fn reach(fixture: &Fixture, plugin: &LoadedPlugin, options: &LoadOptions) -> Value {
-    let instance = plugin.template().unwrap().instantiate(options).unwrap();
+fn load_with(fixture: &Fixture, grants: Option<&[&str]>) -> LoadedPlugin {
+    let loader = loader(fixture, grants).backend(Arc::new(fixture.isolation()));
+    let path = fixture.probe("p", json!([["command", "do"]]));
+    let plugin = loader.load_one(&path).unwrap();
+    // Every instance has the build that was loaded.
+    fs::write(path, "another build").unwrap();
+    plugin
+}
+
+/// Which projects a new instance of `plugin` can read, in the project `two`.
+fn reach(fixture: &Fixture, plugin: &LoadedPlugin, grants: Option<&[&str]>) -> Value {
+    let instance = plugin.another(grants.map(sandbox).as_ref(), &options(fixture, "two"));
+    let instance = instance.unwrap().unwrap();
     let read = |name| json!(["read", fixture.probes.path().join(name).join("file")]);
     let attempts = json!({"one": read("one"), "two": read("two")});
     let steps = json!([["try", attempts], ["out", r#""$last""#]]);
@@ -261,22 +271,20 @@ fn reach(fixture: &Fixture, plugin: &LoadedPlugin, options: &LoadOptions) -> Val
 }
 
 async fn an_instance_adds_its_sandbox_in_its_own_project(fixture: &Fixture) {
-    let plugin = load_with(fixture, options(fixture, "one", None));
+    let plugin = load_with(fixture, None);
     for (grants, wanted) in [
         (Some(&[][..]), "one=13 two=ok"),
         (Some(&["read:../one"]), "one=ok two=ok"),
         (None, "one=ok two=ok"),
     ] {
-        let options = options(fixture, "two", grants);
-        assert_eq!(reach(fixture, &plugin, &options), wanted);
+        assert_eq!(reach(fixture, &plugin, grants), wanted);
     }
 }
 
 async fn an_instance_cannot_loosen_a_sandbox(fixture: &Fixture) {
-    let plugin = load_with(fixture, options(fixture, "one", Some(&[])));
+    let plugin = load_with(fixture, Some(&[]));
     for grants in [None, Some(&["read:../one"][..])] {
-        let options = options(fixture, "two", grants);
-        assert_eq!(reach(fixture, &plugin, &options), "one=13 two=ok");
+        assert_eq!(reach(fixture, &plugin, grants), "one=13 two=ok");
     }
 }
 
@@ -302,7 +310,7 @@ async fn a_worker_cannot_use_the_handle_of_another_plugin(fixture: &Fixture) {
 }
 
 async fn the_hosts_own_process_refuses_a_sandbox(fixture: &Fixture) {
-    let loader = Loader::new(options(fixture, "one", Some(&[])));
+    let loader = loader(fixture, Some(&[]));
     let error = loader.load_one(fixture.probe("p", json!([["note", "ran"]])));
     assert!(matches!(error.unwrap_err().cause, LoadCause::NoSandbox(_)));
     assert_eq!(fixture.journal.starting_with("ran"), [""; 0]);

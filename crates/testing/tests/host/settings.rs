@@ -7,7 +7,7 @@ use rpi_agent::{AgentContext, run_agent_loop};
 use rpi_ai::UserMessage;
 use rpi_extensions::{
     Discovery, ExtensionHost, ExtensionHostBuilder, Isolation, LoadCause, LoadOptions, Loader,
-    LogKind, PluginLog,
+    LogKind, Place, PluginLog,
 };
 use serde_json::{Value, json};
 
@@ -173,8 +173,11 @@ async fn saved_limits_hold_for_every_instance(fixture: &Fixture) {
     let loader = Loader::default().backend(std::sync::Arc::new(fixture.isolation()));
     let (_set, mut plugins) = loader.reload(&discovery(fixture).sources(), &[]);
     for _ in 0..2 {
-        let template = plugins.last().unwrap().template().unwrap();
-        plugins.push(template.instantiate(&LoadOptions::default()).unwrap());
+        let another = plugins
+            .last()
+            .unwrap()
+            .another(None, &LoadOptions::default());
+        plugins.push(another.unwrap().unwrap());
     }
     for plugin in &plugins {
         let limits = plugin.plugin().limits();
@@ -203,11 +206,8 @@ async fn the_file_isolates_unless_the_host_has_chosen(fixture: &Fixture) {
             open(),
             false,
         ),
-        (
-            "plugin.a.isolate = false",
-            open().isolating_by_default(),
-            false,
-        ),
+        ("", open(), true),
+        ("default.isolate = false", open(), false),
         ("plugin.a.isolate = true", Isolation::none(), false),
         ("plugin.a.isolate = false", fixture.isolation(), true),
     ] {
@@ -223,14 +223,17 @@ async fn the_file_isolates_unless_the_host_has_chosen(fixture: &Fixture) {
 }
 
 async fn isolation_by_default_spares_the_owner_of_stdio(fixture: &Fixture) {
-    install(fixture, "a", json!([["declare", {"ownsStdio": true}]]));
-    save(
+    install(
         fixture,
-        "[default]\nisolate = true\nlimits.registration = '1m'",
+        "a",
+        json!([["declare", {"ownsStdio": true}], ["note", "went on"]]),
     );
+    save(fixture, "[default]\nlimits.registration = '1m'");
     let host = unopinionated(fixture).load().await;
     assert!(host.plugin_set().owns_stdio());
-    assert_says(&host.report().notes[0], &["liba", "runs in process"]);
+    assert_eq!(host.report().problems(), [""; 0]);
+    assert_eq!(host.report().loaded[0].plan.place, Place::HostForStdio);
+    assert_eq!(fixture.journal.lines(), ["went on"]);
     save(
         fixture,
         "[plugin.a]\nisolate = true\nlimits.registration = '1m'",
@@ -270,10 +273,10 @@ async fn a_setting_without_effect_says_so(fixture: &Fixture) {
         ),
     ] {
         save(fixture, saved);
-        assert_says(load(fixture).await.report().notes.concat(), &[said]);
+        assert_says(load(fixture).await.report().problems().concat(), &[said]);
     }
     save(fixture, "[plugin.of_another_project]\nisolate = true");
-    assert_eq!(load(fixture).await.report().notes, [""; 0]);
+    assert_eq!(load(fixture).await.report().notes, []);
 }
 
 async fn crashes_failures_and_output_are_logged(fixture: &Fixture) {

@@ -25,7 +25,7 @@ tests!(
     a_caller_does_not_wait_for_a_blocked_poll,
     a_call_that_outlasts_its_caller_is_reported,
     cancellation_beats_a_result,
-    a_call_cancelled_beforehand_is_started_and_cleaned_up,
+    a_call_cancelled_beforehand_never_begins,
     a_dropped_call_is_cleaned_up,
     a_panicking_consumer_leaks_nothing,
     a_thousand_idle_calls_leave_room_for_another,
@@ -304,7 +304,7 @@ async fn cancellation_beats_a_result(fixture: &Fixture) {
     fixture.journal.sees("destroy").await;
 }
 
-async fn a_call_cancelled_beforehand_is_started_and_cleaned_up(fixture: &Fixture) {
+async fn a_call_cancelled_beforehand_never_begins(fixture: &Fixture) {
     let host = fixture.load_tools().await;
     let signal = CancellationToken::new();
     signal.cancel();
@@ -312,8 +312,8 @@ async fn a_call_cancelled_beforehand_is_started_and_cleaned_up(fixture: &Fixture
         .execute("id", json!({"trace": true}), signal, Arc::new(drop))
         .await;
     assert_eq!(outcome(result), Err(CANCELLED.into()));
-    fixture.journal.sees("destroy").await;
-    assert_eq!(fixture.journal.lines(), ["execute", "cancel", "destroy"]);
+    host.shutdown().await;
+    assert_eq!(fixture.journal.lines(), [""; 0]);
 }
 
 async fn a_dropped_call_is_cleaned_up(fixture: &Fixture) {

@@ -4,15 +4,21 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use rpi_ext_config::AgentDir;
 use serde::de::DeserializeOwned;
 
 use crate::rpi_files::{self, Packages, Settings};
-use crate::{Origin, SavedSettings, Sources, trust};
+use crate::{AgentDir, Notice, Origin, SavedSettings, Sources, libraries_in, trust};
+
+/// A folder that can hold nothing.
+const NOWHERE: &str = if cfg!(windows) {
+    r"\\.\NUL"
+} else {
+    "/dev/null"
+};
 
 /// Finds plugins where `rpi` does: in the project, then the user's, then `RPI_EXTENSIONS_DIR`.
 ///
-/// Unlike `rpi`, it takes a project's plugins only if the project is known to be trusted.
+/// It takes a project's plugins only if the project is known to be trusted.
 #[derive(Debug, Clone)]
 pub struct Discovery {
     project: PathBuf,
@@ -55,16 +61,25 @@ impl Discovery {
     /// # Errors
     /// If the working directory or the agent folder is unknown.
     pub fn from_env() -> Result<Self, DiscoveryError> {
-        let project = env::current_dir().map_err(DiscoveryError::NoWorkingDirectory)?;
-        let agent_dir = AgentDir::from_env().ok_or(DiscoveryError::NoHome)?;
-        let agent_dir = agent_dir.path();
-        if agent_dir.is_relative() {
-            return Err(DiscoveryError::RelativeAgentDir(agent_dir.to_owned()));
+        env::current_dir().map_err(DiscoveryError::NoWorkingDirectory)?;
+        match AgentDir::from_env().ok_or(DiscoveryError::NoHome)?.path() {
+            path if path.is_relative() => Err(DiscoveryError::RelativeAgentDir(path.to_owned())),
+            _ => Ok(Self::as_far_as_known()),
         }
-        Ok(Self {
+    }
+
+    /// Like [`from_env`](Self::from_env), for a caller that cannot fail. With no agent folder, there
+    /// are no settings and no project is trusted.
+    #[doc(hidden)]
+    pub fn as_far_as_known() -> Self {
+        let agent_dir = AgentDir::from_env().map(|it| it.path().to_owned());
+        Self {
             search_path: env::var_os("RPI_EXTENSIONS_DIR").unwrap_or_default(),
-            ..Self::new(project, agent_dir)
-        })
+            ..Self::new(
+                env::current_dir().unwrap_or_default(),
+                agent_dir.unwrap_or_else(|| NOWHERE.into()),
+            )
+        }
     }
 
     /// Trusts or distrusts the project, whatever `trust.json` says.
@@ -95,8 +110,72 @@ impl Discovery {
     /// Reads `rpi`'s settings and `plugins.toml` now. What it skips or cannot read is in [`Sources::notes`].
     pub fn sources(&self) -> Sources {
         let mut sources = Sources::new();
+        if self.local_only {
+            sources.is_local_only = true;
+        } else if self.trusts(&self.project, &mut sources) {
+            sources = sources.then(self.project_sources());
+        } else {
+            let plugins = trust::possible_plugins(&self.project);
+            sources
+                .notes
+                .extend(trust::skipped(&self.project, &plugins));
+        }
+        sources
+            .then(self.user_sources())
+            .with_settings(self.settings())
+    }
+
+    /// The sources for `folders`, which a program has found in the order of [`sources`](Self::sources)
+    /// without asking whether their project is trusted. The user has named those in `named`.
+    ///
+    /// The project need not be the working directory, since `rpi` can resume a session elsewhere.
+    /// Its own folders come first, and end with its `.rpi/extensions`.
+    #[doc(hidden)]
+    pub fn sources_among(&self, folders: &[PathBuf], named: &[PathBuf]) -> Sources {
+        let known = self.user_sources();
+        let mut users = Vec::from_iter(known.folders().chain(named.iter().map(PathBuf::as_path)));
+        let last_of_project = folders.iter().rposition(|folder| {
+            let place = users.iter().position(|it| it == folder);
+            place.map(|at| users.swap_remove(at)).is_none() && folder.ends_with(".rpi/extensions")
+        });
+        let (of_project, of_user) = folders.split_at(last_of_project.map_or(0, |at| at + 1));
+        let mut sources = Sources::new();
+        if let Some(project) = of_project.last().and_then(|it| it.parent()?.parent()) {
+            if self.trusts(project, &mut sources) {
+                for folder in of_project {
+                    let is_default = folder.ends_with("extensions");
+                    let origin = if is_default {
+                        Origin::Project
+                    } else {
+                        Origin::ProjectSettings
+                    };
+                    sources.add_folder(folder.clone(), origin);
+                }
+            } else {
+                let libraries = of_project
+                    .iter()
+                    .flat_map(|it| libraries_in(it).unwrap_or_default());
+                let plugins = Vec::from_iter(libraries.map(|it| trust::file_name(&it)));
+                sources.notes.extend(trust::skipped(project, &plugins));
+            }
+        }
+        sources.is_local_only = !folders.contains(&self.agent_dir.join("extensions"));
+        let sources = of_user.iter().fold(sources, Sources::dir_unless_default);
+        sources.with_settings(self.settings())
+    }
+
+    fn settings(&self) -> SavedSettings {
+        SavedSettings::read(SavedSettings::path_in(&self.agent_dir)).for_project(&self.project)
+    }
+
+    fn trusts(&self, project: &Path, sources: &mut Sources) -> bool {
+        let ask_file = || trust::is_trusted(project, &self.agent_dir, &mut sources.notes);
+        self.approved.unwrap_or_else(ask_file)
+    }
+
+    fn user_sources(&self) -> Sources {
+        let mut sources = Sources::new();
         if !self.local_only {
-            sources = self.project_sources_if_trusted();
             let global = self.agent_dir.join("extensions");
             let settings: Settings = read(&self.agent_dir.join("settings.json"), &mut sources);
             for folder in settings.folders(&global) {
@@ -112,8 +191,7 @@ impl Discovery {
                 sources.add_folder(folder.to_owned(), Origin::Environment);
             }
         }
-        let settings = SavedSettings::read(SavedSettings::path_in(&self.agent_dir));
-        sources.with_settings(settings.for_project(&self.project))
+        sources
     }
 
     fn project_sources(&self) -> Sources {
@@ -130,27 +208,14 @@ impl Discovery {
         sources.add_folder(root.join("extensions"), Origin::Project);
         sources
     }
-
-    fn project_sources_if_trusted(&self) -> Sources {
-        let (trust_file, mut notes) = (self.agent_dir.join("trust.json"), Vec::new());
-        let ask_file = || trust::is_trusted(&self.project, &trust_file, &mut notes);
-        let mut sources = if self.approved.unwrap_or_else(ask_file) {
-            self.project_sources()
-        } else {
-            notes.extend(trust::describe_skipped(&self.project, &trust_file));
-            Sources::new()
-        };
-        notes.into_iter().for_each(|note| sources.add_note(note));
-        sources
-    }
 }
 
 fn read<T: DeserializeOwned + Default>(path: &Path, sources: &mut Sources) -> T {
     rpi_files::read(path).unwrap_or_else(|error| {
-        sources.add_note(format!(
-            "ignored {}: {error}; correct or remove it",
-            path.display()
-        ));
+        let notice = Notice::new(format!("ignored {}: {error}", path.display()));
+        sources
+            .notes
+            .push(notice.with_remedy("correct or remove it"));
         T::default()
     })
 }

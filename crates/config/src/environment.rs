@@ -2,7 +2,8 @@
 
 use std::env;
 
-use crate::settings::closest;
+use crate::Notice;
+use crate::plugin_name::closest;
 
 const KNOWN: [&str; 7] = [
     "RPI_EXT_ISOLATE",
@@ -18,26 +19,27 @@ const KNOWN: [&str; 7] = [
 const SWITCHES: [&str; 2] = ["RPI_EXT_IN_PLACE", "RPI_EVENT_LOG"];
 
 /// A note for each variable of this process that has a mistake in its name or value.
-pub(crate) fn ineffective() -> Vec<String> {
+pub fn ineffective() -> Vec<Notice> {
     let check = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         check(name.to_str()?, &value.to_string_lossy())
     };
     env::vars_os().filter_map(check).collect()
 }
 
-fn check(name: &str, value: &str) -> Option<String> {
+fn check(name: &str, value: &str) -> Option<Notice> {
     if SWITCHES.contains(&name) {
         let is_understood = ["1", "", "0", "false", "no", "off"].contains(&value);
-        return (!is_understood).then(|| format!("{name}={value} has no effect; set it to 1"));
+        return (!is_understood).then(|| {
+            Notice::new(format!("{name}={value} has no effect")).with_remedy("set it to 1")
+        });
     }
     if KNOWN.contains(&name) || !name.get(..3)?.eq_ignore_ascii_case("rpi") {
         return None;
     }
     let intended = closest(name, KNOWN)
         .or((name == "RPI_EXT_SANDBOX").then_some("`sandbox` in plugins.toml"))?;
-    Some(format!(
-        "the variable {name} has no effect; did you mean {intended}?"
-    ))
+    let notice = Notice::new(format!("the variable {name} has no effect"));
+    Some(notice.with_remedy(format!("did you mean {intended}?")))
 }
 
 #[cfg(test)]
@@ -52,7 +54,7 @@ mod tests {
             ("RPI_EXT_INPLACE", "1", "mean RPI_EXT_IN_PLACE?"),
             ("RPI_EVENT_LOG", "true", "set it to 1"),
         ] {
-            assert!(check(name, value).unwrap().ends_with(remedy));
+            assert!(check(name, value).unwrap().to_string().ends_with(remedy));
         }
         for (name, value) in [
             ("RPI_EXT_ISOLATE", "x"),

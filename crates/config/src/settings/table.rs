@@ -1,19 +1,20 @@
 //! The keys of one table of `plugins.toml`, and the values that each may have.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use rpi_ext_config::{Grant, MemoryLimit};
 use toml_edit::{Item, TableLike};
 
-use super::closest;
+use crate::plugin_name::closest;
+use crate::{Grant, Limit, MemoryLimit};
 
-const KEYS: [&str; 7] = [
-    "enabled", "required", "isolate", "limits", "sandbox", "allow", "memory",
+const KEYS: [&str; 8] = [
+    "enabled", "required", "isolate", "limits", "sandbox", "allow", "memory", "env",
 ];
 
-const LIMITS: [(&str, Limit); 10] = [
+const LIMITS: [(&str, Limit); 11] = [
     ("handler", Limit::Handler),
     ("renderer", Limit::Renderer),
     ("command", Limit::Command),
@@ -23,25 +24,42 @@ const LIMITS: [(&str, Limit); 10] = [
     ("cancelled_tool", Limit::CancelledTool),
     ("registration", Limit::Registration),
     ("cancel_grace", Limit::CancelGrace),
+    ("hang_grace", Limit::HangGrace),
     ("shutdown_grace", Limit::ShutdownGrace),
 ];
 
 /// A longer time limit is refused, so that no deadline can overflow.
 const LONGEST_LIMIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-/// A key of `limits`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Limit {
-    Handler,
-    Renderer,
-    Command,
-    Approval,
-    BeforeTuiStart,
-    SessionShutdown,
-    CancelledTool,
-    Registration,
-    CancelGrace,
-    ShutdownGrace,
+/// Environment variables, whose values may be secrets. `Debug` shows only their names.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Variables(BTreeMap<String, String>);
+
+impl Variables {
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The names.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// The names with their values, for a worker's environment and nothing else.
+    pub fn exposed(&self) -> &BTreeMap<String, String> {
+        &self.0
+    }
+
+    pub(super) fn with(&self, others: &Self) -> Self {
+        Self(self.0.clone().into_iter().chain(others.0.clone()).collect())
+    }
+}
+
+impl fmt::Debug for Variables {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.names()).finish()
+    }
 }
 
 /// The values that one table sets.
@@ -54,6 +72,7 @@ pub(super) struct Table {
     pub(super) sandbox: Option<bool>,
     pub(super) allow: Option<Vec<Grant>>,
     pub(super) memory: Option<MemoryLimit>,
+    pub(super) env: Variables,
 }
 
 /// A wrong key or value, and its bytes in the file.
@@ -79,6 +98,38 @@ impl Mistake {
 }
 
 impl Table {
+    /// These values with those of `other` that give a plugin less. Time limits protect nothing, so
+    /// they all carry over.
+    pub(super) fn tightened_by(&self, other: &Self) -> Self {
+        let is_shared = |grant: &&Grant| {
+            let has = |list: &Vec<Grant>| list.iter().any(|wider| wider.covers(grant));
+            self.allow.as_ref().is_some_and(has) && other.allow.as_ref().is_none_or(has)
+        };
+        let grants = self.allow.iter().chain(&other.allow).flatten();
+        Self {
+            enabled: other.enabled.filter(|it| !it).or(self.enabled),
+            required: self.required,
+            isolate: other.isolate.filter(|it| *it).or(self.isolate),
+            limits: self
+                .limits
+                .clone()
+                .into_iter()
+                .chain(other.limits.clone())
+                .collect(),
+            sandbox: other.sandbox.filter(|it| *it).or(self.sandbox),
+            allow: Some(grants.filter(is_shared).cloned().collect()),
+            memory: self.memory.into_iter().chain(other.memory).min(),
+            env: self.env.clone(),
+        }
+    }
+
+    /// Whether it has a value that [`tightened_by`](Self::tightened_by) may leave out.
+    pub(super) fn loosens(&self) -> bool {
+        [self.isolate, self.sandbox].contains(&Some(false))
+            || self.allow.as_ref().is_some_and(|grants| !grants.is_empty())
+            || !self.env.is_empty()
+    }
+
     /// Reads every entry that is right, and also gives the first mistake.
     pub(super) fn read(entries: &dyn TableLike) -> (Self, Option<Mistake>) {
         let (mut table, mut first) = (Self::default(), None);
@@ -116,6 +167,10 @@ impl Table {
                 let problem = r#"`limits` must be a table, such as { handler = "30s" }"#;
                 self.limits = limits(item.as_table_like().ok_or_else(|| wrong(problem.into()))?)?;
             }
+            "env" => {
+                let problem = r#"`env` must be a table, such as { API_KEY = "…" }"#;
+                self.env = variables(item.as_table_like().ok_or_else(|| wrong(problem.into()))?)?;
+            }
             _ => return Err(Mistake::unknown_key(entries, key, &KEYS)),
         }
         Ok(())
@@ -135,6 +190,28 @@ fn memory(item: &Item) -> Result<MemoryLimit, String> {
     let shape = r#"`memory` must be a size in quotes, such as "512MiB""#;
     let parsed = item.as_str().ok_or(shape)?.parse::<MemoryLimit>();
     parsed.map_err(|error| error.to_string())
+}
+
+/// No message quotes a value, or a name that may hold one.
+fn variables(entries: &dyn TableLike) -> Result<Variables, Mistake> {
+    let read = |(name, item): (&str, &Item)| {
+        let wrong = |problem| Mistake::at(entries, name, problem);
+        if name.is_empty()
+            || name.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control())
+        {
+            return Err(wrong(
+                "the name of a variable in `env` cannot have `=` or spaces".into(),
+            ));
+        }
+        let value = item.as_str().filter(|value| !value.contains('\0'));
+        let value = value.ok_or_else(|| wrong(format!("`env.{name}` must be a text in quotes")))?;
+        Ok((name.to_owned(), value.to_owned()))
+    };
+    entries
+        .iter()
+        .map(read)
+        .collect::<Result<_, _>>()
+        .map(Variables)
 }
 
 fn limits(entries: &dyn TableLike) -> Result<BTreeMap<Limit, Duration>, Mistake> {

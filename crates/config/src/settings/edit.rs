@@ -1,16 +1,16 @@
 //! Changes `plugins.toml`, keeping the user's comments, order and spelling.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use fs4::FileExt;
-use rpi_ext_config::{Grant, plugin_name};
+use rpi_ext_base::file::{self, Readers};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
 use super::table::{self, Table};
-use super::{SavedSettings, SettingsError, list_layout, names_library, parse, short_name};
-use crate::text_file;
+use super::{Key, SavedSettings, SettingsError, folder_of, list_layout, parse, short_name};
+use crate::{Grant, plugin_name};
 
 /// The table that a change goes to.
 #[derive(Debug, Clone, Copy)]
@@ -18,8 +18,32 @@ use crate::text_file;
 pub enum SettingsTable<'a> {
     /// `[default]`.
     Default,
-    /// The table of the plugin with this file. Only the file's name counts, and it need not exist.
+    /// The table of the user's plugin with this file. Only the file's name counts, and it need not exist.
     Plugin(&'a Path),
+    /// The table of this one library, which is a project's.
+    Library(&'a Path),
+}
+
+impl SettingsTable<'_> {
+    fn keys(self) -> Vec<Key> {
+        match self {
+            Self::Default => Vec::new(),
+            Self::Plugin(library) => Key::of_name(library),
+            Self::Library(library) => vec![Key::of_path(library)],
+        }
+    }
+
+    /// Its key under `plugin`, if the file does not have it yet.
+    fn new_name(self) -> Option<String> {
+        match self {
+            Self::Default => None,
+            Self::Plugin(library) => Some(short_name(&plugin_name::of(library)).to_owned()),
+            Self::Library(library) => {
+                let path = folder_of(library).join(library.file_name().unwrap_or_default());
+                Some(path.to_string_lossy().into_owned())
+            }
+        }
+    }
 }
 
 /// An open `plugins.toml`. Other editors wait until it is dropped, and nothing changes on disk
@@ -42,7 +66,8 @@ impl SettingsEditor {
     pub fn open(path: impl Into<PathBuf>) -> Result<Self, SettingsError> {
         let path = path.into();
         let lock = lock(&path).map_err(|error| SettingsError::unwritable(&path, &error))?;
-        let text = text_file::read(&path).map_err(|e| SettingsError::unreadable(&path, &e))?;
+        let text =
+            file::read_text_lossy(&path).map_err(|e| SettingsError::unreadable(&path, &e))?;
         if text.contains(char::REPLACEMENT_CHARACTER) {
             let problem = "it is not UTF-8, and changing it would lose text; save it as UTF-8";
             return Err(SettingsError::new(&path, None, problem));
@@ -88,7 +113,10 @@ impl SettingsEditor {
         key: &str,
         value: &str,
     ) -> Result<(), SettingsError> {
-        let value = typed_value(key, value.trim());
+        let value = match key.starts_with("env.") {
+            true => value.into(),
+            false => typed_value(key, value.trim()),
+        };
         let mut trial = InlineTable::new();
         put(&mut trial, key, value.clone());
         if let (_, Some(mistake)) = Table::read(&trial) {
@@ -175,9 +203,17 @@ impl SettingsEditor {
         if self.has_crlf {
             text = text.lines().flat_map(|line| [line, "\r\n"]).collect();
         }
-        replace(&self.path, &text)
+        let settings = self.settings();
+        let has_secrets = !settings.default.env.is_empty()
+            || settings.plugins.iter().any(|it| !it.values.env.is_empty());
+        let hidden = if has_secrets {
+            make_private(&self.path)
+        } else {
+            Ok(())
+        };
+        (hidden.and_then(|()| file::replace(&self.path, &text, Readers::Owner)))
             .map_err(|error| SettingsError::unwritable(&self.path, &error))?;
-        Ok(self.settings())
+        Ok(settings)
     }
 
     fn text(&self) -> String {
@@ -192,27 +228,19 @@ impl SettingsEditor {
 
     /// The key under `plugin` that the file already has for `table`.
     fn existing_name(&self, table: SettingsTable) -> Option<String> {
-        let SettingsTable::Plugin(library) = table else {
-            return None;
-        };
-        let mut names = self
-            .document
-            .get("plugin")?
-            .as_table_like()?
-            .iter()
-            .map(|(name, _)| name);
-        names
-            .find(|name| names_library(name, library))
-            .map(str::to_owned)
+        let keys = table.keys();
+        let mut tables = self.document.get("plugin")?.as_table_like()?.iter();
+        let (name, _) =
+            tables.find(|(name, _)| Key::of_table(name).iter().any(|it| keys.contains(it)))?;
+        Some(name.to_owned())
     }
 
     fn table_mut(&mut self, table: SettingsTable) -> Result<&mut dyn TableLike, SettingsError> {
-        let name = self.existing_name(table);
+        let name = self.existing_name(table).or_else(|| table.new_name());
         let root = self.document.as_table_mut();
-        let entries = match table {
-            SettingsTable::Default => child(root, "default", false),
-            SettingsTable::Plugin(library) => {
-                let name = name.unwrap_or_else(|| short_name(&plugin_name::of(library)).to_owned());
+        let entries = match name {
+            None => child(root, "default", false),
+            Some(name) => {
                 child(root, "plugin", true).and_then(|plugins| child(plugins, &name, false))
             }
         };
@@ -280,25 +308,20 @@ fn typed_value(key: &str, text: &str) -> Value {
 
 /// The lock is on a file of its own, because saving replaces the settings file.
 fn lock(path: &Path) -> io::Result<File> {
-    path.parent().map(fs::create_dir_all).transpose()?;
-    let file = File::options()
-        .create(true)
-        .append(true)
-        .read(true)
-        .open(path.with_extension("toml.lock"))?;
-    FileExt::lock(&file)?;
-    Ok(file)
+    path.parent().map(file::create_dir_all).transpose()?;
+    let lock = file::open_lock(&path.with_extension("toml.lock"))?;
+    FileExt::lock(&lock)?;
+    Ok(lock)
 }
 
-/// A link stays a link, as a user's dotfiles need, and the file keeps its permissions.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let mut new = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
-    new.write_all(text.as_bytes())?;
-    if let Ok(old) = fs::metadata(&target) {
-        new.as_file().set_permissions(old.permissions())?;
+/// A replacement keeps the file's mode, so this comes first.
+fn make_private(path: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    if path.exists() {
+        use std::os::unix::fs::PermissionsExt;
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600))?;
     }
-    new.as_file().sync_all()?;
-    new.persist(&target)?;
+    #[cfg(not(unix))]
+    let _ = path;
     Ok(())
 }

@@ -1,41 +1,34 @@
 //! The folders and files that a load takes its plugins from.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{fmt, fs, io};
 
-use rpi_ext_config::store_layout::has_library_extension;
-use rpi_ext_registry::{LoadCause, PluginLoadError};
-
-use crate::SavedSettings;
-use crate::selection::{self, Candidate};
-use crate::store::Store;
+use crate::store_layout::has_library_extension;
+use crate::{Choices, Notice, OffLimits, SavedSettings};
 
 /// Folders and files to load, in order. Where two plugins want a name, the earlier one has it.
+///
+/// A load of them obeys the user's `plugins.toml`, unless it is given [other settings](Self::with_settings).
 #[derive(Debug, Clone, Default)]
 pub struct Sources {
     entries: Vec<Source>,
-    notes: Vec<String>,
-    settings: SavedSettings,
+    pub(crate) notes: Vec<Notice>,
+    pub(crate) is_local_only: bool,
+    chosen_settings: Option<SavedSettings>,
+    /// The settings, once they know which of the folders are a project's.
+    settings: OnceLock<SavedSettings>,
 }
 
+/// One of the [`Sources`].
 #[derive(Debug, Clone)]
-struct Source {
-    path: PathBuf,
-    is_folder: bool,
-    origin: Origin,
-}
-
-/// What the sources hold at one moment.
-#[derive(Default)]
-pub(crate) struct Scan {
-    /// The plugins in load order, each once.
-    pub(crate) files: Vec<PathBuf>,
-    pub(crate) failures: Vec<PluginLoadError>,
-    /// What was left out, although the user may have meant it to load.
-    pub(crate) notes: Vec<String>,
-    /// While these are held, no uninstall removes the files.
-    leases: Vec<File>,
+pub struct Source {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Whether it is a folder of libraries, and not one library.
+    pub is_folder: bool,
+    /// Why it is loaded.
+    pub origin: Origin,
 }
 
 /// Why a folder or file is among the [`Sources`].
@@ -80,6 +73,17 @@ impl Sources {
         self
     }
 
+    /// Like [`dir`](Self::dir), but one that is called `extensions`, as `rpi`'s defaults are, may be
+    /// missing.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn dir_unless_default(self, folder: impl AsRef<Path>) -> Self {
+        match folder.as_ref() {
+            folder if folder.ends_with("extensions") => self.optional_dir(folder),
+            folder => self.dir(folder),
+        }
+    }
+
     /// Adds one library.
     #[must_use]
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
@@ -91,25 +95,33 @@ impl Sources {
         self
     }
 
-    /// Makes a load of these sources obey `settings`.
+    /// Makes a load of these sources obey `settings`, in place of the user's.
     #[must_use]
-    pub fn with_settings(self, settings: SavedSettings) -> Self {
-        Self { settings, ..self }
+    pub fn with_settings(mut self, settings: SavedSettings) -> Self {
+        self.chosen_settings = Some(settings);
+        self.settings.take();
+        self
     }
 
-    /// The saved settings that a load obeys.
+    /// The saved settings that a load obeys. The user's are read when they are first needed.
     pub fn settings(&self) -> &SavedSettings {
-        &self.settings
+        self.settings.get_or_init(|| {
+            let of_project = self.entries.iter().filter(|it| it.origin.is_of_project());
+            let settings = self
+                .chosen_settings
+                .clone()
+                .unwrap_or_else(SavedSettings::from_env);
+            settings.with_project_folders(of_project.map(|it| it.path.clone()).collect())
+        })
     }
 
-    /// Appends `later`. Its saved settings are used only if these sources have none.
+    /// Appends `later`. Its saved settings are used only if these sources have been given none.
     #[must_use]
     pub fn then(mut self, later: Self) -> Self {
         self.entries.extend(later.entries);
         self.notes.extend(later.notes);
-        if self.settings.path().as_os_str().is_empty() {
-            self.settings = later.settings;
-        }
+        self.chosen_settings = self.chosen_settings.or(later.chosen_settings);
+        self.settings.take();
         self
     }
 
@@ -120,7 +132,7 @@ impl Sources {
     }
 
     /// What discovery skipped or could not read.
-    pub fn notes(&self) -> &[String] {
+    pub fn notes(&self) -> &[Notice] {
         &self.notes
     }
 
@@ -132,61 +144,31 @@ impl Sources {
         });
     }
 
-    /// Adds a problem for the load report.
-    pub fn add_note(&mut self, note: String) {
-        self.notes.push(note);
+    /// The folders and files, in order.
+    #[doc(hidden)]
+    pub fn entries(&self) -> &[Source] {
+        &self.entries
     }
 
-    /// The plugins in load order, each once, and the folders and packages that cannot be read.
-    ///
-    /// A folder's helper libraries, earlier builds of a package, and files that other programs have
-    /// left there are not plugins.
-    pub fn scan(&self) -> (Vec<PathBuf>, Vec<PluginLoadError>) {
-        let scan = self.scan_for_load();
-        (scan.files, scan.failures)
+    /// Whether `--local-only` or the like has left the user's installed plugins out.
+    #[doc(hidden)]
+    pub fn is_local_only(&self) -> bool {
+        self.is_local_only
     }
 
-    pub(crate) fn scan_for_load(&self) -> Scan {
-        let (mut scan, mut candidates) = (Scan::default(), Vec::new());
-        for source in &self.entries {
-            let found = match source.is_folder {
-                true => self.scan_folder(source, &mut scan),
-                false => Ok(vec![source.path.clone()]),
-            };
-            let is_named = !source.is_folder;
-            match found {
-                Ok(paths) => {
-                    candidates.extend(paths.into_iter().map(|path| Candidate { path, is_named }))
-                }
-                Err(cause) => scan
-                    .failures
-                    .push(PluginLoadError::new(&source.path, cause)),
-            }
+    /// What no sandbox opens, in a load of these sources that has found `libraries`.
+    #[doc(hidden)]
+    pub fn off_limits(&self, libraries: &[PathBuf], choices: &Choices) -> OffLimits {
+        // An embedder's agent folder need not be the one that the environment names.
+        let agent_dir = self.settings().agent_dir().map(Path::to_owned);
+        // Protecting any one name in a folder keeps a plugin from adding files to it.
+        let new_files = self.folders().map(|folder| folder.join("new.so"));
+        OffLimits {
+            hidden: choices.hidden.iter().cloned().chain(agent_dir).collect(),
+            protected: libraries.iter().cloned().chain(new_files).collect(),
         }
-        scan.files = selection::select(candidates, &self.settings, &mut scan.notes);
-        scan
     }
 
-    fn scan_folder(&self, source: &Source, scan: &mut Scan) -> Result<Vec<PathBuf>, LoadCause> {
-        let store = Store::around(&source.path);
-        if let Some(store) = &store {
-            scan.leases.extend(store.lease()?);
-        }
-        let mut files = match libraries_in(&source.path) {
-            Err(error)
-                if error.kind() == io::ErrorKind::NotFound && source.origin.is_optional() =>
-            {
-                return Ok(Vec::new());
-            }
-            found => found.map_err(|error| LoadCause::Unreadable(error.to_string()))?,
-        };
-        if let Some(store) = &store {
-            store.keep_current(&mut files, &self.settings, scan);
-        }
-        Ok(files)
-    }
-
-    /// The folders, in which a later load would take any new library for a plugin.
     pub(crate) fn folders(&self) -> impl Iterator<Item = &Path> {
         let folders = self.entries.iter().filter(|source| source.is_folder);
         folders.map(|source| &*source.path)
@@ -194,7 +176,10 @@ impl Sources {
 }
 
 /// The entries of `folder` that have a library's extension, sorted by name.
-pub(crate) fn libraries_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+///
+/// # Errors
+/// If the folder cannot be read.
+pub fn libraries_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
     let mut files = entries.collect::<io::Result<Vec<_>>>()?;
     files.retain(|path| has_library_extension(path));
@@ -203,7 +188,15 @@ pub(crate) fn libraries_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Origin {
-    fn is_optional(self) -> bool {
+    fn is_of_project(self) -> bool {
+        matches!(
+            self,
+            Self::ProjectSettings | Self::ProjectPackage | Self::Project
+        )
+    }
+
+    /// Whether such a folder may be missing.
+    pub fn is_optional(self) -> bool {
         matches!(self, Self::Project | Self::Global | Self::Optional)
     }
 }

@@ -1,13 +1,12 @@
 //! Reading and editing the settings file. The host's tests cover what the settings do.
 
-use std::fs;
 use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rpi_ext_registry::LoadOptions;
 
 use super::*;
+use crate::{Choices, OffLimits, Plan};
 
 const VERSION_1: &str = include_str!("version-1.toml");
 
@@ -51,10 +50,15 @@ fn a_version_1_file_opens_whole() {
             .replace(std::path::MAIN_SEPARATOR, "/"),
         "read:~/.cargo, write:target, net, env:CARGO_*, steer, provider:lens, at most 512MiB"
     );
-    let (slow, mut options) = (config(&settings, "slow").unwrap(), LoadOptions::default());
+    let slow = config(&settings, "slow").unwrap();
     assert_eq!((slow.enabled, slow.isolate), (false, Some(true)));
-    slow.apply(&mut options);
-    let (limits, worker) = (options.effective_limits(), options.worker);
+    let limits = Plan::new(
+        "".as_ref(),
+        &slow,
+        &Choices::default(),
+        &OffLimits::default(),
+    )
+    .limits;
     let times = [
         limits.handler,
         limits.renderer,
@@ -63,9 +67,9 @@ fn a_version_1_file_opens_whole() {
         limits.before_tui_start,
         limits.session_shutdown,
         limits.cancelled_tool,
-        worker.registration_limit.unwrap(),
-        worker.cancel_grace.unwrap(),
-        worker.shutdown_grace.unwrap(),
+        limits.registration,
+        limits.cancel_grace,
+        limits.shutdown_grace,
     ];
     let seconds = [2.0, 0.5, 120.0, 3600.0, 3.0, 4.0, 5.0, 30.0, 6.0, 7.0];
     assert_eq!(times, seconds.map(Duration::from_secs_f64));
@@ -100,6 +104,8 @@ fn a_mistake_in_a_table_concerns_that_plugin_alone() {
         ("allow = \"net\"", "a list"),
         ("allow = [\"nett\"]", "`nett` is not a grant"),
         ("memory = \"lots\"", "`lots`"),
+        ("env.KEY = 7", "`env.KEY` must be a text"),
+        ("env.'A=b' = ''", "cannot have `=`"),
         ("[plugin.liba]", "same plugin as `a` in line 2"),
     ] {
         let settings = parse(&format!("version = 1\n[plugin.a]\n{entry}\n"));
@@ -146,6 +152,81 @@ fn a_garbled_requirement_is_still_one() {
     }
     let settings = parse("default.required = true\nplugin.a.enabled = false");
     assert!(settings.requires(Path::new("libb.so")) && !settings.requires(Path::new("liba.so")));
+}
+
+#[test]
+fn a_projects_library_takes_only_what_tightens_from_its_namesake() {
+    let project = tempfile::tempdir().unwrap();
+    let library = project.path().join(".rpi/extensions/liba.so");
+    let describe = |settings: &SavedSettings| {
+        let it = settings.config_of(&library).unwrap();
+        let sandbox = it
+            .sandbox
+            .map_or("free".into(), |sandbox| sandbox.to_string());
+        format!(
+            "{} {} {:?} {:?} {sandbox}",
+            it.enabled, it.required, it.isolate, it.variables
+        )
+    };
+    let wide = "sandbox = true, allow = ['net', 'env:A*']";
+    for (default, namesake, wanted) in [
+        (
+            "",
+            "isolate = false, required = true, env.KEY = 'x'",
+            "true false None {} free",
+        ),
+        (
+            "",
+            "enabled = false, isolate = true",
+            "false false Some(true) {} free",
+        ),
+        (
+            "enabled = false",
+            "enabled = true",
+            "false false None {} free",
+        ),
+        ("", wide, "true false None {} no grants"),
+        (wide, "sandbox = false", "true false None {} net, env:A*"),
+        (
+            wide,
+            "allow = ['steer', 'env:AB'], memory = '1GiB'",
+            "true false None {} env:AB, at most 1GiB",
+        ),
+    ] {
+        let settings = parse(&format!(
+            "default = {{ {default} }}\nplugin.a = {{ {namesake} }}"
+        ));
+        assert_eq!(describe(&settings), wanted, "{default} and {namesake}");
+    }
+
+    let own = edited("plugin.a = { sandbox = true, required = true }", |editor| {
+        editor
+            .set(SettingsTable::Library(&library), "allow", "net")
+            .unwrap();
+    });
+    let own = parse(&own);
+    assert_eq!(describe(&own), "true false None {} net");
+    assert_eq!(config(&own, "a").unwrap().sandbox.unwrap().grants(), []);
+    assert_eq!(own.missing_required(&[library]), ["a"]);
+}
+
+#[test]
+fn a_variable_is_saved_as_typed_in_a_private_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = SavedSettings::path_in(folder.path());
+    fs::write(&path, "").unwrap();
+    for value in ["007", "true", " a'b\"c\n"] {
+        let mut editor = SettingsEditor::open(&path).unwrap();
+        editor.set(plugin("liba.so"), "env.KEY", value).unwrap();
+        editor.save().unwrap();
+        let saved = config(&SavedSettings::read(&path), "a").unwrap();
+        assert_eq!(saved.variables.exposed()["KEY"], value);
+    }
+    #[cfg(unix)]
+    assert_eq!(
+        std::os::unix::fs::MetadataExt::mode(&path.metadata().unwrap()) & 0o777,
+        0o600
+    );
 }
 
 #[test]
