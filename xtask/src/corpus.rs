@@ -43,8 +43,20 @@ pub const BTW: Published = Published::new("rpi-btw", "0.1.0");
 pub const DURABLE: Published = Published::new("rpi-durable", "0.3.1");
 /// Runs servers on a runtime of its own.
 pub const SERVER: Published = Published::new("rpi-server", "0.3.8");
+/// Asks the user before a tool runs.
+pub const PERMISSION_GATE: Published = Published::new("rpi-permission-gate", "0.1.2");
+/// Sends traces from its event handlers, and names its trace to subagents.
+pub const LANGFUSE: Published = Published::new("rpi-langfuse", "0.4.5");
+/// Starts its host's program as a subagent.
+pub const ORCHESTRATOR: Published = Published::new("rpi-orchestrator", "0.1.12");
+/// Replaces `rpi`'s tool `edit`.
+pub const EDIT_DIAGNOSTICS: Published = Published::new("rpi-edit-diagnostics", "0.1.1");
+/// Keeps a file in the project's `.rpi`.
+pub const MEMORY: Published = Published::new("rpi-memory", "0.1.3");
+/// Fetches pages, and blocks inside `poll`.
+pub const WEBFETCH: Published = Published::new("rpi-webfetch", "0.1.7");
 
-const ALL: [Published; 13] = [
+const ALL: [Published; 19] = [
     TODO,
     OUTDATED_TODO,
     PERMISSIONS,
@@ -58,6 +70,12 @@ const ALL: [Published; 13] = [
     BTW,
     DURABLE,
     SERVER,
+    PERMISSION_GATE,
+    LANGFUSE,
+    ORCHESTRATOR,
+    EDIT_DIAGNOSTICS,
+    MEMORY,
+    WEBFETCH,
 ];
 
 impl Published {
