@@ -16,16 +16,19 @@ mod dev;
 mod dialog;
 mod doctor;
 mod draft;
+mod export;
 mod input;
 mod install;
 mod list;
 mod log;
 mod names;
 mod new;
+mod rollback;
 mod run;
 mod session;
 mod settings;
 mod signals;
+mod sync;
 mod terminal;
 mod test;
 mod trust;
@@ -59,7 +62,14 @@ enum Command {
     Install(install::Install),
     Outdated(update::Outdated),
     Update(update::Update),
+    /// Keep plugins at their present builds, whatever `update` finds
+    Pin(rollback::Pin),
+    /// Let `update` replace plugins again
+    Unpin(rollback::Pin),
+    Rollback(rollback::Rollback),
     Uninstall(uninstall::Uninstall),
+    Export(export::Export),
+    Sync(sync::Sync),
     #[command(flatten)]
     Settings(settings::Edit),
     #[command(flatten)]
@@ -86,7 +96,12 @@ impl Command {
             Self::Install(install) => install.run().await,
             Self::Outdated(outdated) => outdated.run().await,
             Self::Update(update) => update.run().await,
-            Self::Uninstall(uninstall) => uninstall.run(),
+            Self::Pin(pin) => pin.run(true).await,
+            Self::Unpin(pin) => pin.run(false).await,
+            Self::Rollback(rollback) => rollback.run().await,
+            Self::Uninstall(uninstall) => uninstall.run().await,
+            Self::Export(export) => export.run().await,
+            Self::Sync(sync) => sync.run().await,
             Self::Settings(edit) => edit.run().await,
             Self::Trust(decision) => decision.run(),
             Self::Log(log) => log.run().await,

@@ -6,7 +6,8 @@ use rpi_ext_config::plugin_name;
 use rpi_ext_packages::Store;
 use rpi_extensions::SavedSettings;
 
-use crate::install::store;
+use crate::install::installer::Installer;
+use crate::install::transfer::Transfer;
 use crate::{names, terminal};
 
 const EXAMPLES: &str = "\
@@ -22,30 +23,42 @@ pub(crate) struct Uninstall {
 }
 
 impl Uninstall {
-    pub(crate) fn run(self) -> Result<()> {
-        let store = store()?;
-        let removal = store.uninstall(names::in_store(&store, &self.name))?;
-        let settings = SavedSettings::from_env();
-        if let Some(file) = removal
-            .libraries
-            .iter()
-            .find(|file| settings.requires_by_name(file.as_ref()))
-        {
-            let name = plugin_name::quoted(&plugin_name::of(file.as_ref()));
-            terminal::warning(&format!(
-                "{name} is required, so every tool call is blocked while it is missing; to go \
-                 without it, run `rpi-ext set {name} required false`"
-            ));
-        }
-        if let Some(package) = removal.package {
-            terminal::result(&format!("uninstalled {} {}", package.name, package.version));
-        } else if !removal.libraries.is_empty() {
-            terminal::result(&format!("removed {}", removal.libraries.join(", ")));
-        } else {
-            terminal::warning(&not_installed(&self.name, &store)?);
-        }
-        Ok(())
+    pub(crate) async fn run(self) -> Result<()> {
+        Installer::run(move |installer| remove(installer, &self.name)).await
     }
+}
+
+/// Removes the plugin that the user means by `typed`, and takes what loosens out of its settings.
+pub(crate) fn remove(installer: &Installer, typed: &str) -> Result<()> {
+    let (store, name) = (&installer.store, names::in_store(&installer.store, typed));
+    let planned = store.plan_removal(name)?;
+    let package = planned.package.as_ref();
+    let library = package.map(|package| store.library_of(package));
+    let Some(library) = library.or(planned.libraries.first().cloned()) else {
+        terminal::warning(&not_installed(typed, store)?);
+        return Ok(());
+    };
+    let transfer = Transfer::departure(store, &library, package);
+    // Settings that cannot be written must not keep a plugin installed. The store has then noted
+    // whose they are.
+    let is_withheld = transfer.begin().inspect_err(|error| {
+        terminal::warning(&format!("its settings stay as they are: {error:#}"));
+    });
+    let removal = store.uninstall(name).inspect_err(|_| transfer.undo())?;
+    let text = match removal.package {
+        Some(package) => format!("uninstalled {} {}", package.name, package.version),
+        None => format!("removed {}", removal.libraries.join(", ")),
+    };
+    terminal::result(&text);
+    installer.log(&library, &text);
+    if SavedSettings::from_env().requires_by_name(library.as_ref()) {
+        let name = plugin_name::quoted(&plugin_name::of(library.as_ref()));
+        terminal::warning(&format!(
+            "{name} is required, so every tool call is blocked while it is missing; to go without \
+             it, run `rpi-ext set {name} required false`"
+        ));
+    }
+    is_withheld.map_or(Ok(()), |()| transfer.finish())
 }
 
 /// The message for a name that fits no package. It lists the packages that there are.

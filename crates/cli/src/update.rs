@@ -1,14 +1,14 @@
 //! `rpi-ext outdated` and `rpi-ext update`.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use rpi_ext_packages::{Cargo, Install, Package, Source, Store};
+use rpi_ext_packages::{Install, Member, Package, Source, Store};
 
 use crate::install::grants::Consent;
-use crate::install::installer::{Installer, Job, version_at, version_of};
-use crate::install::{CargoFlags, store};
-use crate::uninstall::not_installed;
-use crate::{names, signals, terminal};
+use crate::install::installer::{Installer, version_at, version_of};
+use crate::install::jobs::{Job, Jobs};
+use crate::install::{CargoFlags, installed};
+use crate::{signals, terminal};
 
 const OUTDATED_EXAMPLES: &str = "\
 Examples:
@@ -59,52 +59,83 @@ impl Selection {
             all.retain(|package| Source::of(package).inspect_err(warn).is_ok());
             return Ok(all);
         }
-        let mut named = Vec::new();
-        for name in &self.names {
-            let Some(package) = store.find(names::in_store(store, name))? else {
-                return Err(anyhow!(not_installed(name, store)?));
-            };
-            if !named.contains(&package) {
-                named.push(package);
-            }
-        }
-        Ok(named)
+        installed(store, &self.names)
     }
 }
 
 impl Update {
     pub(crate) async fn run(self) -> Result<()> {
-        let (store, cargo) = (store()?, self.selection.cargo.cargo().release(true));
-        let packages = self.selection.packages(&store)?.into_iter();
-        let jobs = packages.map(|package| Job {
-            install: Install::update(&package, cargo.clone()).map_err(Into::into),
-            label: package.name,
-        });
-        Installer::new(self.consent, "is up to date")?
-            .run(jobs.collect())
-            .await
+        Installer::run(move |installer| {
+            let how = Jobs {
+                installer,
+                sandbox_all: false,
+                consent: self.consent,
+                unchanged: "is up to date",
+            };
+            let mut jobs = Vec::new();
+            for package in self.selection.packages(&installer.store)? {
+                let install = self.install_for(&package, &how);
+                ensure!(!signals::stopping().is_cancelled(), "cancelled");
+                let label = package.name;
+                jobs.push(Job { label, install });
+            }
+            how.run(jobs)
+        })
+        .await
+    }
+
+    /// The install that updates `package`. If it needs none, this says why.
+    fn install_for(&self, package: &Package, how: &Jobs) -> Result<Option<Install>> {
+        let (store, name) = (&how.installer.store, &package.name);
+        let (cargo, is_whole) = (
+            self.selection.cargo.cargo().release(true),
+            store.is_whole(package),
+        );
+        let update = Install::update(package, cargo.clone())?;
+        if store.history(package)?.is_pinned {
+            if !is_whole {
+                return Ok(Some(Install::exactly(
+                    name,
+                    &Member::of(package, store)?,
+                    store,
+                    cargo,
+                )?));
+            }
+            let version = version_of(package);
+            terminal::result(&format!(
+                "{name} {version} is pinned; `rpi-ext unpin {name}` lets it be updated"
+            ));
+            return Ok(None);
+        }
+        // A registry can answer without a download of the dependencies, which may be gone by now.
+        if is_whole && package.registry().is_some() {
+            let available = update.available()?;
+            if available.newer.is_none() {
+                match available.is_yanked {
+                    true => terminal::result(&yanked(package)),
+                    false => how.report_unchanged(package),
+                }
+                return Ok(None);
+            }
+        }
+        Ok(Some(update))
     }
 }
 
 impl Outdated {
     pub(crate) async fn run(self) -> Result<()> {
-        let packages = self.selection.packages(&store()?)?;
-        let cargo = self.selection.cargo.cargo().show_output(false);
-        let (total, mut outdated, mut failed) = (packages.len(), 0, 0);
+        Installer::run(move |installer| self.look_up_all(&installer.store)).await
+    }
+
+    fn look_up_all(&self, store: &Store) -> Result<()> {
+        let packages = self.selection.packages(store)?;
+        let (total, mut newer, mut failed) = (packages.len(), Vec::new(), 0);
         for package in packages {
             terminal::progress(&format!("looking up {}", package.name));
-            let (installed, cargo) = (package.clone(), cargo.clone());
-            let newer =
-                tokio::task::spawn_blocking(move || newer_version(&installed, cargo)).await?;
-            // A signal ends Cargo or git. We wait for that, so that the download is removed.
+            let found = self.look_up(store, &package);
             ensure!(!signals::stopping().is_cancelled(), "cancelled");
-            match newer {
-                Ok(None) => {}
-                Ok(Some(newer)) => {
-                    outdated += 1;
-                    let installed = version_of(&package);
-                    terminal::result(&format!("{} {installed} -> {newer}", package.name));
-                }
+            match found {
+                Ok(is_pinned) => newer.extend(is_pinned),
                 Err(error) => {
                     failed += 1;
                     terminal::error(&format!("{}: {error:#}", package.name));
@@ -112,18 +143,43 @@ impl Outdated {
             }
         }
         ensure!(failed == 0, "{failed} of {total} could not be looked up");
-        match (total, outdated) {
-            (0, _) => {}
-            (_, 0) => terminal::progress("no newer version was found"),
-            _ => terminal::progress("run `rpi-ext update` to install the newer versions"),
+        if newer.contains(&false) {
+            terminal::progress("run `rpi-ext update` to install the newer versions");
+        } else if newer.is_empty() && total > 0 {
+            terminal::progress("no newer version was found");
         }
         Ok(())
     }
+
+    /// Prints what there is to say of `package`. If it has a newer version, tells whether it is pinned.
+    fn look_up(&self, store: &Store, package: &Package) -> Result<Option<bool>> {
+        let cargo = self.selection.cargo.cargo().show_output(false);
+        let available = Install::update(package, cargo)?.available()?;
+        let is_pinned = store.history(package)?.is_pinned;
+        let installed = format!("{} {}", package.name, version_of(package));
+        let mark = |holds, word| if holds { word } else { "" };
+        let (pinned, withdrawn) = (
+            mark(is_pinned, " (pinned)"),
+            mark(available.is_yanked, " (yanked)"),
+        );
+        match &available.newer {
+            Some((version, commit)) => {
+                let newer = version_at(version, commit.as_deref());
+                terminal::result(&format!("{installed}{withdrawn} -> {newer}{pinned}"));
+            }
+            None if available.is_yanked => {
+                terminal::result(&format!("{}{pinned}", yanked(package)))
+            }
+            None if is_pinned => terminal::result(&format!("{installed}{pinned}")),
+            None => {}
+        }
+        Ok(available.newer.map(|_| is_pinned))
+    }
 }
 
-/// The version that an update would install, if it is newer. Nothing is built.
-fn newer_version(installed: &Package, cargo: Cargo) -> Result<Option<String>> {
-    let fetched = Install::update(installed, cargo)?.fetch()?;
-    let version = version_at(&fetched.plugin().version().to_string(), fetched.commit());
-    Ok(fetched.is_newer_than(installed).then_some(version))
+fn yanked(Package { name, version, .. }: &Package) -> String {
+    format!(
+        "{name} {version} has been yanked, and no later release is offered; roll it back, \
+         install another version with --force, or uninstall it"
+    )
 }

@@ -7,6 +7,9 @@ use json_comments::StripComments;
 use rpi_ext_base::file;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::store_layout::is_library_name;
 
 /// The part of a `settings.json` that names plugin folders.
 #[derive(Debug, Default, Deserialize)]
@@ -40,12 +43,39 @@ pub struct Packages {
 
 /// The record of a package, in `packages.json` or in the user's `native-packages.json`.
 #[derive(Debug, Deserialize)]
+#[serde(expecting = "a package with `name` and `version`")]
 pub struct Package {
     /// The package's name.
     pub name: String,
     /// The file names of its current libraries.
     #[serde(default)]
     pub artifacts: Vec<String>,
+}
+
+/// Reads `native-packages.json`, and gives each record with its text. A missing file has none.
+///
+/// # Errors
+/// If it cannot be read. The kind is `InvalidData` if `rpi` would refuse what it holds.
+pub fn read_records(path: &Path) -> io::Result<Vec<(Package, String)>> {
+    let damaged = |cause: String| io::Error::new(io::ErrorKind::InvalidData, cause);
+    let Some(text) = file::read_text(path)? else {
+        return Ok(Vec::new());
+    };
+    if text.trim().is_empty() {
+        return Err(damaged("it is empty".into()));
+    }
+    let invalid = |error: serde_json::Error| damaged(error.to_string());
+    let packages: Vec<Package> = serde_json::from_str(&text).map_err(invalid)?;
+    for Package { name, artifacts } in &packages {
+        if let Some(file) = artifacts.iter().find(|file| !is_library_name(file)) {
+            return Err(damaged(format!(
+                "{file:?} of {name:?} is no library's file name"
+            )));
+        }
+    }
+    let texts: Vec<&RawValue> = serde_json::from_str(&text).map_err(invalid)?;
+    let texts = texts.into_iter().map(|raw| raw.get().to_owned());
+    Ok(packages.into_iter().zip(texts).collect())
 }
 
 /// Reads a JSON file that may have comments. A missing or blank file gives the default value.

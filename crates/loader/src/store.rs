@@ -119,7 +119,8 @@ impl<'a> Store<'a> {
             return Ok(None);
         }
         let packages = match self.package {
-            None => rpi_files::read(&path),
+            None => rpi_files::read_records(&path)
+                .map(|records| records.into_iter().map(|(package, _)| package).collect()),
             Some(name) => rpi_files::read(&path).map(|all: Packages| {
                 let packages = all.packages.into_iter();
                 packages.filter(|package| package.name == name).collect()

@@ -24,9 +24,15 @@ pub enum Error {
     /// The text is neither a version nor a requirement.
     #[error("`{text}` is not a version ({cause}); write one like 0.3.1, or a range like ^0.3")]
     BadVersion { text: String, cause: String },
-    /// Cargo does not start.
-    #[error("cannot run cargo ({0}); install Rust from https://rustup.rs")]
-    NoCargo(io::Error),
+    /// Cargo or the compiler does not start.
+    #[error("cannot run {program} ({cause}); {}", match cause.kind() {
+        io::ErrorKind::NotFound => "install Rust from https://rustup.rs, or put it on PATH",
+        _ => "check that it is a program which you may run",
+    })]
+    NoCargo { program: String, cause: io::Error },
+    /// A signal ended Cargo.
+    #[error("cargo was stopped by a signal; try again")]
+    Stopped,
     /// Cargo reported a failure. `output` is empty if the user has seen it already.
     #[error("cargo could not {task}; {}", explain(.output))]
     Cargo { task: String, output: String },
@@ -67,7 +73,7 @@ pub enum Error {
     #[error("{file} belongs to the package {owner}; uninstall that first")]
     Owned { file: String, owner: String },
     /// A file of that name is there, and no package owns it.
-    #[error("{} exists and belongs to no package; use --force to replace it", .0.display())]
+    #[error("{} exists and belongs to no package; move it away, or replace it with `install --force`", .0.display())]
     Unowned(PathBuf),
     /// A link or a folder is where the store keeps a file.
     #[error("{} is not a regular file; move it away", .0.display())]
@@ -132,6 +138,49 @@ pub enum Error {
         "[package.metadata.rpi] of {name} is wrong ({cause}); it should read like `allow = [\"net\"]`"
     )]
     BadMetadata { name: String, cause: String },
+    /// A manifest, a lock file or one of Cargo's settings files does not parse.
+    #[error("{} is not valid TOML ({cause}); correct it", path.display())]
+    BadToml { path: PathBuf, cause: String },
+    /// The registry has withdrawn the release.
+    #[error("{0} has been yanked from its registry; choose another version")]
+    Yanked(String),
+    /// The package is pinned.
+    #[error(
+        "{name} {version} is pinned; run `rpi-ext unpin {name}` first, or install with --force"
+    )]
+    Pinned { name: String, version: String },
+    /// The package was removed while we worked.
+    #[error("{0} is not installed; install it first")]
+    NotInstalled(String),
+    /// No build has been replaced.
+    #[error(
+        "no earlier build of {0} is kept; install one with `rpi-ext install {0}@VERSION --force`"
+    )]
+    NoPrevious(String),
+    /// A kept file is missing or has changed.
+    #[error(
+        "the kept build of {name} {version} is missing or damaged; install that version again with --force"
+    )]
+    LostPrevious { name: String, version: String },
+    /// The file is a mount point.
+    #[error("{} is mounted by itself, so it can be neither replaced nor removed; mount its folder instead", .0.display())]
+    Mounted(PathBuf),
+    /// A later release wrote the file.
+    #[error("{} has a later format than this rpi-ext knows; update rpi-ext", .0.display())]
+    LaterFormat(PathBuf),
+    /// The file of a set has a mistake.
+    #[error("{}: {cause}; correct it, or write it again with `rpi-ext export`", path.display())]
+    BadSet { path: PathBuf, cause: String },
+    /// The source is not the one that a set names.
+    #[error(
+        "the source of {name} has the {what} {found}, and not {wanted} as it should, so it was not built; if you trust the change, install it and export again"
+    )]
+    OtherContents {
+        name: String,
+        what: &'static str,
+        wanted: String,
+        found: String,
+    },
 }
 
 fn explain(output: &str) -> String {

@@ -3,6 +3,7 @@
 use std::path::{self, Path};
 use std::process::{Command, Stdio};
 
+use crate::source::without_credentials;
 use crate::{Error, Result};
 
 /// Variables that are set inside a git hook, and would turn our commands on that repository.
@@ -31,7 +32,7 @@ pub(crate) fn absolute_url(url: &str) -> String {
 impl Git {
     /// Checks out `rev`, or else the default branch, in the empty `folder`. Gives the commit.
     pub(crate) fn check_out(&self, url: &str, rev: Option<&str>, folder: &Path) -> Result<String> {
-        let task = format!("fetch {url}");
+        let task = format!("fetch {}", without_credentials(url));
         let git = |arguments: &[&str]| self.run(folder, arguments, &task);
         git(&["clone", "--no-checkout", "--origin=origin", "--", url, "."])?;
 
@@ -54,7 +55,7 @@ impl Git {
                 resolve("FETCH_HEAD")
             })
             .map_err(|_| Error::NoSuchRevision {
-                url: url.into(),
+                url: without_credentials(url),
                 rev: rev.into(),
             })?;
         git(&["checkout", "--quiet", "--detach", &commit])?;

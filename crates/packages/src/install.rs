@@ -1,17 +1,18 @@
-//! From a source to the store: fetch, refuse what can be refused, build, verify and install.
+//! The first half of an install: choosing a build, and getting its source.
 
 use std::cmp::Ordering;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
+use rpi_ext_base::file::ScratchDir;
 use semver::Version;
-use tempfile::TempDir;
 
 use crate::cargo::confined;
 use crate::error::At;
-use crate::source::{git_record, split_git};
-use crate::store::{Candidate, Replace};
-use crate::{Cargo, Error, Package, PluginCrate, Result, Source, Store, git};
+use crate::source::{git_record, repository, without_credentials};
+use crate::{
+    Cargo, CrateSpec, Error, Fetched, Member, Package, Result, Source, Store, checksum, git,
+};
 
 /// The result of an install that did not fail.
 #[derive(Debug)]
@@ -27,15 +28,33 @@ pub enum Outcome {
     AlreadyInstalled(Package),
 }
 
+/// What the source of an installed package offers now.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Available {
+    /// The version that an update would install, with its commit if it is from git.
+    pub newer: Option<(Version, Option<String>)>,
+    /// Whether the registry has withdrawn the installed release.
+    pub is_yanked: bool,
+}
+
 /// Builds a plugin and puts it in the store.
 #[derive(Debug, Clone)]
 pub struct Install {
-    source: Source,
-    cargo: Cargo,
-    force: bool,
-    is_confined: bool,
-    /// The record that an update starts from.
-    updating: Option<Package>,
+    pub(crate) source: Source,
+    pub(crate) cargo: Cargo,
+    pub(crate) force: bool,
+    pub(crate) is_confined: bool,
+    pub(crate) goal: Goal,
+}
+
+/// Which build an install wants of its source.
+#[derive(Debug, Clone)]
+pub(crate) enum Goal {
+    Newest,
+    /// One that is newer than this record's.
+    Update(Package),
+    Exactly(Box<Member>),
 }
 
 impl Install {
@@ -46,7 +65,7 @@ impl Install {
             cargo,
             force: false,
             is_confined: false,
-            updating: None,
+            goal: Goal::Newest,
         }
     }
 
@@ -57,8 +76,29 @@ impl Install {
     /// As for [`Source::of`].
     pub fn update(installed: &Package, cargo: Cargo) -> Result<Self> {
         Ok(Self {
-            updating: Some(installed.clone()),
+            goal: Goal::Update(installed.clone()),
             ..Self::new(Source::of(installed)?, cargo)
+        })
+    }
+
+    /// An install of the crate `name` as `member` describes it, over any version or pin. A source
+    /// with other contents is refused.
+    ///
+    /// # Errors
+    /// If `name` is no crate's name, or the store's records cannot be read.
+    pub fn exactly(name: &str, member: &Member, store: &Store, cargo: Cargo) -> Result<Self> {
+        let mut source = member.source(name)?;
+        // A set has no credentials, but the record of the same repository may.
+        let known = store.find(name)?.and_then(|it| Source::of(&it).ok());
+        if let (Source::Git { url, .. }, Some(Source::Git { url: known, .. })) =
+            (&mut source, known)
+            && repository(url) == repository(&known)
+        {
+            *url = known;
+        }
+        Ok(Self {
+            goal: Goal::Exactly(Box::new(member.clone())),
+            ..Self::new(source, cargo)
         })
     }
 
@@ -106,165 +146,128 @@ impl Install {
     /// The first half of [`run`](Self::run): gets the source and reads its manifest.
     ///
     /// # Errors
-    /// If the source cannot be fetched, or holds no such plugin.
-    pub fn fetch(self) -> Result<Fetched> {
-        let scratch = || TempDir::with_prefix("rpi-ext-install-").at("write in", &env::temp_dir());
-        let mut cargo = self.cargo.clone();
+    /// If the source cannot be fetched, holds no such plugin, or is not the exact one that is wanted.
+    pub fn fetch(mut self) -> Result<Fetched> {
         if self.is_confined {
             confined::check_support()?;
-            // A crate's settings can name programs for Cargo to run.
-            cargo = cargo.with_user_settings();
         }
-        let (plugin, source, download) = match &self.source {
+        // A crate's own settings can name programs for Cargo to run.
+        let careful = self.cargo.clone().with_user_settings();
+        if self.is_confined || !matches!(self.source, Source::Path { .. }) {
+            self.cargo = careful.clone();
+        }
+        let exact = match &self.goal {
+            Goal::Exactly(member) => Some(member),
+            _ => None,
+        };
+        let (plugin, source, checksum, download) = match &self.source {
             Source::Registry(spec) => {
-                cargo = cargo.with_user_settings();
                 let download = scratch()?;
-                let folder = cargo.fetch(spec, download.path())?;
-                (cargo.locate(folder, None)?, None, Some(download))
+                let copy = careful.fetch_plugin(spec, download.path())?;
+                let plugin = careful.locate(copy.folder, None)?;
+                (plugin, copy.source, Some(copy.checksum), Some(download))
             }
             Source::Git { url, rev, package } => {
-                cargo = cargo.with_user_settings();
                 let (download, url) = (scratch()?, git::absolute_url(url));
-                let commit = cargo
-                    .git()
-                    .check_out(&url, rev.as_deref(), download.path())?;
+                let wanted = exact.and_then(|member| member.commit()).or(rev.as_deref());
+                let commit = careful.git().check_out(&url, wanted, download.path())?;
+                let shown = without_credentials(&url);
                 let plugin =
-                    cargo.locate_in_repository(download.path(), &url, package.as_deref())?;
+                    careful.locate_in_repository(download.path(), &shown, package.as_deref())?;
                 let source = git_record(&url, rev.as_deref(), &commit);
-                (plugin, Some(source), Some(download))
+                (plugin, Some(source), None, Some(download))
             }
             Source::Path { folder, package } => {
+                // The user has not yet agreed to what a set names.
+                let cargo = if exact.is_some() {
+                    &careful
+                } else {
+                    &self.cargo
+                };
                 let plugin = cargo.locate(folder, package.as_deref())?;
+                let is_source =
+                    |name: &str| name == "Cargo.toml" || name == "src" || name.ends_with(".rs");
+                let checksum = checksum::of_tree(&plugin.folder, is_source)?;
                 let source = plugin.folder.display().to_string();
-                (plugin, Some(source), None)
+                (plugin, Some(source), Some(checksum), None)
             }
         };
-        Ok(Fetched {
-            install: Self { cargo, ..self },
+        let fetched = Fetched {
+            install: self.clone(),
             plugin,
             source,
+            checksum,
             download,
-        })
-    }
-}
-
-/// An install whose source is at hand, and not yet built.
-#[derive(Debug)]
-pub struct Fetched {
-    install: Install,
-    plugin: PluginCrate,
-    /// The `source` of the new record.
-    source: Option<String>,
-    /// The folder of a source that came from the registry or from git.
-    download: Option<TempDir>,
-}
-
-impl Fetched {
-    /// The crate that would be built.
-    pub fn plugin(&self) -> &PluginCrate {
-        &self.plugin
-    }
-
-    /// Confines the build, as [`Install::confined`] does, for a caller that learns only from the
-    /// crate's name that it must.
-    ///
-    /// # Errors
-    /// If this system has no sandbox.
-    pub fn confine(&mut self) -> Result<()> {
-        self.install.is_confined = true;
-        confined::check_support()
-    }
-
-    /// The commit that was checked out, if the source is git.
-    pub fn commit(&self) -> Option<&str> {
-        split_git(self.source.as_deref()?).map(|(_, commit)| commit)
-    }
-
-    /// Whether this is a higher version than `installed`, or another commit of the same version.
-    pub fn is_newer_than(&self, installed: &Package) -> bool {
-        match installed.compare(self.plugin.version()) {
-            Some(Ordering::Less) => true,
-            Some(Ordering::Equal) => self.commit() != installed.commit(),
-            Some(Ordering::Greater) | None => false,
-        }
-    }
-
-    /// The installed package, if it makes building this one needless.
-    ///
-    /// # Errors
-    /// If the store would refuse the library. This finds that out without a build.
-    pub fn satisfied_by(&self, store: &Store) -> Result<Option<Package>> {
-        // The registry's newest stable release may be older than an installed pre-release.
-        if let (Some(installed), Source::Registry(_)) =
-            (&self.install.updating, &self.install.source)
-            && installed.compare(self.plugin.version()) == Some(Ordering::Greater)
-        {
-            return Ok(Some(installed.clone()));
-        }
-        store.admit(&self.candidate())
-    }
-
-    /// The second half of [`Install::run`]: builds, verifies and installs.
-    ///
-    /// # Errors
-    /// If it cannot be built, loaded or stored. What was installed then stays.
-    pub fn install(
-        mut self,
-        store: &Store,
-        verify: impl FnOnce(&Path) -> Result<(), String>,
-    ) -> Result<Outcome> {
-        if let Some(package) = self.satisfied_by(store)? {
-            return Ok(Outcome::AlreadyInstalled(package));
-        }
-        let (mut cargo, mut build_folder) = (self.install.cargo.clone(), None);
-        if self.install.is_confined {
-            let download = self.download.as_ref().map(TempDir::path);
-            let (confined, folder) = cargo.confined_for(&self.plugin, download)?;
-            (cargo, build_folder) = (confined, Some(folder));
-        }
-        let built = cargo.build_standalone(&self.plugin)?;
-
-        // We verify and install a copy, so that another build cannot change it in between. The
-        // download is deleted first, so that a library which needs a file in it fails now.
-        let scratch = TempDir::with_prefix("rpi-ext-install-").at("write in", &env::temp_dir())?;
-        let library = &scratch.path().join(self.plugin.library_name());
-        fs::copy(&built, library).at("copy", &built)?;
-        drop((self.download.take(), build_folder));
-
-        if let Some(package) = self.identical_package(store, library) {
-            return Ok(Outcome::AlreadyInstalled(package));
-        }
-        verify(library).map_err(|cause| Error::Unloadable {
-            name: format!("{} {}", self.plugin.name, self.plugin.version),
-            cause,
-        })?;
-        store.put(self.candidate(), library)
-    }
-
-    /// The package under update, if installing `library` would change neither record nor file.
-    fn identical_package(&self, store: &Store, library: &Path) -> Option<Package> {
-        let installed = self.install.updating.as_ref()?;
-        let file = store.libraries().join(installed.artifacts.first()?);
-        let is_identical = installed.source == self.source
-            && Version::parse(&installed.version).ok()? == self.plugin.version
-            && fs::read(file).ok()? == fs::read(library).ok()?;
-        is_identical.then(|| installed.clone())
-    }
-
-    fn candidate(&self) -> Candidate<'_> {
-        // Only a build can tell whether the code in a folder has changed.
-        let is_folder = matches!(self.install.source, Source::Path { .. });
-        let replace = match &self.install.updating {
-            _ if self.install.force => Replace::Anything,
-            Some(installed) if is_folder || self.is_newer_than(installed) => Replace::SameVersion,
-            _ => Replace::Older,
+            old_grants: None,
         };
-        Candidate {
-            name: &self.plugin.name,
-            version: &self.plugin.version,
-            source: self.source.clone(),
-            file: self.plugin.library_name(),
-            replace,
+        exact
+            .map(|member| check_exact(&fetched, member))
+            .transpose()?;
+        Ok(fetched)
+    }
+
+    /// What an [update](Self::update) would find. Nothing is built.
+    ///
+    /// # Errors
+    /// If the source cannot be reached, or no longer has the plugin.
+    pub fn available(&self) -> Result<Available> {
+        match (&self.goal, &self.source) {
+            (Goal::Update(installed), Source::Registry(spec)) => self.in_registry(installed, spec),
+            (Goal::Update(installed), _) => {
+                let fetched = self.clone().fetch()?;
+                let newer = (
+                    fetched.plugin.version.clone(),
+                    fetched.commit().map(Into::into),
+                );
+                Ok(Available {
+                    newer: fetched.is_newer_than(installed).then_some(newer),
+                    is_yanked: false,
+                })
+            }
+            _ => Ok(Available::default()),
         }
     }
+
+    fn in_registry(&self, installed: &Package, spec: &CrateSpec) -> Result<Available> {
+        let (cargo, scratch) = (self.cargo.clone().with_user_settings(), scratch()?);
+        let look_up = |spec: &CrateSpec| cargo.look_up(spec, scratch.path()).map(|it| it.version);
+        let newest = match look_up(spec) {
+            Ok(newest) if installed.compare(&newest) != Some(Ordering::Less) => {
+                return Ok(Available::default());
+            }
+            Err(error @ Error::Stopped) => return Err(error),
+            newest => newest,
+        };
+        let exact = CrateSpec::new(&installed.name, Some(&installed.version))
+            .and_then(|exact| look_up(&exact.in_registry(spec.registry.clone())));
+        let is_yanked = matches!(exact, Err(Error::Yanked(_)));
+        let newer = match newest {
+            Err(_) if is_yanked => None,
+            newest => Some((newest?, None)),
+        };
+        Ok(Available { newer, is_yanked })
+    }
+}
+
+fn check_exact(fetched: &Fetched, wanted: &Member) -> Result<()> {
+    let versions = [&wanted.version, &fetched.plugin.version].map(Version::to_string);
+    let facts = [
+        ("version", Some(&*versions[0]), Some(&*versions[1])),
+        ("commit", wanted.commit(), fetched.commit()),
+        ("checksum", wanted.checksum.as_deref(), fetched.checksum()),
+    ];
+    match (facts.into_iter()).find(|(_, wanted, found)| wanted.is_some() && wanted != found) {
+        Some((what, wanted, found)) => Err(Error::OtherContents {
+            name: fetched.plugin.name.clone(),
+            what,
+            wanted: wanted.unwrap_or_default().into(),
+            found: found.unwrap_or("none").into(),
+        }),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn scratch() -> Result<ScratchDir> {
+    let folder = env::temp_dir();
+    ScratchDir::new_in(&folder).at("write in", &folder)
 }

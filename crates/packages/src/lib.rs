@@ -12,11 +12,14 @@
 #![forbid(unsafe_code)]
 
 mod cargo;
+mod checksum;
 mod error;
+mod fetched;
 mod git;
 mod install;
 mod kit;
 mod scaffold;
+mod set;
 mod source;
 mod spec;
 mod store;
@@ -24,11 +27,13 @@ mod watch;
 
 pub use cargo::{Cargo, PluginCrate};
 pub use error::{Error, Result};
-pub use install::{Fetched, Install, Outcome};
+pub use fetched::Fetched;
+pub use install::{Available, Install, Outcome};
 pub use kit::{Kit, KitError, KitVersion};
 pub use rpi_ext_config::{Grant, Sandbox};
 pub use scaffold::{Example, scaffold, scaffold_with, unsafe_workflows, upgrade_workflow};
+pub use set::{Member, PluginSet};
 pub use source::Source;
-pub use spec::CrateSpec;
-pub use store::{Finding, Package, Removal, Store};
+pub use spec::{CrateSpec, Registry};
+pub use store::{Finding, History, Package, Previous, Removal, Store, Withheld};
 pub use watch::{Rebuilder, Stopper};

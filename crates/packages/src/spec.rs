@@ -22,6 +22,35 @@ use crate::{Error, Result};
 pub struct CrateSpec {
     pub(crate) name: String,
     pub(crate) versions: VersionReq,
+    pub(crate) registry: Registry,
+}
+
+/// Which registry a crate is taken from.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Registry {
+    /// The one that `cargo install` takes: `registry.default`, or else the public one.
+    #[default]
+    Default,
+    /// The one with this name in Cargo's settings.
+    Named(String),
+    /// The one whose index has this URL.
+    Index(String),
+}
+
+impl Registry {
+    /// The public registry, whatever the default is.
+    pub fn public() -> Self {
+        Self::Named("crates-io".into())
+    }
+}
+
+impl fmt::Display for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Default => "the default registry",
+            Self::Named(text) | Self::Index(text) => text,
+        })
+    }
 }
 
 impl CrateSpec {
@@ -34,7 +63,14 @@ impl CrateSpec {
         Ok(Self {
             name: name.into(),
             versions: version.map_or(Ok(VersionReq::STAR), requirement)?,
+            registry: Registry::Default,
         })
+    }
+
+    /// The same crate in `registry`.
+    #[must_use]
+    pub fn in_registry(self, registry: Registry) -> Self {
+        Self { registry, ..self }
     }
 
     /// The crate's name.

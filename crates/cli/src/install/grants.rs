@@ -1,10 +1,7 @@
-//! Agreeing on a sandboxed plugin's grants before it is built, and saving them.
-
-use std::path::{Path, PathBuf};
+//! Agreeing on a sandboxed plugin's grants before it is built.
 
 use anyhow::{Result, bail};
 use clap::Args;
-use rpi_ext_config::{SettingsEditor, SettingsTable};
 use rpi_ext_packages::{PluginCrate, Sandbox};
 
 use crate::terminal;
@@ -23,22 +20,6 @@ pub(crate) struct Consent {
 /// The sandbox in which a plugin is to be installed.
 pub(super) struct Agreement {
     pub(super) sandbox: Sandbox,
-    /// The file name of the plugin's new library, which its settings go by.
-    library: PathBuf,
-}
-
-/// The sandbox that the settings file at `path` would give `library` with `sandbox = true`.
-pub(super) fn sandbox_if_enabled(path: &Path, library: &Path) -> Result<Sandbox> {
-    if !path.exists() {
-        return Ok(Sandbox::new());
-    }
-    let mut unsaved = SettingsEditor::open(path)?;
-    unsaved.set(SettingsTable::Plugin(library), "sandbox", "true")?;
-    Ok(unsaved
-        .settings()
-        .config_of(library)?
-        .sandbox
-        .unwrap_or_default())
 }
 
 impl Agreement {
@@ -68,26 +49,6 @@ impl Agreement {
         }
         Ok(Self {
             sandbox: new.into_iter().fold(sandbox, Sandbox::allow),
-            library: plugin.library_name().into(),
         })
-    }
-
-    /// Writes the sandbox into the settings file at `path`, unless that says the same already.
-    /// Tells whether it wrote.
-    pub(super) fn save(&self, path: &Path) -> Result<bool> {
-        let (mut editor, table) = (
-            SettingsEditor::open(path)?,
-            SettingsTable::Plugin(&self.library),
-        );
-        if editor.settings().config_of(&self.library)?.sandbox.as_ref() == Some(&self.sandbox) {
-            return Ok(false);
-        }
-        editor.set(table, "sandbox", "true")?;
-        editor.set_grants(table, self.sandbox.grants())?;
-        if let Some(limit) = self.sandbox.memory_limit() {
-            editor.set(table, "memory", &limit.to_string())?;
-        }
-        editor.save()?;
-        Ok(true)
     }
 }

@@ -2,6 +2,9 @@
 
 pub(crate) mod grants;
 pub(crate) mod installer;
+pub(crate) mod jobs;
+pub(crate) mod transfer;
+pub(crate) mod values;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,16 +12,21 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::builder::FalseyValueParser;
 use clap::{Args, ValueHint};
-use rpi_ext_packages::{Cargo, CrateSpec, Source, Store};
+use rpi_ext_packages::{Cargo, CrateSpec, Package, Registry, Source, Store};
 use rpi_extensions::Discovery;
 
 use grants::Consent;
-use installer::{Installer, Job};
+use installer::Installer;
+use jobs::{Job, Jobs};
+
+use crate::names;
+use crate::uninstall::not_installed;
 
 const EXAMPLES: &str = "\
 Examples:
   rpi-ext install rpi-todo rpi-lens
   rpi-ext install rpi-todo@0.3.1 --force
+  rpi-ext install --registry company greeter
   rpi-ext install --sandbox rpi-plan-mode
   rpi-ext install --git https://example.org/greeter.git --rev v1.2.0
   rpi-ext install --path .
@@ -34,6 +42,9 @@ pub(crate) struct Install {
     /// Exactly this version, or the newest in a range such as ^0.3
     #[arg(short = 'V', long, conflicts_with_all = ["path", "git"])]
     version: Option<String>,
+    /// The registry, by its name in Cargo's settings; by default the one that `cargo install` uses
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["path", "git"])]
+    registry: Option<String>,
     /// Build this local crate or workspace
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with = "git")]
     path: Option<PathBuf>,
@@ -43,7 +54,7 @@ pub(crate) struct Install {
     /// The branch, tag or commit to build; updates keep to it
     #[arg(long, requires = "git", conflicts_with_all = ["path", "version"])]
     rev: Option<String>,
-    /// Reinstall, downgrade, or replace a file that no package owns
+    /// Reinstall, downgrade, or replace a pinned build or a file that no package owns
     #[arg(short, long)]
     force: bool,
     /// Build and run it in a sandbox, with the grants that it asks for and you allow
@@ -73,6 +84,20 @@ pub(crate) fn store() -> Result<Store> {
     Ok(Store::new(Discovery::from_env()?.agent_dir()))
 }
 
+/// The packages that a user means by `names`, each once. It fails if one is not installed.
+pub(crate) fn installed(store: &Store, names: &[String]) -> Result<Vec<Package>> {
+    let mut named = Vec::new();
+    for name in names {
+        let Some(package) = store.find(names::in_store(store, name))? else {
+            bail!(not_installed(name, store)?);
+        };
+        if !named.contains(&package) {
+            named.push(package);
+        }
+    }
+    Ok(named)
+}
+
 /// The name of a package that was installed from `folder`, or from a crate within it.
 fn installed_from(folder: &Path) -> Option<String> {
     let (folder, packages) = (folder.canonicalize().ok()?, store().ok()?.packages().ok()?);
@@ -91,31 +116,39 @@ impl Install {
         let cargo = self.cargo.cargo().release(true);
         // The name leads to the plugin's sandbox, which has to be known before Cargo first runs.
         let from_folder = self.path.as_deref().and_then(installed_from);
-        let jobs =
-            names.into_iter().map(|name| {
-                let source = self
-                    .source(name)
-                    .unwrap_or_else(|error| crate::usage_error("install", &error));
-                Job {
-                    label: name
-                        .or(from_folder.as_deref())
-                        .unwrap_or("the plugin")
-                        .into(),
-                    install: Ok(
-                        rpi_ext_packages::Install::new(source, cargo.clone()).force(self.force)
-                    ),
-                }
-            });
+        let jobs = names.into_iter().map(|name| {
+            let source = self
+                .source(name)
+                .unwrap_or_else(|error| crate::usage_error("install", &error));
+            Job {
+                label: name
+                    .or(from_folder.as_deref())
+                    .unwrap_or("the plugin")
+                    .into(),
+                install: Ok(Some(
+                    rpi_ext_packages::Install::new(source, cargo.clone()).force(self.force),
+                )),
+            }
+        });
         let jobs = jobs.collect();
-        let unchanged = "is already installed; use --force to build and install it again";
-        let installer = Installer::new(self.consent, unchanged)?;
-        installer.sandbox_all(self.sandbox).run(jobs).await
+        Installer::run(move |installer| {
+            let how = Jobs {
+                installer,
+                sandbox_all: self.sandbox,
+                consent: self.consent,
+                unchanged: "is already installed; use --force to build and install it again",
+            };
+            how.run(jobs)
+        })
+        .await
     }
 
     /// Where the crate `name` comes from. Only `--path` and `--git` can do without a name.
     fn source(&self, name: Option<&str>) -> Result<Source> {
         let (package, name) = (name.map(String::from), name.unwrap_or_default());
         let has_version = name.contains('@');
+        let registry = (self.registry.clone()).map_or(Registry::Default, Registry::Named);
+        let in_registry = |spec: CrateSpec| Source::Registry(spec.in_registry(registry));
         Ok(match (&self.path, &self.git, &self.version) {
             (Some(_), ..) | (_, Some(_), _) if has_version => {
                 bail!("with --path or --git the version is that in Cargo.toml; give the name alone")
@@ -135,8 +168,8 @@ impl Install {
             (.., Some(_)) if self.names.len() > 1 => {
                 bail!("--version is for one crate; write NAME@VERSION for each")
             }
-            (.., Some(version)) => Source::Registry(CrateSpec::new(name, Some(version))?),
-            (None, None, None) => Source::Registry(name.parse()?),
+            (.., Some(version)) => in_registry(CrateSpec::new(name, Some(version))?),
+            (None, None, None) => in_registry(name.parse()?),
         })
     }
 }

@@ -44,7 +44,7 @@ fn a_new_plugin_is_installed_listed_called_and_removed() {
     assert!(!checked.contains("warning"), "{checked}");
     let install = ["install", "--path", "first-steps"];
     assert_eq!(user.ok(&install), "installed first-steps 0.1.0\n");
-    assert_eq!(user.names_in(".rpi"), ["agent"]);
+    assert_eq!(user.names_in(".rpi"), ["agent", "logs"]);
     assert!(user.path(".rpi/agent/auth.json").exists());
 
     assert_eq!(

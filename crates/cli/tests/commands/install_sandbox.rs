@@ -75,7 +75,7 @@ fn a_lock_file_that_is_a_link_is_not_written_through() {
     write_plugin(&user, "linked", "linked-lock", "0.1.0", "0");
     std::os::unix::fs::symlink(user.path(".profile"), user.path("linked/Cargo.lock")).unwrap();
     user.run(&["install", "--sandbox", "--path", "linked"])
-        .assert(1, "Cargo.lock is not a regular file");
+        .assert(1, "Cargo.lock: it is a link to a missing file");
     assert!(!user.path(".profile").exists());
 }
 

@@ -8,16 +8,26 @@ mod authoring;
 #[cfg(unix)] // It sends signals.
 mod dev;
 mod doctor;
+#[cfg(target_os = "linux")] // It needs Cargo and the sandbox.
+mod going_back;
 mod install;
 #[cfg(target_os = "linux")] // Only Linux has the sandbox.
 mod install_sandbox;
+#[cfg(target_os = "linux")] // It needs Cargo and the sandbox.
+mod like_cargo;
+#[cfg(target_os = "linux")]
+mod local_registry;
 mod manual;
+#[cfg(target_os = "linux")] // It mounts files.
+mod own_files;
 #[cfg(wine)] // `cargo xtask corpus --windows` builds its `rpi`.
 mod rpi_on_windows;
 mod running;
 #[cfg(target_os = "linux")] // Only Linux has the sandbox.
 mod sandbox;
 mod sessions;
+#[cfg(target_os = "linux")] // It needs Cargo and the sandbox.
+mod sets;
 mod settings;
 #[cfg(unix)] // It sends signals.
 mod signals;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::install::{RECORDS, publish, write_plugin};
 use super::user::{Ran, User};
 
-fn git(user: &User, arguments: &[&str]) -> String {
+pub(crate) fn git(user: &User, arguments: &[&str]) -> String {
     let mut git = Command::new("git");
     git.args(["-c", "user.name=t", "-c", "user.email=t@example.org"]);
     git.env("HOME", user.path(""))
@@ -17,7 +17,7 @@ fn git(user: &User, arguments: &[&str]) -> String {
 }
 
 /// Commits the plugin `name` in a subfolder of the repository `upstream`. Gives the short commit.
-fn commit(user: &User, name: &str, version: &str, body: &str) -> String {
+pub(crate) fn commit(user: &User, name: &str, version: &str, body: &str) -> String {
     write_plugin(user, "upstream/rust/plugin", name, version, body);
     git(user, &["init", "-q"]);
     git(user, &["add", "."]);

@@ -11,6 +11,7 @@ use testing::system;
 /// All tests build in one target folder, so each needs crate names of its own.
 pub(crate) struct User {
     home: TempDir,
+    has_own_cargo: bool,
 }
 
 pub(crate) struct Ran {
@@ -23,7 +24,18 @@ impl User {
     pub(crate) fn new() -> Self {
         let home = TempDir::new().unwrap();
         fs::create_dir(home.path().join("tmp")).unwrap();
-        Self { home }
+        Self {
+            home,
+            has_own_cargo: false,
+        }
+    }
+
+    /// A user who shares neither Cargo's home nor a target folder with other tests.
+    pub(crate) fn with_own_cargo() -> Self {
+        Self {
+            has_own_cargo: true,
+            ..Self::new()
+        }
     }
 
     pub(crate) fn path(&self, relative: &str) -> PathBuf {
@@ -82,6 +94,11 @@ impl User {
             )
             .env("CARGO_PROFILE_DEV_DEBUG", "false")
             .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
+        if self.has_own_cargo {
+            command
+                .env_remove("CARGO_HOME")
+                .env_remove("CARGO_TARGET_DIR");
+        }
         command
     }
 

@@ -144,6 +144,28 @@ impl SettingsEditor {
         item.and_then(remove).is_some()
     }
 
+    /// Gives the plugin `to` a copy of the table of `from`, with its comments, unless it has one.
+    pub fn copy_table(&mut self, from: SettingsTable, to: SettingsTable) {
+        let Some(from) = self.existing_name(from) else {
+            return;
+        };
+        if self.existing_name(to).is_none()
+            && self.table_mut(to).is_ok()
+            && let Some(to) = self.existing_name(to)
+        {
+            self.document["plugin"][&to] = self.document["plugin"][&from].clone();
+        }
+    }
+
+    /// Removes a plugin's table, if it has one.
+    pub fn remove_table(&mut self, table: SettingsTable) {
+        if let Some(name) = self.existing_name(table)
+            && let Some(plugins) = self.document["plugin"].as_table_like_mut()
+        {
+            plugins.remove(&name);
+        }
+    }
+
     /// The grants that apply to `table`: its own `allow`, or else that of `[default]`.
     ///
     /// # Errors

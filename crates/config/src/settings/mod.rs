@@ -221,6 +221,12 @@ impl SavedSettings {
         Ok(config)
     }
 
+    /// The names of the library's own table, and of one that only shares its name and may tighten.
+    pub fn table_names(&self, library: &Path) -> [Option<&str>; 2] {
+        let tables: [_; 2] = self.tables_of(library).into();
+        tables.map(|places| Some(self.plugins[*places.first()?].name.as_str()))
+    }
+
     /// The values of the one table at `places`, if there is one.
     fn only(&self, places: &[usize]) -> Result<Option<&Table>, SettingsError> {
         let mut tables = places.iter().map(|place| &self.plugins[*place]);

@@ -10,7 +10,7 @@ use cargo_metadata::diagnostic::Diagnostic;
 use cargo_metadata::{Artifact, BuildScript, Message};
 use rpi_ext_base::file::is_noexec;
 
-use super::{Cargo, PluginCrate, confined, failure, links, output_of, run, shared_target};
+use super::{Cargo, PluginCrate, failure, links, output_of, run, shared_target};
 use crate::error::At;
 use crate::{Error, Result};
 
@@ -53,9 +53,7 @@ impl Cargo {
         let (library, report) = self.compile(plugin)?;
         // A confined build script could point us to a file that it may not read itself.
         let real = |path: &Path| fs::canonicalize(path).at("find", path);
-        if self.confinement.is_some()
-            && !real(&library)?.starts_with(real(&self.target_of(plugin)?)?)
-        {
+        if self.launch.is_some() && !real(&library)?.starts_with(real(&self.target_of(plugin)?)?) {
             return Err(Error::Irregular(library));
         }
         links::check(plugin, &library, &report)?;
@@ -71,7 +69,7 @@ impl Cargo {
     fn compile(&self, plugin: &PluginCrate) -> Result<(PathBuf, BuildReport)> {
         let (task, target) = (format!("build {}", plugin.name), self.target_of(plugin)?);
         // A confined build has a new folder, in which we must write nothing: it may hold links.
-        let is_shared = self.confinement.is_none() && !target.starts_with(&plugin.workspace);
+        let is_shared = self.launch.is_none() && !target.starts_with(&plugin.workspace);
         let build = || -> Result<BuildReport> {
             let report = self.run_build(plugin, "json-render-diagnostics")?;
             if is_shared {
@@ -103,8 +101,8 @@ impl Cargo {
         command.args(["--lib", "--message-format", format]);
         command.args(["--package", &plugin.id.repr]);
         let target = self.target_of(plugin)?;
-        let confine = |confinement| confined::confine(&mut command, confinement, &target);
-        let _private_temp_dir = self.confinement.as_ref().map(confine).transpose()?;
+        let confined = (self.launch.as_ref()).map(|launch| launch.confine(&mut command, &target));
+        let _private_temp_dir = confined.transpose()?;
         let output = output_of(&mut command)?;
         let mut report = BuildReport {
             stderr: String::from_utf8_lossy(&output.stderr).into_owned(),

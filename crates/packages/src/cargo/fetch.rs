@@ -8,24 +8,36 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use cargo_metadata::Package;
+use rpi_ext_base::file::ScratchDir;
+use toml::{Table, toml};
 use walkdir::WalkDir;
 
-use super::Cargo;
 use super::locate::{folder_of, is_plugin};
+use super::settings::read_toml;
+use super::{Cargo, cargo_home, dependent};
 use crate::error::At;
-use crate::{CrateSpec, Error, Result};
+use crate::{CrateSpec, Error, Registry, Result, checksum};
 
 /// As with `cargo install`, a crate does not choose the toolchain or Cargo's settings.
 const LEFT_OUT: [&str; 3] = [".cargo", "rust-toolchain", "rust-toolchain.toml"];
 
+/// A copy of a registry crate's source.
+pub(crate) struct SourceCopy {
+    pub(crate) folder: PathBuf,
+    /// The registry as `Cargo.lock` names it, unless it is the public one.
+    pub(crate) source: Option<String>,
+    pub(crate) checksum: String,
+}
+
 impl Cargo {
     /// Puts the source of a registry crate in `{folder}/{name}-{version}`, unless it is there
-    /// already, and returns that path. It builds with the `Cargo.lock` that it ships, if any.
+    /// already, and returns that path. It is the release that `cargo install` would take, and
+    /// builds with the `Cargo.lock` that it ships, if any.
     ///
     /// # Errors
     /// If the registry has no such plugin or cannot be reached, or `folder` cannot be written.
     pub fn fetch(&self, spec: &CrateSpec, folder: impl AsRef<Path>) -> Result<PathBuf> {
-        self.fetch_if(is_plugin, spec, folder.as_ref())
+        Ok(self.fetch_plugin(spec, folder.as_ref())?.folder)
     }
 
     /// [`fetch`](Self::fetch) for a library crate that need not be a plugin, such as a host.
@@ -33,7 +45,11 @@ impl Cargo {
     /// # Errors
     /// If the registry has no such crate or cannot be reached, or `folder` cannot be written.
     pub fn fetch_any(&self, spec: &CrateSpec, folder: impl AsRef<Path>) -> Result<PathBuf> {
-        self.fetch_if(|_| true, spec, folder.as_ref())
+        Ok(self.fetch_if(|_| true, spec, folder.as_ref())?.folder)
+    }
+
+    pub(crate) fn fetch_plugin(&self, spec: &CrateSpec, folder: &Path) -> Result<SourceCopy> {
+        self.fetch_if(is_plugin, spec, folder)
     }
 
     fn fetch_if(
@@ -41,41 +57,80 @@ impl Cargo {
         is_wanted: fn(&Package) -> bool,
         spec: &CrateSpec,
         folder: &Path,
-    ) -> Result<PathBuf> {
+    ) -> Result<SourceCopy> {
         fs::create_dir_all(folder).at("create", folder)?;
-        let scratch = tempfile::tempdir_in(folder).at("write in", folder)?;
+        let scratch = ScratchDir::new_in(folder).at("write in", folder)?;
         let package = self.download(spec, scratch.path())?.filter(is_wanted);
         let package = package.ok_or_else(|| Error::NotAPlugin(spec.name.clone()))?;
         let destination = folder.join(format!("{}-{}", package.name, package.version));
-        if destination.exists() {
-            return Ok(destination);
+        if !destination.exists() {
+            let copy = scratch.path().join("copy");
+            copy_source(folder_of(&package), &copy)?;
+            match fs::rename(&copy, &destination) {
+                // Another process has fetched the same version meanwhile.
+                Err(_) if destination.exists() => {}
+                renamed => renamed.at("create", &destination)?,
+            }
         }
-        let copy = scratch.path().join("copy");
-        copy_source(folder_of(&package), &copy)?;
-        match fs::rename(&copy, &destination) {
-            // Another process has fetched the same version meanwhile.
-            Err(_) if destination.exists() => {}
-            renamed => renamed.at("create", &destination)?,
-        }
-        Ok(destination)
+        let source = package.source.as_ref().filter(|it| !it.is_crates_io());
+        Ok(SourceCopy {
+            folder: destination,
+            source: source.map(|source| source.repr.clone()),
+            checksum: checksum_of(&package, &scratch.path().join("Cargo.lock"))?,
+        })
     }
 
-    /// Depends on the crate from a throwaway one, so that Cargo says where it has put the source.
+    /// Depends on the release from a throwaway crate, so that Cargo says where it has put the source.
     fn download(&self, spec: &CrateSpec, scratch: &Path) -> Result<Option<Package>> {
-        let CrateSpec { name, versions } = spec;
-        let manifest = format!(
-            "[workspace]\n\
-             [package]\nname = \"rpi-ext-install\"\nedition = \"2021\"\n\
-             [lib]\npath = \"lib.rs\"\n\
-             [dependencies]\n{name} = {{ version = \"{versions}\", default-features = false }}\n"
-        );
-        fs::write(scratch.join("Cargo.toml"), manifest).at("write in", scratch)?;
-        let graph = self.graph(scratch, &format!("fetch {spec}"))?;
-        let packages = graph.packages.into_iter();
-        Ok(packages
-            .filter(|package| package.name == name && package.source.is_some())
-            .filter(|package| versions.matches(&package.version))
-            .max_by(|a, b| a.version.cmp(&b.version)))
+        let (name, release) = (&spec.name, self.look_up(spec, scratch)?);
+        let exact = format!("={}", release.version);
+        let mut dependency = toml! { version = exact  default-features = false };
+        dependency.extend(match release.registry {
+            public if public == Registry::public() => Table::new(),
+            Registry::Index(url) => toml! { registry-index = url },
+            named => toml! { registry = (named.to_string()) },
+        });
+        let attempt = |lock: Option<&Path>| {
+            dependent::write(scratch, name, dependency.clone(), Table::new(), lock)?;
+            let quiet = self.clone().show_output(false);
+            quiet.graph(scratch, &format!("fetch {spec}"))
+        };
+        // Only the release's own lock file allows a dependency that was yanked. Cargo's cache has a
+        // folder for each registry, and a lock file from the wrong one can only fail to help.
+        let cache = cargo_home().and_then(|home| fs::read_dir(home.join("registry/src")).ok());
+        let lock = format!("{name}-{}/Cargo.lock", release.version);
+        let locks = (cache.into_iter().flatten().flatten()).map(|it| it.path().join(&lock));
+        let mut locked = locks.filter(|it| it.exists()).map(|it| attempt(Some(&it)));
+        let graph = locked.find(|graph| matches!(graph, Ok(_) | Err(Error::Stopped)));
+        let graph = graph.unwrap_or_else(|| attempt(None))?;
+        // A crate may depend on its namesake in another registry.
+        let root = graph
+            .resolve
+            .as_ref()
+            .and_then(|it| Some(&it[it.root.as_ref()?]));
+        let id = root.and_then(|root| root.dependencies.first());
+        Ok(id.map(|id| graph[id].clone()))
+    }
+}
+
+/// The registry's checksum of the release. A folder that stands in for a registry may have none,
+/// and that of the files then serves.
+fn checksum_of(package: &Package, lock: &Path) -> Result<String> {
+    let lock = read_toml(lock)?;
+    let (version, source) = (package.version.to_string(), package.source.as_ref());
+    let wanted = [
+        Some(&**package.name),
+        Some(&*version),
+        source.map(|it| &*it.repr),
+    ];
+    let entries = lock.get("package").and_then(|it| it.as_array());
+    let recorded = entries.into_iter().flatten().find_map(|entry| {
+        let text = |key| entry.get(key)?.as_str();
+        text("checksum").filter(|_| ["name", "version", "source"].map(text) == wanted)
+    });
+    match recorded.filter(|it| checksum::is_valid(it)) {
+        Some(recorded) => Ok(recorded.into()),
+        None => checksum::of_tree(folder_of(package), |_| true),
     }
 }
 

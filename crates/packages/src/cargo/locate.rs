@@ -5,7 +5,7 @@ use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use cargo_metadata::{DependencyKind, Package, PackageId};
+use cargo_metadata::{DependencyKind, Edition, Package, PackageId};
 use rpi_ext_config::Grant;
 use rpi_ext_config::plugin_name::normalize;
 use semver::Version;
@@ -22,6 +22,7 @@ pub struct PluginCrate {
     pub(crate) id: PackageId,
     pub(crate) name: String,
     pub(crate) version: Version,
+    pub(super) edition: Edition,
     pub(crate) folder: PathBuf,
     pub(crate) workspace: PathBuf,
     /// The target folder that Cargo's settings choose.
@@ -91,6 +92,7 @@ impl Cargo {
             id: package.id.clone(),
             name: package.name.to_string(),
             version: package.version.clone(),
+            edition: package.edition,
             folder: folder_of(package).to_owned(),
             workspace: workspace.workspace_root.clone().into(),
             target: workspace.target_directory.clone().into(),

@@ -2,20 +2,24 @@
 
 mod build;
 pub(crate) mod confined;
+mod dependent;
 mod fetch;
 mod links;
 mod locate;
+mod lookup;
+mod settings;
 mod shared_target;
+mod tools;
 
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::{env, fs};
 
 use cargo_metadata::Metadata;
-use rpi_ext_process::Confinement;
 
 pub(crate) use build::BuildReport;
 pub use locate::PluginCrate;
+pub(crate) use settings::cargo_home;
 pub(crate) use shared_target::is_local;
 
 use crate::error::At;
@@ -39,8 +43,10 @@ pub struct Cargo {
     target_dir: Option<PathBuf>,
     /// The folder to run in, if the crate's own settings must not count.
     settings_from: Option<PathBuf>,
-    /// What a build may reach, if it is confined.
-    confinement: Option<Confinement>,
+    /// The folder of a crate whose workspace is used in place of the plugin's own.
+    dependent: Option<PathBuf>,
+    /// How a build is started, if it is confined.
+    launch: Option<confined::Launch>,
 }
 
 impl Cargo {
@@ -98,10 +104,13 @@ impl Cargo {
         let mut command = self.program(folder);
         command.arg(subcommand);
         command.args(self.offline.then_some("--offline"));
-        if self.settings_from.is_some() {
-            command
-                .arg("--manifest-path")
-                .arg(folder.join("Cargo.toml"));
+        if self.settings_from.is_some() || self.dependent.is_some() {
+            let manifest = self
+                .dependent
+                .as_deref()
+                .unwrap_or(folder)
+                .join("Cargo.toml");
+            command.arg("--manifest-path").arg(manifest);
         }
         command
     }
@@ -109,7 +118,11 @@ impl Cargo {
     /// Cargo without arguments. The working directory matters, because Cargo and rustup look for
     /// their settings from there upwards.
     fn program(&self, folder: &Path) -> Command {
-        let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        let confined = self.launch.as_ref().map(|launch| launch.program.clone());
+        let mut command = Command::new(confined.or(env::var_os("CARGO")).unwrap_or("cargo".into()));
+        // A relative path is meant from our working directory.
+        let home = env::var_os("CARGO_HOME").and_then(|_| cargo_home());
+        command.envs(home.map(|home| ("CARGO_HOME", home)));
         command.current_dir(self.settings_from.as_deref().unwrap_or(folder));
         command.stdin(Stdio::null());
         if self.show_output {
@@ -132,18 +145,18 @@ impl Cargo {
         self.metadata(folder, &format!("--filter-platform={host}"), task)
     }
 
+    /// Whether all that the plugin's own workspace depends on can be had.
+    pub(crate) fn resolves(&self, plugin: &PluginCrate) -> Result<bool> {
+        match self.clone().show_output(false).graph(&plugin.folder, "") {
+            Err(Error::Cargo { .. }) => Ok(false),
+            graph => graph.map(|_| true),
+        }
+    }
+
     fn metadata(&self, folder: &Path, scope: &str, task: &str) -> Result<Metadata> {
         let mut command = self.command("metadata", folder);
         let json = run(command.args(["--format-version=1", scope]), task)?;
         serde_json::from_slice(&json).map_err(|error| failure(task, &error.to_string()))
-    }
-}
-
-/// The folder of Cargo's cache and of the user's settings for it.
-pub(crate) fn cargo_home() -> Option<PathBuf> {
-    match env::var_os("CARGO_HOME").filter(|home| !home.is_empty()) {
-        Some(home) => path::absolute(home).ok(),
-        None => Some(env::home_dir()?.join(".cargo")),
     }
 }
 
@@ -153,16 +166,25 @@ fn output_of(command: &mut Command) -> Result<Output> {
         // Otherwise a folder that is gone looks like a missing Cargo.
         fs::read_dir(folder).at("open", folder)?;
     }
-    command.output().map_err(Error::NoCargo)
+    command.output().map_err(|cause| Error::NoCargo {
+        program: command.get_program().to_string_lossy().into(),
+        cause,
+    })
 }
 
 /// Runs Cargo, and gives its standard output if it succeeds.
 fn run(command: &mut Command, task: &str) -> Result<Vec<u8>> {
-    let output = output_of(command)?;
+    let output = unless_stopped(command)?;
     if !output.status.success() {
         return Err(failure(task, &String::from_utf8_lossy(&output.stderr)));
     }
     Ok(output.stdout)
+}
+
+/// Like [`output_of`], but Ctrl-C is an error of its own, so that no other way is tried after it.
+fn unless_stopped(command: &mut Command) -> Result<Output> {
+    let output = output_of(command)?;
+    output.status.code().map(|_| output).ok_or(Error::Stopped)
 }
 
 fn failure(task: &str, output: &str) -> Error {

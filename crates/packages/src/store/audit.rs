@@ -1,13 +1,10 @@
 //! Comparing the store's records with its files.
 
-use std::fs::File;
-use std::io;
 use std::path::Path;
-
-use sha2::{Digest, Sha256};
 
 use super::state::State;
 use super::{Package, Store, files};
+use crate::checksum;
 
 /// Something that is wrong or untidy in the store.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,7 +67,9 @@ fn audit_package(state: &State, package: &Package) -> Vec<Finding> {
         let path = folder.join(file);
         if !path.is_file() {
             broken(format!("{name} has lost its {file}"));
-        } else if hash.is_some_and(|hash| sha256(&path).is_ok_and(|actual| actual != *hash)) {
+        } else if hash
+            .is_some_and(|hash| checksum::of_file(&path).is_ok_and(|actual| actual != *hash))
+        {
             broken(format!("{file} of {name} has changed since its install"));
         }
     }
@@ -99,10 +98,4 @@ fn audit_package(state: &State, package: &Package) -> Vec<Finding> {
         });
     }
     findings
-}
-
-fn sha256(path: &Path) -> io::Result<String> {
-    let mut hasher = Sha256::new();
-    io::copy(&mut File::open(path)?, &mut hasher)?;
-    Ok(format!("{:x}", hasher.finalize()))
 }

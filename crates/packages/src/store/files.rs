@@ -1,15 +1,16 @@
 //! The file operations of the store. A killed process leaves each either done or not begun.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
+
+use rpi_ext_base::file::{self, Readers, Replacement, Stamp, is_mount_point, sync_folder_of};
 
 #[cfg(test)]
 use super::kill_tests::step;
 use crate::error::At;
 use crate::{Error, Result};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
 /// The start of the name of a library that could not be deleted because it was loaded.
 const MOVED_ASIDE: &str = ".rpi-ext-old-";
 
@@ -19,68 +20,81 @@ fn step() {}
 
 /// The text of one of the store's JSON files, or `None` if it is missing.
 pub(super) fn read_text(path: &Path) -> Result<Option<String>> {
-    let mut bytes = Vec::new();
-    match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        opened => opened.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)),
+    file::read_text(path).map_err(|error| unreadable(path, error))
+}
+
+/// Tells a file whose content is wrong from one that cannot be read.
+pub(super) fn unreadable(path: &Path, cause: io::Error) -> Error {
+    let (verb, path) = ("read", path.to_owned());
+    match cause.kind() {
+        io::ErrorKind::InvalidData => Error::Damaged {
+            path,
+            cause: cause.to_string(),
+        },
+        _ => Error::Io { verb, path, cause },
     }
-    .at("read", path)?;
-    let cause = match encoding_rs::UTF_8.decode(&bytes) {
-        _ if bytes.len() as u64 > MAX_FILE_BYTES => format!("it is over {MAX_FILE_BYTES} bytes"),
-        (_, encoding, true) => format!("it is not valid {}", encoding.name()),
-        (text, _, false) => return Ok(Some(text.into_owned())),
-    };
-    Err(Error::Damaged {
-        path: path.to_owned(),
-        cause,
-    })
 }
 
-/// The file in `folder` where new content waits to be renamed into place.
-///
-/// One name is enough under the lock, so leftovers never pile up. It is no library's name.
-pub(super) fn stage_in(folder: &Path) -> PathBuf {
-    folder.join(".rpi-ext-stage")
+/// New content for one of the store's files, for which the space and the rights are secured.
+pub(super) struct Staged {
+    path: PathBuf,
+    replacement: Replacement,
+    /// Whether the content says no more than a missing file would.
+    is_empty: bool,
 }
 
-/// Writes `content` to the stage of `folder`, and gives its path.
-pub(super) fn stage(
-    folder: &Path,
-    mut content: impl Read,
-    permissions: Option<Permissions>,
-) -> Result<PathBuf> {
-    let path = stage_in(folder);
-    let mut write = || {
-        let mut file = File::create_new(&path)?;
-        permissions
-            .clone()
-            .map_or(Ok(()), |p| file.set_permissions(p))?;
+impl Staged {
+    pub(super) fn text(path: &Path, text: &str, readers: Readers) -> Result<Self> {
+        Self::new(path, Replacement::with_text(path, text, readers))
+    }
+
+    pub(super) fn copy(path: &Path, source: &Path) -> Result<Self> {
+        Self::new(path, Replacement::with_copy_of(path, source))
+    }
+
+    fn new(path: &Path, replacement: io::Result<Replacement>) -> Result<Self> {
+        let replacement = replacement.at("write", path)?;
         step();
-        io::copy(&mut content, &mut file)?;
-        file.sync_all()
-    };
-    if let Err(error) = write() {
-        let _ = fs::remove_file(&path);
-        return Err(error).at("write in", folder);
+        Ok(Self {
+            path: path.to_owned(),
+            replacement,
+            is_empty: false,
+        })
     }
-    step();
-    Ok(path)
+
+    /// Has the file removed instead, unless that fails, as it does for a mounted one.
+    pub(super) fn removing_if(self, is_empty: bool) -> Self {
+        Self { is_empty, ..self }
+    }
+
+    /// The stamp that the file will have.
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        Stamp::of(self.replacement.stage()?)
+    }
+
+    pub(super) fn commit(self) -> Result<()> {
+        let path = &self.path;
+        if self.is_empty && remove(path).is_ok() {
+            return Ok(());
+        }
+        let is_loaded = cfg!(windows) && File::options().write(true).open(path).is_err();
+        let aside = is_loaded.then(|| move_aside(path).ok()).flatten();
+        let committed = self.replacement.commit().at("replace", path);
+        if let (Err(_), Some(aside)) = (&committed, aside) {
+            let _ = fs::rename(aside, path);
+        }
+        step();
+        committed
+    }
 }
 
-/// Replaces `to` by renaming. Writing in place would crash an `rpi` that has the old file mapped.
+/// Gives the folder `from` the name `to`.
 pub(super) fn rename(from: &Path, to: &Path) -> Result<()> {
-    fs::rename(from, to).at("replace", to)?;
+    step();
+    fs::rename(from, to).at("create", to)?;
     sync_folder_of(to);
     step();
     Ok(())
-}
-
-/// Like [`rename`], but also works on Windows while `to` is loaded.
-pub(super) fn replace_library(from: &Path, to: &Path) -> Result<()> {
-    rename(from, to).or_else(|error| {
-        let aside = move_aside(to).map_err(|_| error)?;
-        rename(from, to).inspect_err(|_| drop(fs::rename(aside, to)))
-    })
 }
 
 /// Removes the file `relative` below `folder`, even if it is loaded, and the subfolders that this
@@ -129,6 +143,14 @@ pub(super) fn remove(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Whether there is a regular file at `path`. A link, a folder or a mount there is an error.
+pub(super) fn is_replaceable(path: &Path) -> Result<bool> {
+    match is_mount_point(path) {
+        true => Err(Error::Mounted(path.to_owned())),
+        false => exists(path),
+    }
+}
+
 /// Whether there is a regular file at `path`. A link or a folder there is an error.
 pub(super) fn exists(path: &Path) -> Result<bool> {
     match fs::symlink_metadata(path) {
@@ -144,9 +166,4 @@ pub(super) fn names_in(folder: &Path) -> Vec<String> {
     let mut names: Vec<_> = entries.flat_map(|e| e.file_name().into_string()).collect();
     names.sort();
     names
-}
-
-/// Keeps the changes in order over a power cut, on systems that can sync a folder.
-fn sync_folder_of(path: &Path) {
-    let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
 }

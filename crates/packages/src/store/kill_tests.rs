@@ -69,6 +69,8 @@ fn kill_at_each_step(
         inspect(&store);
         change(&store);
         assert_eq!(contents(&store), contents(&undisturbed));
+        let beside = super::files::names_in(home.path());
+        assert!(!beside.iter().any(|name| name.starts_with(".rpi-ext")));
     }
 }
 
@@ -140,8 +142,29 @@ fn an_upgrade_after_which_rpi_puts_the_old_version_back() {
         fs::write(store.libraries().join("libp.so"), "1.0.0").unwrap();
         fs::write(store.path(RECORDS), old_records()).unwrap();
         store.uninstall("unknown").unwrap();
-        assert_eq!(contents(store), contents(&with_version_1().1));
+        let (left, clean) = (contents(store), contents(&with_version_1().1));
+        assert!(
+            [RECORDS, "libp.so"]
+                .iter()
+                .all(|it| left[*it] == clean[*it])
+        );
+        assert!(!left.keys().any(|name| name.starts_with(".rpi-ext")));
     });
+}
+
+#[test]
+fn a_rollback() {
+    let prepare = || {
+        let (home, store) = with_version_1();
+        install("2.0.0", "libq.so")(&store);
+        (home, store)
+    };
+    let roll_back = |store: &Store| match &*store.packages().unwrap()[1].version {
+        "2.0.0" => drop(store.roll_back("p", None).unwrap()),
+        // Any change finishes a killed one.
+        _ => store.set_pinned("p", false).unwrap(),
+    };
+    kill_at_each_step(prepare, roll_back, assert_installed_and_whole);
 }
 
 #[test]
@@ -183,10 +206,10 @@ fn an_install_that_moves_the_old_config() {
         (home, store)
     };
     kill_at_each_step(prepare, install("1.0.0", "libp.so"), |store| {
-        let files = contents(store);
-        assert_eq!(
-            [&files["auth.json"], &files["models.json"]],
-            ["keys", "models"]
-        );
+        // `rpi` looks in the old place only while the agent folder is missing.
+        let agent_dir = Some(&store.agent_dir).filter(|it| it.exists());
+        let folder = agent_dir.or(store.old_config.as_ref()).unwrap();
+        let read = |name| fs::read_to_string(folder.join(name)).unwrap();
+        assert_eq!(["auth.json", "models.json"].map(read), ["keys", "models"]);
     });
 }

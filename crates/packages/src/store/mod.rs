@@ -3,10 +3,14 @@
 mod audit;
 mod change;
 mod files;
+mod history;
+#[cfg(test)]
+mod history_tests;
 #[cfg(test)]
 mod kill_tests;
 #[cfg(test)]
 mod later_rpi_tests;
+mod ledger;
 mod old_config;
 mod package;
 mod receipts;
@@ -15,15 +19,18 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::fs;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rpi_ext_base::file;
 use rpi_ext_base::file_lock::Access;
 use rpi_ext_config::store_layout::{RECORDS, is_library_name};
 
 pub use audit::Finding;
-use change::{Change, Note};
+use change::{Build, Change, Note};
+use ledger::Ledger;
+pub use ledger::{History, Previous, Withheld};
 pub use package::Package;
 use records::Records;
 use state::State;
@@ -68,6 +75,11 @@ impl Store {
         }
     }
 
+    /// The agent folder.
+    pub fn agent_dir(&self) -> &Path {
+        &self.agent_dir
+    }
+
     /// The folder of the installed libraries.
     pub fn libraries(&self) -> PathBuf {
         self.path("extensions")
@@ -90,18 +102,55 @@ impl Store {
         Ok(self.records()?.find(name)?.cloned())
     }
 
+    /// Whether the libraries of the installed `package` are all there.
+    pub fn is_whole(&self, package: &Package) -> bool {
+        let exists = |file| self.libraries().join(file).exists();
+        package.artifacts.iter().all(exists)
+    }
+
+    /// The file name of the library that the installed `package` has, or should have.
+    pub fn library_of(&self, package: &Package) -> String {
+        let found = || (files::names_in(&self.libraries()).into_iter()).find(|it| package.owns(it));
+        let usual = || format!("{DLL_PREFIX}{}{DLL_SUFFIX}", package.name.replace('-', "_"));
+        (package.artifacts.first().cloned().or_else(found)).unwrap_or_else(usual)
+    }
+
+    /// The file names of the libraries that no package has.
+    ///
+    /// # Errors
+    /// If the records are unreadable or damaged.
+    pub fn unowned(&self) -> Result<Vec<String>> {
+        let (records, mut names) = (self.records()?, files::names_in(&self.libraries()));
+        let is_owned = |file: &str| {
+            records
+                .iter()
+                .any(|it| it.owns(file) || it.supersedes(file))
+        };
+        names.retain(|file| is_library_name(file) && !is_owned(file));
+        Ok(names)
+    }
+
     /// Removes the package that [`find`](Self::find) gives, with all its builds and sidecars. If
     /// there is none, it removes the libraries of that name that no package owns.
     ///
     /// # Errors
     /// If the store is damaged, in use or cannot be written.
     pub fn uninstall(&self, name: &str) -> Result<Removal> {
-        // A library's name may have dots, unlike a crate's.
-        check_name(&name.replace('.', "_")).map_err(|_| Error::BadName(name.into()))?;
+        self.plan_removal(name)?;
         if !self.agent_dir.exists() {
             return Ok(Removal::default());
         }
         Change::begin(self, Access::Exclusive)?.remove(name)
+    }
+
+    /// What [`uninstall`](Self::uninstall) would remove. It takes no lock and writes nothing.
+    ///
+    /// # Errors
+    /// If the store is damaged, or would refuse.
+    pub fn plan_removal(&self, name: &str) -> Result<Removal> {
+        // A library's name may have dots, unlike a crate's.
+        check_name(&name.replace('.', "_")).map_err(|_| Error::BadName(name.into()))?;
+        State::read(self)?.removal(name)
     }
 
     /// Creates the agent folder if it is missing, and moves `rpi`'s old files into it.
@@ -112,7 +161,7 @@ impl Store {
         if let Some(old) = &self.old_config {
             old_config::carry_over(old, &self.agent_dir)?;
         }
-        fs::create_dir_all(&self.agent_dir).at("create", &self.agent_dir)
+        file::create_dir_all(&self.agent_dir).at("create", &self.agent_dir)
     }
 
     /// Refuses a store that no install could change.
@@ -126,7 +175,7 @@ impl Store {
     /// Does the checks of [`put`](Self::put) without the library, so that no build is wasted.
     /// Gives the installed package if that makes the install needless.
     pub(crate) fn admit(&self, candidate: &Candidate) -> Result<Option<Package>> {
-        if let Some(installed) = State::read(self)?.admit(candidate)? {
+        if let Some(installed) = State::read(self)?.admit(candidate, &Ledger::read(self)?)? {
             return Ok(Some(installed));
         }
         for folder in [&self.agent_dir, &self.libraries()] {
@@ -141,18 +190,27 @@ impl Store {
     pub(crate) fn put(&self, candidate: Candidate, library: &Path) -> Result<Outcome> {
         self.create()?;
         let change = Change::begin(self, Access::Shared)?;
-        if let Some(installed) = change.state.admit(&candidate)? {
+        if let Some(installed) = change.state.admit(&candidate, &change.ledger)? {
             return Ok(Outcome::AlreadyInstalled(installed));
         }
         let replaced = change.state.records.get(candidate.name).cloned();
-        let package = Package {
-            name: candidate.name.into(),
-            version: candidate.version.to_string(),
-            source: candidate.source,
-            artifacts: vec![candidate.file.into()],
+        let package = candidate.package();
+        let build = Build {
+            package: package.clone(),
+            prebuilt: None,
+            checksum: candidate.checksum,
+            library: (candidate.file.into(), library.to_owned()),
+            others: Vec::new(),
         };
-        change.put(package.clone(), candidate.file, library)?;
+        change.put(build, candidate.old_grants)?;
         Ok(Outcome::Installed { package, replaced })
+    }
+
+    /// Removes what killed changes have left, and libraries that could not be deleted at the time.
+    fn sweep(&self) {
+        files::sweep_moved_aside(&self.libraries());
+        let folders = [self.agent_dir.clone(), self.libraries()].into_iter();
+        (folders.chain(self.old_config.clone())).for_each(|it| file::remove_abandoned(&it));
     }
 
     /// The records, with that of a killed install whose library is already in place.
@@ -161,7 +219,7 @@ impl Store {
         let note = Note::in_effect(self);
         let mut records = Records::read(&self.path(RECORDS))?;
         if let Some(note) = note {
-            records.set(note.package);
+            records.set(note.package, note.prebuilt);
         }
         Ok(records)
     }

@@ -5,6 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rpi_ext_base::file::{ScratchDir, give_to_folders_owner};
 use rpi_ext_config::AgentDir;
 
 use super::files;
@@ -26,14 +27,15 @@ pub(super) fn carry_over(old: &Path, agent_dir: &Path) -> Result<()> {
     if present.is_empty() || agent_dir.exists() {
         return Ok(());
     }
-    let stage = tempfile::TempDir::with_prefix_in(".rpi-ext-agent-", old).at("write in", old)?;
+    let stage = ScratchDir::new_in(old).at("write in", old)?;
     let moved = present
         .iter()
         .try_for_each(|name| {
             let file = old.join(name);
             fs::hard_link(&file, stage.path().join(name)).at("move", &file)
         })
-        .and_then(|()| files::rename(stage.path(), agent_dir));
+        .and_then(|()| files::rename(stage.path(), agent_dir))
+        .inspect(|()| give_to_folders_owner(agent_dir));
     match moved {
         Ok(()) => present
             .iter()

@@ -17,8 +17,9 @@ pub struct Package {
     pub name: String,
     /// The crate's version.
     pub version: String,
-    /// Where it came from: `None` for the registry, else `git+{url}[?rev={rev}]#{commit}`,
-    /// `prebuilt:{repository}` or the crate's folder. `rpi` records a folder as it was typed.
+    /// Where it came from: `None` for the public registry, else `registry+{index}`,
+    /// `sparse+{index}`, `git+{url}[?rev={rev}]#{commit}`, `prebuilt:{repository}` or the crate's
+    /// folder. `rpi` records a folder as it was typed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
     /// The file names of its libraries. Old records have none; see [`Package::owns`].

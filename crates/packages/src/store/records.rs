@@ -1,9 +1,10 @@
 //! Reading and writing `native-packages.json`, without losing keys that a later `rpi` added.
 
 use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use rpi_ext_config::store_layout::is_library_name;
+use rpi_ext_config::rpi_files;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -27,6 +28,7 @@ struct Record {
 #[derive(Default, Deserialize)]
 pub(super) struct Prebuilt {
     pub(super) library_sha256: Option<String>,
+    pub(super) source_commit: Option<String>,
     /// The sidecars: data files that were installed beside the library.
     #[serde(default)]
     pub(super) assets: Vec<Asset>,
@@ -41,37 +43,17 @@ pub(super) struct Asset {
 impl Records {
     /// Reads the file. A missing file has no records.
     pub(super) fn read(path: &Path) -> Result<Self> {
-        let Some(text) = files::read_text(path)? else {
-            return Ok(Self::default());
+        let parse = |(record, text): (rpi_files::Package, String)| {
+            let invalid = |error| format!("in the record of {:?}, {error}", record.name);
+            let package = serde_json::from_str(&text).map_err(invalid);
+            let package = package.map_err(|cause| io::Error::new(ErrorKind::InvalidData, cause))?;
+            Ok(Record { package, text })
         };
-        Self::parse(&text).map_err(|cause| Error::Damaged {
-            path: path.to_owned(),
-            cause,
-        })
-    }
-
-    fn parse(text: &str) -> Result<Self, String> {
-        if text.trim().is_empty() {
-            return Err("it is empty".into());
-        }
-        let packages: Vec<Package> = serde_json::from_str(text).map_err(|e| e.to_string())?;
-        let texts: Vec<&RawValue> = serde_json::from_str(text).map_err(|e| e.to_string())?;
-        for Package {
-            name, artifacts, ..
-        } in &packages
-        {
-            if let Some(file) = artifacts.iter().find(|file| !is_library_name(file)) {
-                return Err(format!("{file:?} of {name:?} is no library's file name"));
-            }
-        }
-        let records = packages
-            .into_iter()
-            .zip(texts)
-            .map(|(package, raw)| Record {
-                package,
-                text: raw.get().to_owned(),
-            });
-        Ok(Self(records.collect()))
+        let records = rpi_files::read_records(path);
+        let records = records.and_then(|all| all.into_iter().map(parse).collect());
+        records
+            .map(Self)
+            .map_err(|error| files::unreadable(path, error))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Package> {
@@ -103,9 +85,14 @@ impl Records {
 
     /// The `prebuilt` key of the package `name`. It is empty for a package built from source.
     pub(super) fn prebuilt(&self, name: &str) -> Prebuilt {
-        let prebuilt = self.keys_of(name).remove("prebuilt");
+        let prebuilt = self.raw_prebuilt(name);
         let parsed = prebuilt.and_then(|raw| serde_json::from_str(raw.get()).ok());
         parsed.unwrap_or_default()
+    }
+
+    /// That key as it was read.
+    pub(super) fn raw_prebuilt(&self, name: &str) -> Option<Box<RawValue>> {
+        self.keys_of(name).remove("prebuilt")
     }
 
     fn keys_of(&self, name: &str) -> BTreeMap<String, Box<RawValue>> {
@@ -119,7 +106,7 @@ impl Records {
     }
 
     /// Adds or replaces a record. Unknown keys of the old record carry over.
-    pub(super) fn set(&mut self, package: Package) {
+    pub(super) fn set(&mut self, package: Package, prebuilt: Option<Box<RawValue>>) {
         #[derive(Serialize)]
         struct Merged<'a> {
             #[serde(flatten)]
@@ -129,6 +116,7 @@ impl Records {
         }
         let mut unknown = self.keys_of(&package.name);
         unknown.retain(|key, _| !BUILD_KEYS.contains(&key.as_str()));
+        unknown.extend(prebuilt.map(|raw| ("prebuilt".into(), raw)));
         let merged = Merged {
             package: &package,
             unknown,
@@ -141,9 +129,9 @@ impl Records {
         self.0.sort_by(|a, b| a.package.name.cmp(&b.package.name));
     }
 
-    /// The file's new text. Gives `None` if there are no records, because `rpi` then has no file.
-    pub(super) fn to_json(&self) -> Option<String> {
+    /// The file's new text.
+    pub(super) fn to_json(&self) -> String {
         let texts: Vec<&str> = self.0.iter().map(|record| record.text.as_str()).collect();
-        (!texts.is_empty()).then(|| format!("[\n  {}\n]\n", texts.join(",\n  ")))
+        format!("[\n  {}\n]\n", texts.join(",\n  "))
     }
 }

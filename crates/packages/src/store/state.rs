@@ -7,9 +7,10 @@ use rpi_ext_config::plugin_name;
 use rpi_ext_config::store_layout::{JOURNAL, RECORDS, is_library_name, is_named_after};
 use semver::Version;
 
+use super::ledger::Ledger;
 use super::receipts::{RECEIPTS, Receipts};
 use super::records::Records;
-use super::{Package, Store, files};
+use super::{Package, Removal, Store, files};
 use crate::{Error, Result};
 
 pub(super) struct State<'a> {
@@ -23,19 +24,35 @@ pub(crate) struct Candidate<'a> {
     pub(crate) name: &'a str,
     pub(crate) version: &'a Version,
     pub(crate) source: Option<String>,
+    pub(crate) checksum: Option<String>,
     /// The file name of its library.
     pub(crate) file: &'a str,
     pub(crate) replace: Replace,
+    /// The grants of the build that it replaces, if that has a sandbox.
+    pub(crate) old_grants: Option<Vec<String>>,
+}
+
+impl Candidate<'_> {
+    pub(crate) fn package(&self) -> Package {
+        Package {
+            name: self.name.into(),
+            version: self.version.to_string(),
+            source: self.source.clone(),
+            artifacts: vec![self.file.into()],
+        }
+    }
 }
 
 /// What an install may replace.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Replace {
-    /// Only an older version of the package.
+    /// Only an older version of the package, or the same one from another source.
     Older,
     /// Also another build of the same version.
     SameVersion,
-    /// Also a newer version, or a file that no package owns.
+    /// Also a newer version, or a pinned one.
+    AnyVersion,
+    /// Also a file that no package owns.
     Anything,
 }
 
@@ -62,31 +79,40 @@ impl<'a> State<'a> {
 
     /// Refuses a candidate that may not be installed. Gives the installed package if that makes
     /// the install needless.
-    pub(super) fn admit(&self, candidate: &Candidate) -> Result<Option<Package>> {
-        let &Candidate {
-            name,
-            version,
-            file,
-            replace,
-            ..
-        } = candidate;
-        let installed = self.records.get(name);
-        if let Some(installed) = installed.filter(|_| replace != Replace::Anything) {
-            match installed.compare(version) {
-                Some(Ordering::Equal) if replace == Replace::Older && self.is_whole(installed) => {
-                    return Ok(Some(installed.clone()));
-                }
-                Some(Ordering::Less | Ordering::Equal) => {}
-                Some(Ordering::Greater) | None => {
-                    return Err(Error::NotAnUpgrade {
-                        name: name.into(),
-                        installed: installed.version.clone(),
-                        wanted: version.to_string(),
-                    });
-                }
+    pub(super) fn admit(&self, candidate: &Candidate, ledger: &Ledger) -> Result<Option<Package>> {
+        let (name, replace) = (candidate.name, candidate.replace);
+        if let Some(installed) = (self.records.get(name)).filter(|_| replace < Replace::AnyVersion)
+        {
+            // A release that `rpi` downloaded is as good as our build of that version.
+            let is_same_source =
+                installed.source == candidate.source || installed.downloaded_from().is_some();
+            let order = installed.compare(candidate.version);
+            if order == Some(Ordering::Equal)
+                && replace == Replace::Older
+                && is_same_source
+                && self.store.is_whole(installed)
+            {
+                return Ok(Some(installed.clone()));
+            }
+            let (name, version) = (name.into(), installed.version.clone());
+            if ledger.history(installed).is_pinned {
+                return Err(Error::Pinned { name, version });
+            }
+            if order.is_none_or(Ordering::is_gt) {
+                return Err(Error::NotAnUpgrade {
+                    name,
+                    installed: version,
+                    wanted: candidate.version.to_string(),
+                });
             }
         }
+        self.admit_file(name, candidate.file, replace)
+            .map(|()| None)
+    }
 
+    /// Refuses if the package `name` may not have `file`, or may not lose the files that it has.
+    pub(super) fn admit_file(&self, name: &str, file: &str, replace: Replace) -> Result<()> {
+        let installed = self.records.get(name);
         // The file must not be another package's earlier build either: it would never load.
         let has_file = |package: &Package| package.owns(file) || package.supersedes(file);
         if let Some(other) = self.records.iter().find(|p| p.name != name && has_file(p)) {
@@ -101,15 +127,25 @@ impl<'a> State<'a> {
         }
         let destination = self.store.libraries().join(file);
         let may_replace = replace == Replace::Anything || installed.is_some_and(has_file);
-        if files::exists(&destination)? && !may_replace {
+        if files::is_replaceable(&destination)? && !may_replace {
             return Err(Error::Unowned(destination));
         }
-        Ok(None)
+        Ok(())
     }
 
-    fn is_whole(&self, package: &Package) -> bool {
-        let exists = |file| self.store.libraries().join(file).exists();
-        package.artifacts.iter().all(exists)
+    /// What an uninstall of `name` removes. Earlier builds come before the current one.
+    pub(super) fn removal(&self, name: &str) -> Result<Removal> {
+        let package = self.records.find(name)?.cloned();
+        let paths = match &package {
+            Some(package) => [self.earlier_builds(package), self.current_files(package)?].concat(),
+            None => self.unowned_libraries(name)?,
+        };
+        let (libraries, sidecars) = paths.into_iter().partition(|path| is_library_name(path));
+        Ok(Removal {
+            package,
+            libraries,
+            sidecars,
+        })
     }
 
     /// The existing libraries and sidecars of the recorded build, relative to the libraries'
@@ -132,7 +168,7 @@ impl<'a> State<'a> {
     }
 
     /// The libraries that a user means by `name`, among those that no package owns.
-    pub(super) fn unowned_libraries(&self, name: &str) -> Result<Vec<String>> {
+    fn unowned_libraries(&self, name: &str) -> Result<Vec<String>> {
         let is_meant =
             |file: &str| is_named_after(file, name) || plugin_name::matches(name, Path::new(file));
         self.removable(self.libraries_where(name, is_meant))
@@ -156,11 +192,11 @@ impl<'a> State<'a> {
         found
     }
 
-    /// Those of `paths` that exist. Refuses a link, a folder, and a file that has a receipt.
+    /// Those of `paths` that exist. Refuses a link, a folder, a mount, and a file that has a receipt.
     fn removable(&self, paths: Vec<String>) -> Result<Vec<String>> {
         let mut existing = Vec::new();
         for path in paths {
-            if files::exists(&self.store.libraries().join(&path))? {
+            if files::is_replaceable(&self.store.libraries().join(&path))? {
                 self.receipts.allow_change(&path)?;
                 existing.push(path);
             }

@@ -57,6 +57,8 @@ pub(super) fn put(
             name,
             version,
             source: None,
+            checksum: None,
+            old_grants: None,
             file,
             replace: if force {
                 Replace::Anything

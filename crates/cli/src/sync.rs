@@ -1,0 +1,236 @@
+//! `rpi-ext sync`.
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueHint};
+use rpi_ext_base::file::ScratchDir;
+use rpi_ext_packages::{Fetched, Install, Member, Package, PluginSet, Store};
+
+use crate::install::CargoFlags;
+use crate::install::installer::{Build, Failures, Installer, version_at, version_of};
+use crate::install::transfer::Transfer;
+use crate::install::values::Values;
+use crate::{terminal, uninstall};
+
+const EXAMPLES: &str = "\
+Examples:
+  rpi-ext sync rpi-plugins.toml
+  rpi-ext sync --check rpi-plugins.toml
+  rpi-ext sync --yes --prune rpi-plugins.toml";
+
+/// Make the installed plugins and their settings match a file from `export`
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Sync {
+    /// The file
+    #[arg(value_hint = ValueHint::FilePath)]
+    file: PathBuf,
+    /// Change nothing; report the differences, and exit with 1 if there are any
+    #[arg(long, conflicts_with = "yes")]
+    check: bool,
+    /// Also uninstall the packages that the file does not have
+    #[arg(long)]
+    prune: bool,
+    /// Agree to all that loosens, without asking
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    cargo: CargoFlags,
+}
+
+/// What it takes to make one plugin match.
+#[derive(Default)]
+struct Step {
+    /// The differences in words, each with whether it needs the user's consent.
+    differences: Vec<(String, bool)>,
+    /// The source, if it must be built.
+    fetched: Option<Fetched>,
+    transfer: Option<Transfer>,
+    /// The new state of its pin.
+    pin: Option<bool>,
+    /// The variables that the file names and the settings lack.
+    missing: Vec<String>,
+}
+
+impl Sync {
+    pub(crate) async fn run(self) -> Result<()> {
+        Installer::run(move |installer| self.sync(installer)).await
+    }
+
+    fn sync(&self, installer: &Installer) -> Result<()> {
+        let (store, set) = (&installer.store, self.read()?);
+        store.check_usable()?;
+        let (mut failures, mut steps) = (Failures::among(set.plugins.len()), Vec::new());
+        for (name, member) in &set.plugins {
+            let step = failures.settle(name, self.plan(store, name, member))?;
+            steps.extend(step.map(|step| (name, step)));
+        }
+        let mut others = store.packages()?;
+        others.retain(|package| !set.plugins.contains_key(&package.name));
+
+        let is_different = self.show(&steps, &others);
+        if self.check {
+            failures.end()?;
+            ensure!(
+                !is_different,
+                "the plugins differ from {}",
+                self.file.display()
+            );
+            return Ok(());
+        }
+        let mut differences = steps.iter().flat_map(|(_, step)| &step.differences);
+        if differences.any(|(_, asks)| *asks)
+            && !self.yes
+            && !installer.ask("Allow what is marked with `!`?")
+        {
+            bail!("what loosens was not allowed, so nothing was changed; pass --yes to allow it");
+        }
+
+        let count = steps.iter().filter(|(_, it)| it.fetched.is_some()).count();
+        let mut index = 0;
+        for (name, step) in steps {
+            let is_build = step.fetched.is_some();
+            failures.settle(name, step.take(installer, name, (index, count)))?;
+            index += usize::from(is_build);
+        }
+        // A plugin that failed may have been meant to take the place of one of the others.
+        failures.end()?;
+        let mut pruned = others.iter().filter(|_| self.prune);
+        pruned.try_for_each(|package| uninstall::remove(installer, &package.name))
+    }
+
+    /// Reads the file, and refuses settings that `plugins.toml` would not take.
+    fn read(&self) -> Result<PluginSet> {
+        let set = PluginSet::read(&self.file)?;
+        let scratch =
+            ScratchDir::new_in(&env::temp_dir()).context("cannot make a temporary folder")?;
+        for (name, member) in &set.plugins {
+            let tried = Values::from_table(&member.settings).try_in(scratch.path(), name);
+            tried.with_context(|| format!("{}: the settings of {name}", self.file.display()))?;
+        }
+        Ok(set)
+    }
+
+    /// Compares one plugin with the store. It runs Cargo only for one that has to be built.
+    fn plan(&self, store: &Store, name: &str, wanted: &Member) -> Result<Step> {
+        let installed = store.find(name)?.filter(|package| package.name == name);
+        let present = installed.as_ref().and_then(|it| Member::of(it, store).ok());
+        let is_right = present.as_ref().is_some_and(|it| it.is_same_build(wanted))
+            && installed.as_ref().is_some_and(|it| store.is_whole(it));
+        let was_pinned = present.as_ref().is_some_and(|it| it.pinned);
+        let mut step = Step::default();
+        if !is_right && !self.check {
+            terminal::progress(&format!("looking up {name}"));
+            let cargo = self.cargo.cargo().release(true);
+            let install = Install::exactly(name, wanted, store, cargo)?;
+            let is_confined = Values::from_table(&wanted.settings).is_sandboxed();
+            let fetched = install.confined(is_confined).fetch()?;
+            fetched.satisfied_by(store)?;
+            step.fetched = Some(fetched);
+        }
+        if let Some(package) = step
+            .fetched
+            .as_ref()
+            .map(Fetched::package)
+            .or(installed.clone())
+        {
+            step.plan_settings(Transfer::arrival(store, &package)?, wanted);
+        }
+
+        if !is_right {
+            let is_sandboxed = (step.transfer.as_ref()).is_none_or(|it| it.wanted.is_sandboxed());
+            let (version, place) = (version_at(&wanted.version, wanted.commit()), wanted.place());
+            let mut text = format!("install {version} from {place}");
+            if let Some(old) = &installed {
+                text += &format!(", replacing {} of {}", version_of(old), old.origin());
+            }
+            if !is_sandboxed {
+                text += ", with no sandbox";
+            }
+            let is_namesake = installed.is_some() && present.is_none_or(|it| it.place() != place);
+            // Naming the file is like naming its crates to `install`, so a script needs no --yes.
+            let is_unconfined = !is_sandboxed && io::stdin().is_terminal();
+            (step.differences).insert(0, (text, is_namesake || was_pinned || is_unconfined));
+        }
+        if wanted.pinned != was_pinned {
+            step.pin = Some(wanted.pinned);
+            let text = if was_pinned { "unpin" } else { "pin" };
+            step.differences.push((text.into(), was_pinned));
+        }
+        Ok(step)
+    }
+
+    /// Prints what differs, and tells whether anything does.
+    fn show(&self, steps: &[(&String, Step)], others: &[Package]) -> bool {
+        let mut is_different = self.prune && !others.is_empty();
+        for (name, step) in steps {
+            for (text, asks) in &step.differences {
+                terminal::result(&format!("{} {name}: {text}", if *asks { '!' } else { '-' }));
+                is_different = true;
+            }
+            for variable in &step.missing {
+                terminal::warning(&format!(
+                    "{name} had a value for {variable}, which no set holds; save yours with \
+                     `rpi-ext set {name} env.{variable} VALUE`"
+                ));
+            }
+        }
+        for Package { name, .. } in others {
+            match self.prune {
+                true => terminal::result(&format!("- {name}: uninstall")),
+                false => {
+                    terminal::progress(&format!("{name} is not in the file; --prune removes it"))
+                }
+            }
+        }
+        if !is_different {
+            terminal::progress("there is nothing to change");
+        }
+        is_different
+    }
+}
+
+impl Step {
+    /// The file's settings take the place of the plugin's own table. Its variables stay.
+    fn plan_settings(&mut self, mut transfer: Transfer, member: &Member) {
+        let (allowed, own) = (
+            transfer.wanted.clone(),
+            Values::from_table(&member.settings),
+        );
+        transfer.wanted = (transfer.default().with(&own)).with(&allowed.split_variables().0);
+        let loose = allowed.loosened_by(&transfer.wanted);
+        let mut keys = [transfer.before.differences(&transfer.wanted), loose.clone()].concat();
+        keys.sort();
+        keys.dedup();
+        for key in keys {
+            let (new, old) = (
+                transfer.wanted.describe(&key),
+                transfer.before.describe(&key),
+            );
+            (self.differences).push((format!("{new}, in place of {old}"), loose.contains(&key)));
+        }
+        let held = transfer.wanted.variable_names();
+        self.missing = member
+            .env
+            .iter()
+            .filter(|it| !held.contains(it))
+            .cloned()
+            .collect();
+        self.transfer = Some(transfer);
+    }
+
+    fn take(self, installer: &Installer, name: &str, place: (usize, usize)) -> Result<()> {
+        match (self.fetched, self.transfer) {
+            (Some(fetched), Some(transfer)) => {
+                drop(installer.build(Build { fetched, transfer }, place)?)
+            }
+            (_, Some(transfer)) => transfer.around(|| Ok(()))?,
+            (_, None) => {}
+        }
+        (self.pin.map(|pin| installer.store.set_pinned(name, pin))).transpose()?;
+        Ok(())
+    }
+}
