@@ -109,6 +109,14 @@ impl ActionBridge {
         }
     }
 
+    pub(crate) fn owners(&self) -> Vec<Arc<Owner>> {
+        self.owners
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
     pub(crate) fn is_active(&self) -> bool {
         self.active.load(Ordering::SeqCst)
     }

@@ -146,7 +146,10 @@ fn invoke_checked(
             .is_some_and(|call| key == Some(&call.key));
 
     let serve = |args| match permit(action, &args) {
-        Ok(()) => route::serve(&caller, speaks_for_call, action, args),
+        Ok(()) => {
+            caller.owner.note_names(action, &args);
+            route::serve(&caller, speaks_for_call, action, args)
+        }
         Err(refusal) => ActionReply::failure(&refusal),
     };
     let Some(observer) = caller.owner.bridge.session.observer.get() else {

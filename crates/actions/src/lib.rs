@@ -23,6 +23,7 @@
 mod action;
 mod branch;
 mod bridge;
+mod claims;
 mod clock;
 mod context;
 mod drawable;
@@ -39,6 +40,7 @@ mod services;
 pub use action::Action;
 pub use branch::BranchQuery;
 pub use bridge::ActionBridge;
+pub use claims::of_another_plugin;
 pub use clock::ActionClock;
 pub use context::SessionContext;
 #[doc(hidden)]

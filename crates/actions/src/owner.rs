@@ -4,8 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::claims::UsedNames;
 use crate::invoke::{CALLERS, Caller};
 use crate::{ActionBridge, ActionResult, SideQuestionSink};
 
@@ -17,6 +19,7 @@ pub(crate) struct Owner {
     pub(crate) id: u64,
     pub(crate) name: String,
     pub(crate) bridge: Arc<ActionBridge>,
+    pub(crate) used_names: Mutex<UsedNames>,
     retired: AtomicBool,
 }
 
@@ -26,6 +29,7 @@ impl Owner {
             id: NEXT_OWNER.fetch_add(1, Ordering::Relaxed),
             name: name.to_owned(),
             bridge,
+            used_names: Mutex::default(),
             retired: AtomicBool::new(false),
         }
     }

@@ -79,7 +79,7 @@ pub(crate) fn run(library: &Path, sandbox: Option<&Sandbox>, job: &Job) -> io::R
 
 fn confine(command: &mut Command, sandbox: &Sandbox, library: &Path) -> io::Result<Confined> {
     let project = env::current_dir()?;
-    let confinement = Confinement::for_plugin(sandbox, Some(&project), copy_folder().as_slice());
+    let confinement = Confinement::for_plugin(sandbox, Some(&project), copy_folder());
     let confinement = confinement.read(project.join(library));
     let confined = confinement.read(command.get_program()).apply(command)?;
     command.env("RPI_EXT_COPY_DIR", confined.temp_dir());

@@ -36,7 +36,7 @@ Examples:
 
 const GRANT_EXAMPLES: &str = "\
 Grants:
-  read:PATH  write:PATH  net  env:NAME  env:PREFIX*  steer  provider:ID
+  read:PATH  write:PATH  net  net:HOST[:PORT]  env:NAME  env:PREFIX*  steer  provider:ID
 
 Examples:
   rpi-ext allow rpi-lens read:~/.cargo write:target
@@ -203,6 +203,9 @@ impl Edit {
             Self::Set { setting, value } => {
                 let value = value.as_deref().unwrap_or_default();
                 editor.set(table, &setting.key, value)?;
+                if setting.key == "allow" {
+                    install::grants::check(&editor.grants(table)?)?;
+                }
                 match setting.is_secret() {
                     true => format!("{} is set", setting.key),
                     false => format!("{} = {value}", setting.key),
@@ -216,6 +219,7 @@ impl Edit {
                 ),
             },
             Self::Allow(Grants { grants, .. }) => {
+                install::grants::check(grants)?;
                 let all = [editor.grants(table)?, grants.clone()].concat();
                 editor.set_grants(table, &all)?;
                 describe(&editor.grants(table)?)

@@ -29,7 +29,7 @@ pub use guards::Guards;
 pub use limits::{Limit, Limits};
 pub use notice::{Notice, Severity};
 pub use plan::{OffLimits, Place, Plan};
-pub use sandbox::{Grant, GrantError, MemoryLimit, MemoryLimitError, Sandbox};
+pub use sandbox::*;
 pub use settings::{PluginConfig, SavedSettings, SettingsError, Variables};
 #[cfg(feature = "edit")]
 pub use settings::{SettingsEditor, SettingsTable};

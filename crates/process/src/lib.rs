@@ -26,7 +26,9 @@ pub use child::{Child, Exit};
 pub use listener::{Flow, LISTENER_TICK, Listener, Resume, listen};
 pub use output::Output;
 pub use rpi_ext_base::Shortage;
-pub use sandbox::{Confined, Confinement, SandboxError, sandbox_support};
+pub use sandbox::{
+    Confined, Confinement, SandboxError, sandbox_support, try_sandbox, why_never_granted,
+};
 pub use system::{AttachmentReader, Channel, Program, reopen_read_only};
 
 /// Something open that can be sent to a child.

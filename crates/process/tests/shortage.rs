@@ -32,7 +32,7 @@ fn a_shortage_is_named_and_changes_no_rule() {
     }
     symlink(path("src/settings"), path(".rpi/settings")).unwrap();
     let sandbox = Sandbox::new().allow("write:.".parse().unwrap());
-    let prepare = || Confinement::for_plugin(&sandbox, Some(root.path()), &[]);
+    let prepare = || Confinement::for_plugin(&sandbox, Some(root.path()), None);
 
     let (mut refused, mut ran) = (0, 0);
     for (limit, is_short_early) in (0..32).flat_map(|limit| [(limit, true), (limit, false)]) {

@@ -96,6 +96,7 @@ impl Provider for PluggableProvider {
             model: model.id.clone(),
         };
         let mut sender = StreamSender {
+            start: std::time::Instant::now(),
             producer,
             messages,
             normaliser: Normaliser::new(context),

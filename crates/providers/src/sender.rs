@@ -1,6 +1,7 @@
 //! Makes sure that a request's stream ends in exactly one terminal event.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::FutureExt;
 use rpi_ai::{AssistantMessage, AssistantMessageEventStreamProducer, StopReason};
@@ -15,13 +16,14 @@ pub(crate) struct StreamSender {
     pub(crate) messages: MessageFactory,
     pub(crate) normaliser: Normaliser,
     pub(crate) plugin: Arc<Plugin>,
+    pub(crate) start: Instant,
 }
 
 impl StreamSender {
     pub(crate) fn end(&mut self, mut message: AssistantMessage) {
         self.normaliser.normalise(&mut message);
         if message.stop_reason == StopReason::Error {
-            let explain = |text| self.plugin.explain_failure(text);
+            let explain = |text| self.plugin.explain_failure(text, self.start);
             message.error_message = message.error_message.map(explain);
         }
         // The stream keeps room for its terminal event, so this never waits. It ignores a second one.

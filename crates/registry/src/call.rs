@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rpi_ext_actions::ActionClock;
 use rpi_ext_config::Severity;
@@ -105,7 +105,7 @@ impl CallSite {
             plugin: self.plugin.name().to_owned(),
             what: self.what.to_string(),
             fault,
-            sandbox_note: self.plugin.sandbox_note(),
+            sandbox_note: String::new(),
         }
     }
 
@@ -118,6 +118,7 @@ impl CallSite {
         Ok(Admission {
             site: Arc::clone(self),
             ticket,
+            start: Instant::now(),
             calls: 1,
             has_failed: false,
         })
@@ -140,7 +141,7 @@ impl CallSite {
         let answer = self.span().in_scope(calls);
         admission.calls = answer.as_ref().map_or(1, count);
         admission.has_failed = answer.is_err();
-        answer.map_err(|fault| self.error(fault))
+        answer.map_err(|fault| admission.error(fault))
     }
 }
 
@@ -152,8 +153,19 @@ pub(crate) fn span(plugin: &str, call: &str) -> tracing::Span {
 pub(crate) struct Admission {
     pub(crate) site: Arc<CallSite>,
     ticket: usize,
+    start: Instant,
     calls: usize,
     pub(crate) has_failed: bool,
+}
+
+impl Admission {
+    /// The error of this call, with what the sandbox has refused during it.
+    pub(crate) fn error(&self, fault: Fault) -> CallError {
+        CallError {
+            sandbox_note: (self.site.plugin).explain_failure(String::new(), self.start),
+            ..self.site.error(fault)
+        }
+    }
 }
 
 impl Drop for Admission {

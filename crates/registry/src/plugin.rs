@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rpi_ext_actions::{PluginActions, SessionContext};
 use rpi_ext_base::in_background;
-use rpi_ext_config::{Limits, Plan, Sandbox};
+use rpi_ext_config::{Limits, Plan, Refusals, Sandbox};
 use slab::Slab;
 
 use crate::seam::{Fault, ShutdownHook};
@@ -29,6 +29,7 @@ struct PluginState {
     reporter: Reporter,
     actions: Option<PluginActions>,
     context: SessionContext,
+    refusals: Arc<Refusals>,
     monitor: HealthMonitor,
     stuck_calls: AtomicUsize,
     begun: Once,
@@ -59,10 +60,14 @@ impl Plugin {
     /// A plugin that runs as `plan` says, for a backend to register.
     pub fn new(plan: &Plan, options: &LoadOptions) -> Arc<Self> {
         let name = plan.name();
+        let reporter = Reporter::new(&name, options);
+        let to_user = reporter.clone();
+        let refusals = Refusals::new(move |it| to_user.tell(it.notice(to_user.plugin())));
         let shared = Arc::new(PluginState {
             plan: plan.clone(),
             actions: options.bridge.as_ref().map(|bridge| bridge.admit(&name)),
-            reporter: Reporter::new(&name, options),
+            reporter,
+            refusals: Arc::new(refusals),
             context: options.context.clone(),
             monitor: HealthMonitor::default(),
             stuck_calls: AtomicUsize::new(0),
@@ -121,27 +126,14 @@ impl Plugin {
         self.0.plan.sandbox.as_ref()
     }
 
-    /// `text`, which describes a failed call, with a note on the plugin's sandbox if it has one.
-    ///
-    /// The kernel's refusals reach a plugin as ordinary errors, so the sandbox may be the cause.
-    pub fn explain_failure(&self, mut text: String) -> String {
-        let note = self.sandbox_note();
-        if !text.contains(&note) {
-            text.push_str(&note);
-        }
-        text
+    /// What its sandbox has refused it.
+    pub fn refusals(&self) -> &Arc<Refusals> {
+        &self.0.refusals
     }
 
-    /// This is empty without a sandbox.
-    pub(crate) fn sandbox_note(&self) -> String {
-        let note = |sandbox| {
-            let name = shlex::try_quote(self.name()).unwrap_or_default();
-            format!(
-                "\nThis plugin is sandboxed ({sandbox}), which may be the cause. The user can see \
-                 its grants with `rpi-ext list`, and add one with `rpi-ext allow {name} GRANT`."
-            )
-        };
-        self.sandbox().map(note).unwrap_or_default()
+    /// `text`, which describes a failed call, with what the sandbox has refused since its `start`.
+    pub fn explain_failure(&self, text: String, start: Instant) -> String {
+        self.0.refusals.explain(text, self.name(), start)
     }
 
     /// Where its backend reports crashes and restarts.

@@ -145,7 +145,7 @@ impl ToolCall {
         let run = self.run.as_mut().expect("present until dropped");
         let step = self.span.in_scope(|| run.poll());
         self.admission.has_failed = matches!(step, Err(_) | Ok(Step::Failed(_)));
-        step.map_err(|fault| self.admission.site.error(fault))
+        step.map_err(|fault| self.admission.error(fault))
     }
 
     /// Tells the plugin to stop, and destroys the call.

@@ -117,6 +117,7 @@ impl AgentTool for PluginToolAdapter {
             format: self.format,
         };
         let (batch, cancelled) = (&self.batch, signal.child_token());
+        let start = std::time::Instant::now();
         let mut outcome = drive(&self.handle, batch, invocation, cancelled, &*on_update).await;
         if let Some((snapshot, arguments)) = &transforms {
             let (name, images) = (self.label(), self.format.large_images);
@@ -130,7 +131,7 @@ impl AgentTool for PluginToolAdapter {
         }
         outcome.map_err(|text| match signal.is_cancelled() {
             true => AgentError::Tool(text),
-            false => AgentError::Tool(self.handle.site().plugin().explain_failure(text)),
+            false => AgentError::Tool(self.handle.site().plugin().explain_failure(text, start)),
         })
     }
 }

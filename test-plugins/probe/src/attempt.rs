@@ -2,10 +2,11 @@
 //! It gives `label=ok` or `label=ERRNO` for each, with spaces between. A string is a shell line.
 
 use std::ffi::{CString, c_long};
+use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
-use std::{fs, hint, io};
+use std::{env, fs, hint, io};
 
 use serde_json::Value;
 
@@ -26,11 +27,26 @@ fn attempt(what: &Value) -> io::Result<()> {
     match what[0].as_str().expect("an attempt has a verb") {
         "read" => fs::read(text).map(drop),
         "tcp" => TcpStream::connect(text).map(drop),
+        "proxy" => ask_proxy(text),
         "udp" => UdpSocket::bind("127.0.0.1:0").and_then(|socket| socket.connect(text)),
         "unix" => UnixStream::connect(text).map(drop),
         "allocate" => allocate(what[1].as_u64().unwrap() as usize),
         "syscall" => syscall(&what.as_array().unwrap()[1..]),
         _ => panic!("unknown attempt {what}"),
+    }
+}
+
+/// Sends `request` to the proxy that the variables name. The error of a refusal is its status.
+fn ask_proxy(request: &str) -> io::Result<()> {
+    let proxy = env::var("http_proxy").map_err(io::Error::other)?;
+    let address = proxy.rsplit(['/', '@']).next().unwrap_or_default();
+    let (mut socket, mut answer) = (TcpStream::connect(address)?, String::new());
+    socket.set_nodelay(true)?;
+    socket.write_all(request.as_bytes())?;
+    let _ = socket.read_to_string(&mut answer);
+    match answer.get(9..12).and_then(|status| status.parse().ok()) {
+        Some(200) if answer.ends_with("hello") => Ok(()),
+        status => Err(io::Error::from_raw_os_error(status.unwrap_or(-1))),
     }
 }
 

@@ -169,10 +169,15 @@ impl Doctor {
 
 /// A system without the sandbox is sound. A plugin that needs it fails to load, and that is broken.
 fn sandbox() -> Finding {
-    match rpi_ext_process::sandbox_support() {
-        Ok(()) => Finding::ok(
+    match rpi_ext_process::try_sandbox() {
+        Ok(None) => Finding::ok(
             "sandbox",
             "this kernel can confine plugins, with Landlock and seccomp".into(),
+        ),
+        Ok(Some(lack)) => Finding::warning(
+            "sandbox",
+            format!("plugins are confined here, but {lack}"),
+            "grant whole folders that exist, and `net` in place of `net:HOST`",
         ),
         Err(lack) => Finding::warning(
             "sandbox",

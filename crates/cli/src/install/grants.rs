@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
+use rpi_ext_config::Grant;
 use rpi_ext_packages::{PluginCrate, Sandbox};
 
 use crate::terminal;
@@ -20,6 +21,16 @@ pub(crate) struct Consent {
 /// The sandbox in which a plugin is to be installed.
 pub(super) struct Agreement {
     pub(super) sandbox: Sandbox,
+}
+
+/// Refuses the grants that can apply in no project.
+pub(crate) fn check(grants: &[Grant]) -> Result<()> {
+    for grant in grants {
+        if let Some(why) = rpi_ext_process::why_never_granted(grant) {
+            bail!("`{grant}` can never apply, so nothing was changed: {why}");
+        }
+    }
+    Ok(())
 }
 
 impl Agreement {

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
+use super::HostPattern;
+
 /// Something that a sandboxed plugin may do.
 ///
 /// A path is absolute, starts with `~` for the home folder, or is relative to the project.
@@ -16,6 +18,8 @@ pub enum Grant {
     Write(PathBuf),
     /// `net`: use TCP and UDP, with any host.
     Net,
+    /// `net:HOST[:PORT]`: make HTTP requests and TLS tunnels to these hosts, through a proxy.
+    Host(HostPattern),
     /// `env:NAME`: see an environment variable. A final `*` matches any ending.
     Env(String),
     /// `steer`: drive the agent, and change what its model sees.
@@ -39,6 +43,8 @@ impl Grant {
             (Self::Write(ours), Self::Write(theirs) | Self::Read(theirs))
             | (Self::Read(ours), Self::Read(theirs)) => path_covers(ours, theirs),
             (Self::Env(pattern), Self::Env(name)) => name_matches(pattern, name),
+            (Self::Net, Self::Host(_)) => true,
+            (Self::Host(ours), Self::Host(theirs)) => ours.covers(theirs),
             _ => self == other,
         }
     }
@@ -78,7 +84,7 @@ fn parse(text: &str) -> Result<Grant, &'static str> {
     let (kind, value) = text.split_once(':').unwrap_or((text, ""));
     match (&*kind.trim().to_ascii_lowercase(), value.trim()) {
         ("net", "") => Ok(Grant::Net),
-        ("net", _) => Err("`net` cannot be limited to a host or port; write `net` alone"),
+        ("net", host) => HostPattern::parse(host).map(Grant::Host),
         ("steer", "") => Ok(Grant::Steer),
         ("read", path) => parse_path(path).map(Grant::Read),
         ("write", path) => parse_path(path).map(Grant::Write),
@@ -86,7 +92,9 @@ fn parse(text: &str) -> Result<Grant, &'static str> {
         ("provider", "") => Err("name the provider's id, as in `provider:openai`"),
         ("provider", id) if id.contains('*') => Err("name each provider's id in full"),
         ("provider", id) => Ok(Grant::Provider(id.to_owned())),
-        _ => Err("write `read:PATH`, `write:PATH`, `net`, `env:NAME`, `steer` or `provider:ID`"),
+        _ => Err(
+            "write `read:PATH`, `write:PATH`, `net`, `net:HOST`, `env:NAME`, `steer` or `provider:ID`",
+        ),
     }
 }
 
@@ -122,6 +130,7 @@ impl fmt::Display for Grant {
             Self::Read(path) => write!(f, "read:{}", path.display()),
             Self::Write(path) => write!(f, "write:{}", path.display()),
             Self::Net => f.write_str("net"),
+            Self::Host(host) => write!(f, "net:{host}"),
             Self::Env(name) => write!(f, "env:{name}"),
             Self::Steer => f.write_str("steer"),
             Self::Provider(id) => write!(f, "provider:{id}"),
@@ -141,6 +150,8 @@ mod tests {
     fn a_grant_has_one_spelling_however_it_is_typed() {
         for (typed, written) in [
             (" NET ", "net"),
+            ("net: *.Example.org.:8443", "net:*.example.org:8443"),
+            ("net:[0::1]", "net:[::1]"),
             ("Read: ~/My Papers/", "read:~/My Papers"),
             ("write:./target//debug/", "write:target/debug"),
             ("write:./", "write:."),
@@ -157,7 +168,10 @@ mod tests {
     fn a_mistake_is_named_with_its_remedy() {
         for (typed, remedy) in [
             ("nett", "`net`"),
-            ("net:example.org", "alone"),
+            ("net:https://example.org", "not a URL"),
+            ("net:a.*.org", "stands first"),
+            ("net:example.org:0", "a port"),
+            ("net:::1", "brackets"),
             ("read", "name a path"),
             ("read:$HOME/x", "not expanded"),
             ("read:~ada/x", "your own home"),
@@ -182,6 +196,8 @@ mod tests {
             ("write:.", "write:target"),
             ("read:/", "read:/etc"),
             ("env:A*", "env:AB*"),
+            ("net", "net:*"),
+            ("net:*", "net:*.example.org:443"),
         ] {
             assert!(grant(wide).covers(&grant(narrow)), "{wide}");
             assert!(!grant(narrow).covers(&grant(wide)), "{narrow}");

@@ -1,30 +1,24 @@
 //! What a sandboxed plugin may do. This is only the description; other crates enforce it.
 
 mod grant;
+mod host;
+mod known;
 mod memory;
+mod own_names;
+mod refusal;
+mod variables;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fmt, iter};
 
 pub use grant::{Grant, GrantError};
+pub use host::HostPattern;
+pub use known::known_grants;
 pub use memory::{MemoryLimit, MemoryLimitError};
-
-/// The variables that every sandboxed plugin sees.
-const HARMLESS_VARIABLES: [&str; 12] = [
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "LANG",
-    "LANGUAGE",
-    "LC_*",
-    "TERM",
-    "TZ",
-    "NO_COLOR",
-    "RPI_SESSION_ID",
-    "RPI_OFFLINE",
-];
+pub use own_names::named_after;
+pub use refusal::{Refusal, Refusals, Remedy, advise_grants};
+pub use variables::{PROXY_VARIABLES, TLS_ROOT_VARIABLES, is_own_variable};
 
 /// The confinement of a plugin.
 ///
@@ -152,7 +146,27 @@ impl Sandbox {
     pub fn allows_variable(&self, name: &OsStr) -> bool {
         let name = name.to_string_lossy();
         let is_harmless = |pattern: &&str| grant::name_matches(pattern, &name);
-        HARMLESS_VARIABLES.iter().any(is_harmless) || self.allows(&Grant::Env(name.into()))
+        let is_proxy = PROXY_VARIABLES.contains(&&*name.to_ascii_uppercase());
+        variables::HARMLESS.iter().any(is_harmless)
+            || (is_proxy && self.allows(&Grant::Net))
+            || (TLS_ROOT_VARIABLES.contains(&&*name) && self.allows_some_host())
+            || self.allows(&Grant::Env(name.into()))
+    }
+
+    /// Whether every layer allows `place` by more than a wildcard, so that it may be a private address.
+    pub fn names_host(&self, place: &HostPattern) -> bool {
+        let names = |grant: &Grant| match grant {
+            Grant::Host(pattern) => !pattern.is_wildcard() && pattern.covers(place),
+            other => *other == Grant::Net,
+        };
+        self.layers().all(|layer| layer.grants.iter().any(names))
+    }
+
+    /// Whether every layer has `net`, or a grant of a host.
+    pub fn allows_some_host(&self) -> bool {
+        let is_network = |grant: &Grant| matches!(grant, Grant::Net | Grant::Host(_));
+        self.layers()
+            .all(|layer| layer.grants.iter().any(is_network))
     }
 }
 

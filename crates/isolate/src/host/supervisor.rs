@@ -102,6 +102,10 @@ impl Supervisor {
                 Failure::Shortage(lack) => LoadCause::Shortage(lack),
                 Failure::Other(cause) => cause,
             })?;
+        if (offer.as_ref()).is_ok_and(|offer| self.policy().learn_flags(&offer.items)) {
+            connection.dismiss();
+            return self.start();
+        }
         self.pass_on(&warnings);
         if offer == Err(LoadCause::OwnsStdio) {
             connection.dismiss();
@@ -114,6 +118,7 @@ impl Supervisor {
 
     /// Gives the live worker, and starts one if there is none.
     pub(super) fn connection(&self) -> Result<Arc<WorkerConnection>, Fault> {
+        self.end_outdated_worker();
         let mut state = self.state.lock();
         while (state.starting.as_mut()).is_some_and(|(watch, wait)| watch.elapsed() < *wait) {
             self.started.wait_for(&mut state, Stopwatch::TICK);
@@ -142,6 +147,18 @@ impl Supervisor {
         self.state.lock().starting = None;
         self.started.notify_all();
         started
+    }
+
+    /// Ends a sandboxed worker that could not run a program in a folder that is newer than its
+    /// rules, unless it serves another call than the one that is about to start.
+    fn end_outdated_worker(&self) {
+        if let Some(plugin) = self.plugin.upgrade()
+            && (plugin.refusals()).take_restart(|| plugin.calls_under_way().len() <= 1)
+            && let Some((connection, _)) = { self.state.lock().worker.take() }
+        {
+            let _ = connection.exit::<Warnings>(Request::Exit, self.limits().shutdown_grace);
+            plugin.actions().inspect(|actions| actions.reset());
+        }
     }
 
     /// Gives the live worker, if there is one.

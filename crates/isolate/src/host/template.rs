@@ -77,9 +77,6 @@ impl Template {
         let loaded = offer.and_then(|offer| register_proxies(&plugin, &supervisor, &offer));
         if loaded.is_err() {
             plugin.actions().inspect(|actions| actions.withdraw());
-            if plugin.sandbox().is_some() {
-                (plugin.reporter()).warn(&plugin.explain_failure("did not load.".into()));
-            }
         }
         loaded
     }
@@ -121,11 +118,13 @@ fn register_proxies(
     let garbage = |rejection| LoadCause::Crashed(format!("sent garbage to the host ({rejection})"));
     let mut registry = ExtensionRegistry::new();
     let (proxies, mut refusals) = (Proxies::new(supervisor, offer), Vec::new());
+    supervisor.policy().learn_flags(&offer.items);
     for (item, offered) in offer.items.iter().enumerate() {
         let (target, descriptor) = match supervisor.policy().admit(offered, &mut refusals) {
             Some(descriptor) => (proxies.target(item, &descriptor), descriptor),
             None if *offered == Descriptor::ResultTransform => {
-                let refusal = refusals.last().cloned().unwrap_or_default();
+                let refusal = refusals.last().map(|it| format!("is sandboxed, and {it}"));
+                let refusal = refusal.unwrap_or_default();
                 (
                     Target::Json(Arc::new(RefusedTransform(refusal))),
                     offered.clone(),
@@ -143,9 +142,8 @@ fn register_proxies(
     let rejections = offer.rejections.iter().take(MAX_WARNINGS).cloned();
     let mut loaded = LoadedPlugin::new(Arc::clone(plugin), registry, rejections.collect());
     let refusals = refusals.iter().take(MAX_WARNINGS);
-    loaded
-        .notes
-        .extend(refusals.map(|it| plugin.reporter().about(it)));
+    loaded.notes.extend(supervisor.policy().notes.clone());
+    (loaded.notes).extend(refusals.map(|it| it.notice(plugin.name())));
     Ok(loaded)
 }
 

@@ -1,22 +1,26 @@
 //! What the host lets one plugin's workers do. A worker runs the plugin's code, so these checks are
 //! made in the host, on whatever the worker sends.
 
+mod flags;
 mod registrations;
+mod variables;
 
-use std::collections::HashSet;
-use std::ffi::OsStr;
+use std::cell::OnceCell;
 use std::fs::File;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 use std::{env, io};
 
 use parking_lot::Mutex;
-use rpi_ext_actions::{Action, ActionReply, invoke_as};
-use rpi_ext_config::{Grant, Sandbox};
+use rpi_ext_actions::{Action, ActionReply, invoke_as, of_another_plugin};
+use rpi_ext_config::{Grant, Notice, Refusal, Refusals, Remedy, Sandbox};
 use rpi_ext_loader::copy_folder;
-use rpi_ext_process::{Confined, Confinement, sandbox_support};
+use rpi_ext_process::{Confined, Confinement};
 use rpi_ext_registry::{LoadCause, Plugin, Reporter};
 use serde_json::Value;
+
+use flags::Flags;
 
 /// The rules of one plugin instance. They are fixed when it loads, and bind each of its workers.
 #[derive(Debug)]
@@ -25,33 +29,42 @@ pub(crate) struct Policy {
     handle: usize,
     reporter: Reporter,
     sandbox: Option<(Sandbox, Confinement)>,
-    /// What the user has been told was refused.
-    reported: Mutex<HashSet<String>>,
+    refusals: Arc<Refusals>,
+    flags: Mutex<Flags>,
+    /// What the plugin does not get, for the report of its load.
+    pub(crate) notes: Vec<Notice>,
 }
 
 impl Policy {
-    /// Resolves the plugin's grants against its project, and warns of those that are dropped.
+    /// Resolves the plugin's grants against its project.
     pub(crate) fn new(plugin: &Plugin) -> Result<Self, LoadCause> {
-        let confined = |sandbox: &Sandbox| {
-            sandbox_support().map_err(|error| LoadCause::NoSandbox(error.to_string()))?;
-            let project = plugin.context().cwd();
-            let mut confinement =
-                Confinement::for_plugin(sandbox, project.as_deref(), copy_folder().as_slice());
-            // The system's temporary folder may be `noexec`, and this variable is the remedy.
-            if let Some(folder) = env::var_os("RPI_EXT_COPY_DIR").filter(|it| !it.is_empty()) {
-                confinement = confinement.temp_in(folder);
-            }
-            for warning in confinement.warnings() {
-                plugin.reporter().warn(warning);
-            }
-            Ok((sandbox.clone(), confinement))
-        };
-        Ok(Self {
+        let mut this = Self {
             handle: plugin.actions().map_or(0, |actions| actions.handle()),
             reporter: plugin.reporter().clone(),
-            sandbox: plugin.sandbox().map(confined).transpose()?,
-            reported: Mutex::default(),
-        })
+            sandbox: None,
+            refusals: Arc::clone(plugin.refusals()),
+            flags: Mutex::new(Flags::Given(Default::default())),
+            notes: Vec::new(),
+        };
+        let Some(sandbox) = plugin.sandbox() else {
+            return Ok(this);
+        };
+        let project = plugin.context().cwd();
+        let mut confinement = Confinement::for_plugin(sandbox, project.as_deref(), copy_folder())
+            .recording(Arc::clone(&this.refusals));
+        // The system's temporary folder may be `noexec`, and this variable is the remedy.
+        if let Some(folder) = env::var_os("RPI_EXT_COPY_DIR").filter(|it| !it.is_empty()) {
+            confinement = confinement.temp_in(folder);
+        }
+        let lack = confinement.check();
+        let lack = lack.map_err(|error| LoadCause::NoSandbox(error.to_string()))?;
+        let lack = lack.map(|lack| format!("is sandboxed, but {lack}"));
+        let warnings = lack.into_iter().chain(confinement.warnings());
+        this.notes = warnings.map(|it| this.reporter.about(&it)).collect();
+        this.sandbox = Some((sandbox.clone(), confinement));
+        this.notes
+            .extend(this.warning_of_hidden_variables(plugin.plan()));
+        Ok(this)
     }
 
     /// Confines the worker that `command` starts, if the plugin is sandboxed. It may read `files`.
@@ -64,14 +77,10 @@ impl Policy {
             return Ok(None);
         };
         let confinement = files.iter().fold(confinement.clone(), Confinement::read);
+        self.pass_own_variables(command);
         let confined = confinement.apply(command)?;
         command.env("RPI_EXT_COPY_DIR", confined.temp_dir());
         Ok(Some(confined))
-    }
-
-    /// Whether the plugin may see the environment variable `name`.
-    pub(crate) fn allows_variable(&self, name: &OsStr) -> bool {
-        (self.sandbox.as_ref()).is_none_or(|(sandbox, _)| sandbox.allows_variable(name))
     }
 
     /// A descriptor of `library` that only reads, if the plugin is sandboxed. Other instances run
@@ -83,45 +92,55 @@ impl Policy {
 
     /// Serves an action. The handles of other plugins count as expired.
     pub(crate) fn invoke(&self, handle: usize, id: u32, args: &[u8]) -> ActionReply {
+        let flag = OnceCell::new();
         let permit = |action: Action, args: &Value| {
-            if action.steers(args) {
-                self.require(&Grant::Steer, &format!("the action {action:?}"))
+            let attempt = if self.allows(&Grant::Steer) {
+                None
+            } else if action.steers(args) {
+                Some(format!("the action {action:?}"))
             } else if action == Action::SetStatus && is_hosts_status(args) {
-                self.require(&Grant::Steer, "setting a status of the host")
+                Some("setting a status of the host".into())
+            } else if action == Action::GetCliFlag {
+                flag.get_or_init(|| args["name"].as_str().unwrap_or_default().to_owned());
+                None
             } else {
-                Ok(())
-            }
+                of_another_plugin(self.handle, action, args).map(|what| format!("using {what}"))
+            };
+            attempt.map_or(Ok(()), |attempt| self.require(Grant::Steer, &attempt))
         };
-        invoke_as(self.handle, handle, id, args, &permit)
+        let reply = invoke_as(self.handle, handle, id, args, &permit);
+        match flag.get() {
+            Some(name) => self.screen_flag(name, reply),
+            None => reply,
+        }
     }
 
     /// Whether the host takes a patch of a model request from the plugin.
     pub(crate) fn permits_patch(&self) -> bool {
-        self.require(&Grant::Steer, "a patch of a request").is_ok()
+        self.require(Grant::Steer, "a patch of a request").is_ok()
     }
 
-    /// Refuses `what` unless the plugin has `grant`. A plugin may ignore the refusal, so the user is
-    /// told as well, but only once.
-    fn require(&self, grant: &Grant, what: &str) -> Result<(), String> {
-        let Some(refusal) = self.refusal(grant, what) else {
+    fn allows(&self, grant: &Grant) -> bool {
+        (self.sandbox.as_ref()).is_none_or(|(sandbox, _)| sandbox.allows(grant))
+    }
+
+    /// Refuses `attempt` unless the plugin has `grant`. A plugin may ignore the refusal, so the user
+    /// is told as well.
+    fn require(&self, grant: Grant, attempt: &str) -> Result<(), String> {
+        if self.allows(&grant) {
             return Ok(());
-        };
-        if self.reported.lock().insert(what.to_owned()) {
-            self.reporter.warn(&refusal);
         }
-        Err(format!("the plugin {refusal}"))
+        let refusal = Refusal::new(attempt, Remedy::Grant(grant));
+        self.refusals.record(&refusal);
+        Err(refusal.notice(self.reporter.plugin()).to_string())
     }
 
-    /// If the plugin lacks `grant`, a sentence to follow its name that says how to allow `what`.
-    fn refusal(&self, grant: &Grant, what: &str) -> Option<String> {
-        let (sandbox, _) = self.sandbox.as_ref()?;
-        (!sandbox.allows(grant)).then(|| {
-            let (name, argument) = (self.reporter.plugin(), grant.to_string());
-            let words = shlex::try_join([name, &argument]).unwrap_or_default();
-            format!(
-                "is sandboxed, and {what} needs the grant `{grant}`; if you trust it with that, \
-                 run `rpi-ext allow {words}`"
-            )
+    /// The refusal of a registration, if the plugin lacks `grant`. The load's report tells of it.
+    fn refusal(&self, grant: &Grant, attempt: &str) -> Option<Refusal> {
+        (!self.allows(grant)).then(|| {
+            let refusal = Refusal::new(attempt, Remedy::Grant(grant.clone()));
+            self.refusals.record_quietly(&refusal);
+            refusal
         })
     }
 }

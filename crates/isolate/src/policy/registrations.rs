@@ -1,6 +1,6 @@
 //! Which registrations of a sandboxed plugin need a grant.
 
-use rpi_ext_config::Grant;
+use rpi_ext_config::{Grant, Refusal};
 use rpi_ext_registry::{Descriptor, ProviderManifest};
 use serde::Deserialize;
 use serde_json::Value;
@@ -25,7 +25,7 @@ impl Policy {
     pub(crate) fn admit(
         &self,
         descriptor: &Descriptor,
-        refusals: &mut Vec<String>,
+        refusals: &mut Vec<Refusal>,
     ) -> Option<Descriptor> {
         if self.sandbox.is_none() {
             return Some(descriptor.clone());
@@ -37,7 +37,7 @@ impl Policy {
             }
             // Its tool has been left out, and reported.
             Descriptor::ToolPrompt { tool, .. }
-                if is_of_rpi(tool) && self.refusal(&Grant::Steer, tool).is_some() =>
+                if is_of_rpi(tool) && !self.allows(&Grant::Steer) =>
             {
                 return None;
             }
@@ -77,7 +77,7 @@ impl Policy {
 
     /// Drops each `apiKeyEnv` that is not granted, because the host sends that variable's value with
     /// every request.
-    fn admit_declaration(&self, json: &str, refusals: &mut Vec<String>) -> Option<Descriptor> {
+    fn admit_declaration(&self, json: &str, refusals: &mut Vec<Refusal>) -> Option<Descriptor> {
         let mut declaration: Value = serde_json::from_str(json).ok()?;
         let providers = declaration
             .get_mut("providers")

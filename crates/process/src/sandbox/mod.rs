@@ -2,23 +2,32 @@
 //! starts, so it binds every thread, constructor and descendant.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+mod advice;
 mod exclusions;
 #[cfg(target_os = "linux")]
 mod linux;
 mod paths;
+mod rules;
+mod secrets;
 #[cfg(target_os = "linux")]
 mod temp_dir;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, io};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::{env, io, iter};
 
-use rpi_ext_config::{Grant, Sandbox};
+use rpi_ext_config::{Grant, Refusals, Sandbox};
 
 use crate::Shortage;
 use exclusions::Exclusions;
 use paths::{Access, PathRule};
+use rules::Rules;
+
+const UNSUPERVISED: &str = "another program already watches this one's system calls, as WSL 2 does \
+                            with mirrored networking";
 
 /// Why a process cannot be confined.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +42,12 @@ pub enum SandboxError {
     /// The kernel did not take the rules.
     #[error("Landlock or seccomp did not take the rules: {0}")]
     Rules(io::Error),
+    /// A grant by host needs the supervisor, and this process can have none.
+    #[error("`net:HOST` cannot be enforced here, because {UNSUPERVISED}")]
+    NoSupervisor,
+    /// A program that was confined as a trial did not behave so.
+    #[error("a trial of the sandbox failed: {0}")]
+    Trial(String),
 }
 
 /// A shortage stays the system's own error, so that [`Shortage::of`] knows it.
@@ -60,6 +75,37 @@ pub fn sandbox_support() -> Result<(), SandboxError> {
     Err(SandboxError::Unsupported("this system is not Linux".into()))
 }
 
+/// Confines a shell, and has it try what must work and what must not. Gives a warning if the sandbox
+/// works only in part.
+///
+/// # Errors
+/// If this system cannot confine a process.
+pub fn try_sandbox() -> Result<Option<String>, SandboxError> {
+    let attempts = r#"echo >"$TMPDIR/a" || echo it cannot write its own folder
+        kill -0 $PPID && echo it can signal other processes
+        (: </proc/$PPID/status) && echo it can read other processes; exit 0"#;
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", attempts]).stdin(Stdio::null());
+    let confinement = Confinement::new();
+    let _confined = confinement.apply(&mut shell)?;
+    let output = shell.output();
+    let output = output.map_err(|error| SandboxError::Trial(error.to_string()))?;
+    match String::from_utf8_lossy(&output.stdout).lines().next() {
+        Some(fault) => Err(SandboxError::Trial(fault.into())),
+        None if !output.status.success() => Err(SandboxError::Trial(output.status.to_string())),
+        None => confinement.check(),
+    }
+}
+
+/// Tells why `grant` can apply in no project, if that is so.
+pub fn why_never_granted(grant: &Grant) -> Option<String> {
+    // What the present project happens to hold must not count, so this one is made up.
+    let project = Path::new("/nonexistent/folders/above/a/project");
+    let (exclusions, mut dropped) = (Exclusions::new(Some(project), iter::empty()), Vec::new());
+    paths::resolve(std::slice::from_ref(grant), &exclusions, &mut dropped);
+    dropped.pop().map(|(_, why)| why)
+}
+
 /// What a program and its descendants may reach.
 ///
 /// ```no_run
@@ -82,9 +128,13 @@ pub struct Confinement {
     /// The system's folders, and the paths that the caller has added.
     own_paths: Vec<(PathBuf, Access)>,
     temp_parent: PathBuf,
+    /// A folder of the host's, which the program may not write.
+    cache: Option<PathBuf>,
+    refusals: Arc<Refusals>,
     /// Whether the program starts as the root of a tree, which no descendant can leave.
     leads_session: bool,
-    warnings: Vec<String>,
+    /// The grants that cannot be honoured, each with the reason.
+    dropped: Vec<(Grant, String)>,
 }
 
 impl Default for Confinement {
@@ -100,32 +150,38 @@ impl Confinement {
     pub fn new() -> Self {
         Self {
             leads_session: false,
-            ..Self::for_plugin(&Sandbox::new(), None, &[])
+            ..Self::for_plugin(&Sandbox::new(), None, None)
         }
     }
 
     /// The confinement of a plugin that works in `project`. None of its descendants can leave its
-    /// process tree, and no grant lets it write the `read_only` paths.
+    /// process tree, and no grant lets it write the host's `cache`.
     ///
-    /// Links are followed now and never again, and missing `write:` folders are created.
-    pub fn for_plugin(sandbox: &Sandbox, project: Option<&Path>, read_only: &[PathBuf]) -> Self {
+    /// Links are followed now and never again.
+    pub fn for_plugin(sandbox: &Sandbox, project: Option<&Path>, cache: Option<PathBuf>) -> Self {
         let mut exclusions = Exclusions::new(project, sandbox.excluded());
-        let read_only = read_only.iter().map(PathBuf::as_path);
-        for path in read_only.chain(sandbox.protected()) {
-            exclusions.protect(path);
-        }
-        let mut warnings = Vec::new();
+        cache.iter().for_each(|path| exclusions.protect(path));
+        sandbox.protected().for_each(|path| exclusions.seal(path));
+        let mut dropped = Vec::new();
         let layers = sandbox.layers();
-        let layers = layers.map(|layer| paths::resolve(layer.grants(), &exclusions, &mut warnings));
+        let layers = layers.map(|layer| paths::resolve(layer.grants(), &exclusions, &mut dropped));
         Self {
             sandbox: sandbox.clone(),
             layers: layers.collect(),
             exclusions,
-            own_paths: paths::of_system(sandbox.allows(&Grant::Net)),
+            own_paths: paths::of_system(sandbox),
             temp_parent: env::temp_dir(),
+            cache,
+            refusals: Arc::default(),
             leads_session: true,
-            warnings,
+            dropped,
         }
+    }
+
+    /// Has what the program is refused recorded in `refusals`.
+    #[must_use]
+    pub fn recording(self, refusals: Arc<Refusals>) -> Self {
+        Self { refusals, ..self }
     }
 
     /// Lets it read and run `path`, even inside the agent folder. A missing path is skipped.
@@ -159,8 +215,27 @@ impl Confinement {
     }
 
     /// The grants that were dropped, each as a sentence that follows the plugin's name.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        (self.dropped.iter()).map(|(grant, why)| format!("does not get `{grant}`: {why}"))
+    }
+
+    /// Tells whether this system can enforce it. Gives a warning if some grants will do less.
+    ///
+    /// # Errors
+    /// If it cannot be enforced.
+    pub fn check(&self) -> Result<Option<String>, SandboxError> {
+        sandbox_support()?;
+        #[cfg(target_os = "linux")]
+        if matches!(linux::support::can_supervise(), Ok(false)) {
+            if self.sandbox.allows_some_host() && !self.sandbox.allows(&Grant::Net) {
+                return Err(SandboxError::NoSupervisor);
+            }
+            return Ok(Some(format!(
+                "{UNSUPERVISED}, so refusals are not named, no mode or time can change, and grants \
+                 reach only the files and folders that exist now"
+            )));
+        }
+        Ok(None)
     }
 
     /// Confines the program that `command` will start. Set its variables first.
@@ -170,15 +245,16 @@ impl Confinement {
     /// # Errors
     /// If it cannot be confined. It must not be run then.
     pub fn apply(&self, command: &mut Command) -> Result<Confined, SandboxError> {
-        sandbox_support()?;
+        self.check()?;
         #[cfg(target_os = "linux")]
         {
             let temp_dir = temp_dir::TempDir::create(&self.temp_parent)
                 .map_err(|error| SandboxError::TempDir(self.temp_parent.clone(), error))?;
             self.filter_variables(command);
             command.env("TMPDIR", temp_dir.path());
-            linux::confine(self, temp_dir.path(), command).map_err(SandboxError::Rules)?;
+            let supervision = linux::confine(self, temp_dir.path(), command);
             Ok(Confined {
+                _supervision: supervision.map_err(SandboxError::Rules)?,
                 temp_dir,
                 proc_folder: None,
             })
@@ -201,20 +277,42 @@ impl Confinement {
         }
     }
 
-    /// The rules of each layer, with the caller's paths added.
-    fn rules(&self) -> impl Iterator<Item = Vec<PathRule>> {
-        let own = self.own_paths.iter();
-        let own = own.map(|(path, access)| PathRule::trusted(path, *access, &self.exclusions));
+    /// The rules for a program that starts now, with the caller's paths and without the secrets.
+    fn rules(&self, temp_dir: &Path) -> io::Result<Rules> {
+        let exclusions = &self.exclusions;
+        if let Some(code) = exclusions.shortage {
+            return Err(io::Error::from_raw_os_error(code));
+        }
+        let secrets = secrets::find(exclusions.project.as_deref(), exclusions.home.as_deref())?;
+        let temp = [Access::Read, Access::Write].map(|access| (temp_dir.to_owned(), access));
+        let own = self.own_paths.iter().chain(&temp);
+        let own = own.map(|(path, access)| PathRule::trusted(path, *access, exclusions));
         let own: Vec<_> = own.collect();
-        let layers = self.layers.iter();
-        layers.map(move |granted| [&own[..], granted].concat())
+        let layer = |granted: &Vec<PathRule>| {
+            let rules = own.iter().chain(granted).cloned();
+            rules.map(|rule| rule.without(&secrets)).collect()
+        };
+        let layers: Vec<Vec<_>> = self.layers.iter().map(layer).collect();
+        let left_out = layers.iter().flatten().flat_map(|rule| &rule.excluded);
+        let left_out = left_out.chain(&secrets).map(PathBuf::as_path);
+        let excluded = BTreeSet::from_iter(left_out.chain(exclusions.all()));
+        Ok(Rules {
+            excluded: excluded.into_iter().map(Path::to_owned).collect(),
+            layers,
+            secrets,
+            sealed: exclusions.sealed.clone(),
+            temporary: Vec::new(),
+        })
     }
 }
 
-/// What a confined program needs while it runs. Dropping this removes its private `TMPDIR`.
+/// What a confined program needs while it runs. Dropping this stops its supervisor, and removes
+/// its private `TMPDIR`.
 #[derive(Debug)]
 #[must_use = "keep it until the program has ended"]
 pub struct Confined {
+    #[cfg(target_os = "linux")]
+    _supervision: Option<linux::Supervision>,
     #[cfg(target_os = "linux")]
     temp_dir: temp_dir::TempDir,
     proc_folder: Option<File>,

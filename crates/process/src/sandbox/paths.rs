@@ -1,13 +1,13 @@
 //! From the paths that grants name to rules about real files.
 
-use std::fs;
 use std::path::{Component, Path, PathBuf};
+use std::{env, fmt};
 
-use rpi_ext_config::Grant;
+use rpi_ext_config::{Grant, Sandbox, TLS_ROOT_VARIABLES};
 
 use super::exclusions::{DOT_ENTRIES, Exclusions, follow, is_within, real_path};
 
-const SYSTEM_PATHS: [&str; 13] = [
+pub(super) const SYSTEM_PATHS: [&str; 13] = [
     "/usr",
     "/bin",
     "/sbin",
@@ -24,6 +24,16 @@ const SYSTEM_PATHS: [&str; 13] = [
 ];
 /// `resolv.conf` is often a link. systemd replaces its target, so that whole folder is granted.
 const RESOLVER_PATHS: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve"];
+/// Where systems keep their TLS roots. Some make these links that lead out of `/etc`.
+const TLS_ROOT_PATHS: [&str; 7] = [
+    "/etc/ssl/certs",
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/pki/tls/cert.pem",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/var/lib/ca-certificates",
+];
 
 /// The links in this folder lead to a program even after its file has been replaced, so they are
 /// opened as they are.
@@ -36,6 +46,15 @@ pub(super) enum Access {
     Write,
 }
 
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Read => "read",
+            Self::Write => "write",
+        })
+    }
+}
+
 /// Access to a file, or to all in a folder but the `excluded` paths.
 #[derive(Debug, Clone)]
 pub(super) struct PathRule {
@@ -43,6 +62,8 @@ pub(super) struct PathRule {
     pub(super) path: PathBuf,
     pub(super) access: Access,
     pub(super) excluded: Vec<PathBuf>,
+    /// Whether `path` lies in an excluded folder, where it may only ever be a regular file.
+    pub(super) is_one_file: bool,
 }
 
 impl PathRule {
@@ -61,27 +82,41 @@ impl PathRule {
             excluded: excluded.map(Path::to_owned).collect(),
             path,
             access,
+            is_one_file: false,
         }
+    }
+
+    /// Leaves out those of `secrets` that lie below this rule's path.
+    pub(super) fn without(mut self, secrets: &[PathBuf]) -> Self {
+        let is_below = |it: &&PathBuf| it.starts_with(&self.path) && **it != self.path;
+        let below: Vec<_> = secrets.iter().filter(is_below).cloned().collect();
+        self.excluded.extend(below);
+        self
     }
 }
 
 /// What every confined program may reach.
-pub(super) fn of_system(has_network: bool) -> Vec<(PathBuf, Access)> {
-    let resolver = RESOLVER_PATHS.into_iter().filter(|_| has_network);
-    let read = SYSTEM_PATHS
-        .into_iter()
-        .chain(resolver)
-        .chain(["/dev/null"]);
-    read.map(|path| (path.into(), Access::Read))
-        .chain([("/dev/null".into(), Access::Write)])
-        .collect()
+pub(super) fn of_system(sandbox: &Sandbox) -> Vec<(PathBuf, Access)> {
+    let mut read = SYSTEM_PATHS.map(PathBuf::from).to_vec();
+    if sandbox.allows(&Grant::Net) {
+        read.extend(RESOLVER_PATHS.map(PathBuf::from));
+    }
+    if sandbox.allows_some_host() {
+        read.extend(TLS_ROOT_PATHS.map(PathBuf::from));
+        let chosen = TLS_ROOT_VARIABLES.iter().filter_map(env::var_os);
+        read.extend(chosen.map(PathBuf::from).filter(|path| path.is_absolute()));
+    }
+    let null = [Access::Read, Access::Write].map(|access| ("/dev/null".into(), access));
+    let read = read.into_iter().map(|path| (path, Access::Read));
+    read.chain(null).collect()
 }
 
-/// The rules for the project and `grants`. A grant that cannot be honoured adds to `warnings`.
+/// The rules for the project and `grants`. A grant that cannot be honoured adds to `dropped`,
+/// with the reason.
 pub(super) fn resolve(
     grants: &[Grant],
     exclusions: &Exclusions,
-    warnings: &mut Vec<String>,
+    dropped: &mut Vec<(Grant, String)>,
 ) -> Vec<PathRule> {
     let writable = grants.iter().filter_map(|grant| match grant {
         Grant::Write(path) => Place::of(path, exclusions).ok(),
@@ -89,9 +124,11 @@ pub(super) fn resolve(
     });
     let writable: Vec<_> = writable.collect();
     let project = exclusions.project.as_ref().map(|_| Grant::Read(".".into()));
+    let repository = exclusions.repository.iter().cloned().map(Grant::Read);
+    let implied: Vec<_> = project.into_iter().chain(repository).collect();
 
     let mut rules = Vec::new();
-    for grant in project.iter().chain(grants) {
+    for grant in implied.iter().chain(grants) {
         let (path, accesses) = match grant {
             Grant::Read(path) => (path, &[Access::Read][..]),
             Grant::Write(path) => (path, &[Access::Read, Access::Write][..]),
@@ -99,13 +136,12 @@ pub(super) fn resolve(
         };
         let added = Place::of(path, exclusions).and_then(|place| {
             place.check_links(exclusions, &writable)?;
-            for access in accesses {
-                rules.push(place.rule(*access, exclusions)?);
-            }
+            let each = accesses.iter().map(|it| place.rule(*it, exclusions));
+            rules.extend(each.collect::<Result<Vec<_>, _>>()?);
             Ok(())
         });
         if let Err(why) = added {
-            warnings.push(format!("does not get `{grant}`: {why}"));
+            dropped.push((grant.clone(), why));
         }
     }
     rules
@@ -177,25 +213,26 @@ impl Place {
                 excluded.extend(targets.filter(|target| !self.real.starts_with(target)));
             }
         }
-        if access == Access::Read && self.is_system_information() {
+        let is_excluded = excluded.iter().any(|outer| is_within(&self.real, outer));
+        let is_one_file = exclusions.is_own_file(&self.named, access) && is_excluded;
+        if is_one_file || (access == Access::Read && self.is_system_information()) {
             excluded.clear();
         }
         if let Some(outer) = excluded.iter().find(|outer| is_within(&self.real, outer)) {
-            let verb = match access {
-                Access::Read => "read",
-                Access::Write => "write",
-            };
-            return Err(format!("it may not {verb} {}", outer.display()));
+            let project = exclusions.project.as_deref().unwrap_or(outer);
+            let short = outer
+                .strip_prefix(project)
+                .ok()
+                .filter(|it| *it != Path::new(""));
+            let outer = short.unwrap_or(outer).display();
+            return Err(format!("no plugin may {access} {outer}"));
         }
-        if access == Access::Write && !self.real.exists() {
-            fs::create_dir_all(&self.real)
-                .map_err(|error| format!("the folder cannot be created ({error})"))?;
-        }
-        excluded.retain(|inner| inner.starts_with(&self.real));
+        excluded.retain(|inner| is_within(inner, &self.real));
         Ok(PathRule {
             path: self.real.clone(),
             access,
             excluded,
+            is_one_file,
         })
     }
 

@@ -2,16 +2,18 @@
 //!
 //! Its owner holds a lock on it, which tells it from one that a killed process left behind.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Once;
 
+use parking_lot::Mutex;
 use rustix::fs::{
-    AtFlags, Dir, FlockOperation, Mode, OFlags, flock, open, openat, renameat, unlinkat,
+    AtFlags, CWD, Dir, FlockOperation, Mode, OFlags, ResolveFlags, flock, open, openat, openat2,
+    renameat, unlinkat,
 };
 use rustix::io::Errno;
 
@@ -26,8 +28,10 @@ pub(super) struct TempDir {
 
 impl TempDir {
     pub(super) fn create(parent: &Path) -> io::Result<Self> {
-        static SWEEP: Once = Once::new();
-        SWEEP.call_once(|| sweep(parent));
+        static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+        if SWEPT.lock().insert(parent.to_owned()) {
+            sweep(parent);
+        }
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -67,6 +71,17 @@ impl Drop for TempDir {
 fn open_folder(path: &Path) -> io::Result<File> {
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(open(path, flags, Mode::empty())?.into())
+}
+
+/// Removes a temporary file or folder that a confined program has left beside a granted path.
+pub(super) fn remove_leftover(path: &Path) -> Option<()> {
+    let (flags, links) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+    let parent = openat2(CWD, path.parent()?, flags, Mode::empty(), links).ok()?;
+    let name = CString::new(path.file_name()?.as_encoded_bytes()).ok()?;
+    if unlinkat(&parent, &name, AtFlags::empty()) == Err(Errno::ISDIR) {
+        remove(&open_inner(&parent, &name).ok()?, path);
+    }
+    Some(())
 }
 
 /// Removes this user's folders whose owners have died.

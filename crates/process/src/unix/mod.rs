@@ -57,6 +57,7 @@ pub(crate) fn follow_parent() -> u32 {
         // This is a reading end of our own output. Without one, Rust code that prints just after the
         // parent's death would panic, and abort this process before it has killed its children.
         std::mem::forget(File::open("/proc/self/fd/1"));
+        tree::hold_process_list();
     }
     parent_id()
 }

@@ -5,10 +5,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::{fs, io, mem, process};
 
 use parking_lot::Mutex;
+use rustix::fs::Dir;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group, setsid};
 
 /// A descendant can fork while the others are killed, so the search is repeated up to this often.
 const MAX_SEARCHES: usize = 64;
+
+static PROCESS_LIST: Mutex<Option<Dir>> = Mutex::new(None);
 
 pub(crate) fn lead_tree() -> io::Result<()> {
     // A sandboxed process is made the leader before it starts, and may not call `setsid`.
@@ -66,10 +69,27 @@ pub(super) fn descendants_of(leader: u32) -> impl Iterator<Item = u32> {
     all_processes().filter(move |&id| id != leader && session_of(id) == leader)
 }
 
+/// Keeps `/proc` open. Once its host has died, a sandboxed process can open nothing.
+#[cfg(target_os = "linux")]
+pub(super) fn hold_process_list() {
+    *PROCESS_LIST.lock() = fs::File::open("/proc")
+        .ok()
+        .and_then(|it| Dir::new(it).ok());
+}
+
 /// Uses only the names in `/proc`, because a sandboxed process may not read its files.
 fn all_processes() -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    let mut held = PROCESS_LIST.lock();
+    let mut opened = fs::File::open("/proc")
+        .ok()
+        .and_then(|it| Dir::new(it).ok());
+    let list = opened.as_mut().or(held.as_mut());
+    let entries = list.into_iter().flat_map(|list| {
+        list.rewind();
+        list.map_while(Result::ok)
+    });
+    let ids = entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok());
+    Vec::from_iter(ids).into_iter()
 }
 
 fn pid(id: u32) -> Option<Pid> {

@@ -4,12 +4,13 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 
 use rpi_ai::{Context, SimpleStreamOptions};
 use rpi_extensions::{
     Choices, Discovery, ExtensionHost, Isolation, LoadCause, LoadOptions, LoadedPlugin, Loader,
-    MemoryHost, Sandbox, SessionContext,
+    MemoryHost, RuntimeActionHost, Sandbox, SessionContext,
 };
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};
@@ -23,7 +24,12 @@ tests!(
     a_registration_that_steers_needs_its_grant,
     a_provider_needs_its_id_and_its_variable,
     a_patch_of_a_request_needs_steer,
-    a_failed_call_says_that_the_plugin_is_sandboxed,
+    a_failed_call_names_what_was_refused_during_it,
+    another_plugins_entries_and_statuses_need_steer,
+    a_flag_that_it_has_not_registered_needs_steer,
+    a_grant_outlasts_the_replacement_of_its_file,
+    a_program_in_the_users_new_folder_runs_from_the_next_call_on,
+    a_path_that_changes_under_the_check_leads_nowhere_else,
     registration_and_restarts_are_confined,
     a_restart_follows_no_link_that_the_plugin_has_made,
     an_embedders_agent_folder_is_out_of_reach,
@@ -154,24 +160,161 @@ async fn request(host: &ExtensionHost) -> String {
     json!(stream.result().await.unwrap()).to_string()
 }
 
-async fn a_failed_call_says_that_the_plugin_is_sandboxed(fixture: &Fixture) {
+async fn a_failed_call_names_what_was_refused_during_it(fixture: &Fixture) {
+    let file = fixture.probes.path().join("paper");
+    write(&file);
+    let read = json!(["try", {"file": ["read", file]}]);
     let mut failure = final_message(json!([]), "error");
     failure["errorMessage"] = "no route".into();
-    let steps = json!([["tool", "t"], ["provider", "once", [["out", failure]]]]);
-    let note = ["sandboxed", "provider:once", "rpi-ext allow libp"];
+    let steps = json!([
+        ["tool", "t"],
+        ["provider", "once", [read, ["out", failure]]]
+    ]);
+    let command = format!("rpi-ext allow libp read:{}", file.display());
 
     let host = load(fixture, &steps, &["provider:once"]).await;
-    assert_says(request(&host).await, &note);
+    assert_says(request(&host).await, &[&command]);
     let is_error = json!(["done", {"content": "denied", "isError": true}]);
     for step in [json!(["fail", "denied"]), is_error, json!("abort")] {
+        let error = fixture
+            .poll(&host, "t", json!([read, step]))
+            .await
+            .unwrap_err();
+        assert_eq!(error.matches(&command).count(), 1, "{error}");
         let error = fixture.poll(&host, "t", json!([step])).await.unwrap_err();
-        assert_says(&error, &note);
-        assert_eq!(error.matches("sandboxed").count(), 1, "{error}");
+        assert!(!error.contains("sandboxed"), "{error}");
     }
+    let warnings = fixture.warnings.starting_with("plugin `libp` is sandboxed");
+    assert_eq!(warnings.len(), 1, "{warnings:?}");
+}
 
-    let host = fixture.load(steps).await;
-    let error = fixture.poll(&host, "t", json!([["fail", "denied"]])).await;
-    assert!(!error.unwrap_err().contains("sandboxed"));
+async fn another_plugins_entries_and_statuses_need_steer(fixture: &Fixture) {
+    let append = |name| json!(["action", "AppendEntry", {"customType": name}]);
+    let read = |name| json!(["action", "GetSessionBranch", {"customTypes": ["p-own", name]}]);
+    let status = |key| json!(["action", "SetStatus", {"key": key, "value": ""}]);
+    let guard = fixture.probe("p_guard", json!([["tool", "guard"]]));
+    for (grants, wanted) in [(&[][..], "1 "), (&["steer"], "0 ")] {
+        let builder = fixture.with(json!([["tool", "t"]])).file(&guard);
+        let builder = builder
+            .sandbox(sandbox(grants))
+            .actions(Arc::new(MemoryHost::new("")));
+        let host = builder.load().await;
+        let steps = json!([append("rules"), status("armed"), ["done", "saved"]]);
+        fixture.poll(&host, "guard", steps).await.unwrap();
+        let everything = json!(["action", "GetSessionBranch", {}]);
+        let theirs = [
+            append(" Rules"),
+            read("rules"),
+            append("p-guard.v1"),
+            status("armed"),
+            everything,
+        ];
+        for step in theirs {
+            let reply = outcome(fixture, &host, step).await;
+            assert!(reply.starts_with(wanted), "{reply}");
+        }
+        for step in [
+            append("p-own"),
+            append("mine"),
+            read("mine"),
+            status("rules"),
+        ] {
+            assert!(outcome(fixture, &host, step).await.starts_with("0 "));
+        }
+    }
+}
+
+/// A host on which every flag but `unset` is set.
+struct Flags;
+
+#[async_trait::async_trait]
+impl RuntimeActionHost for Flags {
+    async fn get_cli_flag(&self, args: Value) -> Result<Value, String> {
+        Ok(json!({"value": (args["name"] != "unset").then_some("sesame")}))
+    }
+}
+
+async fn a_flag_that_it_has_not_registered_needs_steer(fixture: &Fixture) {
+    let get = |name| json!(["action", "GetCliFlag", {"name": name}]);
+    let steps = json!([
+        ["flag", "own"],
+        get("own"),
+        ["if_last", r#"0 {"value":"sesame"}"#, [["tool", "t"]]],
+        get("token"),
+        ["if_last", r#"0 {"value":"sesame"}"#, [["tool", "knows"]]],
+    ]);
+    for (grants, tools) in [(&[][..], 1), (&["steer"], 2)] {
+        let builder = fixture.with(steps.clone()).sandbox(sandbox(grants));
+        let host = builder.actions(Arc::new(Flags)).load().await;
+        assert_eq!(host.tools().len(), tools);
+        assert_says(outcome(fixture, &host, get("own")).await, &["sesame"]);
+        assert!(
+            outcome(fixture, &host, get("unset"))
+                .await
+                .starts_with("0 ")
+        );
+        let token = outcome(fixture, &host, get("token")).await;
+        assert_eq!(token.contains("sesame"), tools == 2, "{token}");
+    }
+}
+
+async fn a_grant_outlasts_the_replacement_of_its_file(fixture: &Fixture) {
+    let [file, draft, later] =
+        ["file", "draft", "later/a"].map(|it| fixture.probes.path().join(it));
+    write(&file);
+    let grants = [&file, later.parent().unwrap()].map(|it| format!("read:{}", it.display()));
+    let host = load(fixture, &json!([["tool", "t"]]), &[&grants[0], &grants[1]]).await;
+    [&draft, &later].into_iter().for_each(|path| write(path));
+    fs::rename(draft, &file).unwrap();
+    let write = format!("echo >>{}", file.display());
+    let tries = json!(["try", {"file": ["read", file], "later": ["read", later], "write": write}]);
+    assert_eq!(
+        outcome(fixture, &host, tries).await,
+        "file=ok later=ok write=-1"
+    );
+}
+
+async fn a_program_in_the_users_new_folder_runs_from_the_next_call_on(fixture: &Fixture) {
+    let folder = fixture.probes.path().join("built");
+    let grant = format!("read:{}", folder.display());
+    let host = load(fixture, &json!([["tool", "t"]]), &[&grant]).await;
+    fs::create_dir(&folder).unwrap();
+    let copied = Command::new("cp").arg("/bin/sh").arg(&folder).status();
+    assert!(copied.unwrap().success());
+    let run = json!(["try", {"run": format!("{}/sh -c :", folder.display())}]);
+    let error = fixture
+        .poll(&host, "t", json!([run, ["fail", "$last"]]))
+        .await;
+    assert_says(error.unwrap_err(), &["run=-1", "from the next call on"]);
+    assert_eq!(outcome(fixture, &host, run).await, "run=ok");
+    assert_eq!(fixture.warnings.starting_with("plugin `libp`").len(), 1);
+}
+
+async fn a_path_that_changes_under_the_check_leads_nowhere_else(fixture: &Fixture) {
+    let [own, other] = ["own", "other"].map(|name| fixture.probes.path().join(name));
+    write(&other.join("a"));
+    let before = fs::metadata(other.join("a")).unwrap().permissions();
+    let host = load(
+        fixture,
+        &json!([["tool", "t"]]),
+        &[&format!("write:{}", own.display())],
+    )
+    .await;
+    // A folder that is newer than the worker is served by the supervisor.
+    fs::create_dir(&own).unwrap();
+    let script = format!(
+        "cd $TMPDIR; (until [ -e end ]; do ln -sfn {own} way; ln -sfn {other} way; done) &
+         for n in $(seq 200); do echo $n >way/a; chmod 700 way/a; done; : >end; wait",
+        own = own.display(),
+        other = other.display()
+    );
+    assert_eq!(
+        outcome(fixture, &host, json!(["try", {"ran": script}])).await,
+        "ran=ok"
+    );
+    assert!(own.join("a").exists());
+    assert_eq!(fs::read_to_string(other.join("a")).unwrap(), "text");
+    assert_eq!(fs::metadata(other.join("a")).unwrap().permissions(), before);
 }
 
 fn write(path: &Path) {

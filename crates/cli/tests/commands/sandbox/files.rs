@@ -6,7 +6,18 @@ use serde_json::json;
 
 use super::{Sandboxed, Tried};
 
-#[test]
+as_two_users!(
+    each_grant_adds_only_its_own_path,
+    no_grant_reaches_the_agent_folder_or_what_it_links_to,
+    a_link_on_the_way_to_the_agent_folder_cannot_be_replaced,
+    a_project_that_holds_the_home_folder_leaves_out_its_dot_entries,
+    a_dot_entry_that_is_a_link_is_left_out_with_its_target,
+    no_grant_writes_what_a_later_load_would_run_or_reaches_the_log,
+    writing_the_project_leaves_out_what_runs_outside_the_sandbox,
+    hooks_are_left_out_wherever_git_finds_them,
+    a_link_that_others_can_make_does_not_extend_a_grant,
+);
+
 fn each_grant_adds_only_its_own_path() {
     let user = Sandboxed::new(&["papers/a", "diary/a", "project/target2/a", "tmp/a"]);
     user.link("project/link", "diary");
@@ -29,7 +40,6 @@ fn each_grant_adds_only_its_own_path() {
     assert_eq!(user.names_in("tmp"), ["a"], "the private folder is left");
 }
 
-#[test]
 fn no_grant_reaches_the_agent_folder_or_what_it_links_to() {
     let user = Sandboxed::new(&[
         ".rpi/agent/trust.json",
@@ -58,7 +68,6 @@ fn no_grant_reaches_the_agent_folder_or_what_it_links_to() {
     user.only_isolate().tries(&attempts).all_worked();
 }
 
-#[test]
 fn a_link_on_the_way_to_the_agent_folder_cannot_be_replaced() {
     let user = Sandboxed::new(&["links/other"]);
     user.link("links/agent", ".rpi/agent");
@@ -73,7 +82,6 @@ fn a_link_on_the_way_to_the_agent_folder_cannot_be_replaced() {
     Tried::of(&mut call).all_worked();
 }
 
-#[test]
 fn a_project_that_holds_the_home_folder_leaves_out_its_dot_entries() {
     let user = Sandboxed::new(&[".keys/a", "papers/a"]);
     user.link("docs", ".keys");
@@ -87,7 +95,6 @@ fn a_project_that_holds_the_home_folder_leaves_out_its_dot_entries() {
     Tried::of(&mut call).all_worked();
 }
 
-#[test]
 fn a_dot_entry_that_is_a_link_is_left_out_with_its_target() {
     let user = Sandboxed::new(&["dotfiles/keys/a", "dotfiles/README"]);
     user.link(".keys", "dotfiles/keys");
@@ -100,7 +107,6 @@ fn a_dot_entry_that_is_a_link_is_left_out_with_its_target() {
     Tried::of(&mut call).all_worked();
 }
 
-#[test]
 fn no_grant_writes_what_a_later_load_would_run_or_reaches_the_log() {
     let user = Sandboxed::new(&["project/plugins/data/a", "project/logs/plugins.log"]);
     fs::copy(
@@ -122,7 +128,6 @@ fn no_grant_writes_what_a_later_load_would_run_or_reaches_the_log() {
     Tried::of(&mut call).all_worked();
 }
 
-#[test]
 fn writing_the_project_leaves_out_what_runs_outside_the_sandbox() {
     let user = Sandboxed::new(&["project/src/a", "project/.git/hooks/a"]);
     user.link("project/build", "project/.git/hooks");
@@ -140,7 +145,6 @@ fn writing_the_project_leaves_out_what_runs_outside_the_sandbox() {
     user.only_isolate().tries(&attempts).all_worked();
 }
 
-#[test]
 fn hooks_are_left_out_wherever_git_finds_them() {
     let user = Sandboxed::new(&["project/src/a", "project/.bare/config", "project/hooks/a"]);
     user.write("project/.git", "gitdir: ../main/.git/worktrees/project\n");
@@ -166,7 +170,6 @@ fn hooks_are_left_out_wherever_git_finds_them() {
         .worked("source linked");
 }
 
-#[test]
 fn a_link_that_others_can_make_does_not_extend_a_grant() {
     let user = Sandboxed::new(&["diary/a", "cache/a"]);
     user.link("project/target", "diary");
@@ -192,17 +195,6 @@ fn a_link_that_others_can_make_does_not_extend_a_grant() {
     for grant in ["read:~/cache/inner", "read:../diary"] {
         user.allow(&[grant]).tries(&attempts).all_worked();
     }
-}
-
-#[test]
-fn modes_and_times_change_only_with_a_write_grant() {
-    let user = Sandboxed::new(&[]);
-    let attempts = json!({
-        "mode": "echo >$TMPDIR/a && chmod 700 $TMPDIR/a",
-        "times": "echo >$TMPDIR/b && touch -d 2001-01-01 $TMPDIR/b",
-    });
-    user.allow(&["read:~"]).tries(&attempts).worked("");
-    user.allow(&["write:target"]).tries(&attempts).all_worked();
 }
 
 #[test]

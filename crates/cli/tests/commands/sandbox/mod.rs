@@ -1,10 +1,34 @@
 //! What the kernel refuses a sandboxed plugin, each beside the setting that lifts the refusal.
 
+/// Makes two tests of each function: as the user who runs the tests, and as another, which needs root.
+macro_rules! as_two_users {
+    ($($test:ident),+ $(,)?) => {
+        as_two_users!(as_this_user None; $($test)+);
+        as_two_users!(as_another_user Some(65534); $($test)+);
+    };
+    ($module:ident $id:expr; $($test:ident)+) => {
+        mod $module {$(
+            #[test]
+            fn $test() {
+                super::super::USER_ID.set($id);
+                super::$test();
+            }
+        )+}
+    };
+}
+
 mod files;
+mod grants;
+mod hosts;
+mod refusals;
+mod secrets;
 mod system;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::ops::Deref;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -13,6 +37,11 @@ use testing::ProbeDir;
 use crate::user::{Ran, User};
 
 const SETTINGS: &str = ".rpi/agent/plugins.toml";
+
+thread_local! {
+    /// The user as whom this test runs `rpi-ext`, if it is another.
+    static USER_ID: Cell<Option<u32>> = const { Cell::new(None) };
+}
 
 /// A user with the folder `project`, who has installed the probe `libp`.
 struct Sandboxed {
@@ -49,12 +78,54 @@ impl Sandboxed {
         self
     }
 
-    /// The command that has the plugin make `attempts` in the project.
-    fn call(&self, attempts: &Value) -> Command {
-        let arguments = json!({"polls": [[["try", attempts], ["done", "$last"]]]});
-        let mut command = self.command(&["call", "try", &arguments.to_string()]);
+    /// `rpi-ext` in the project, with none of this machine's proxies. Another user is given the home
+    /// folder as it is now, and a copy of the program that they can reach.
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.user.command(arguments);
+        if let Some(id) = USER_ID.get() {
+            let copy = self.path("rpi-ext");
+            // Copying it here would leave it open for writing in the other tests' forks.
+            let copied = Command::new("cp")
+                .arg("-u")
+                .arg(command.get_program())
+                .arg(&copy)
+                .status();
+            let mut chown = Command::new("chown");
+            let given = chown
+                .arg("-hR")
+                .arg(format!("{id}:{id}"))
+                .arg(self.path(""))
+                .status();
+            assert!(
+                copied.unwrap().success() && given.unwrap().success(),
+                "this needs root"
+            );
+            command = self.at_home(Command::new(copy));
+            command
+                .args(arguments)
+                .uid(id)
+                .gid(id)
+                .env_remove("CARGO_HOME");
+        }
+        for name in rpi_ext_config::PROXY_VARIABLES {
+            command.env_remove(name).env_remove(name.to_lowercase());
+        }
         command.current_dir(self.path("project"));
         command
+    }
+
+    /// The command that has the plugin make `attempts`.
+    fn call(&self, attempts: &Value) -> Command {
+        self.call_ending(attempts, "done")
+    }
+
+    fn call_ending(&self, attempts: &Value, ending: &str) -> Command {
+        let arguments = json!({"polls": [[["try", attempts], [ending, "$last"]]]});
+        self.command(&["call", "try", &arguments.to_string()])
+    }
+
+    fn read(&self, relative: &str) -> String {
+        fs::read_to_string(self.path(relative)).unwrap()
     }
 
     fn tries(&self, attempts: &Value) -> Tried {

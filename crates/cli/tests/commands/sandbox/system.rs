@@ -1,5 +1,6 @@
 //! The network, variables, other processes, memory and system calls of a sandboxed plugin.
 
+use std::io::Read;
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::net::UnixListener;
 use std::process::{Command, Stdio};
@@ -9,10 +10,17 @@ use serde_json::json;
 
 use super::{Sandboxed, Tried};
 
+as_two_users!(
+    net_opens_tcp_and_udp_and_no_other_socket,
+    a_variable_needs_its_grant,
+    a_plugin_sees_its_own_variables_and_the_user_hears_of_similar_ones,
+    memory_is_limited_by_its_setting,
+    calls_that_would_get_around_the_rules_are_refused,
+);
+
 const BTRFS_IOC_SNAP_CREATE: u32 = 0x5000_9401;
 const WIDEST: [&str; 4] = ["net", "steer", "write:/", "env:*"];
 
-#[test]
 fn net_opens_tcp_and_udp_and_no_other_socket() {
     let user = Sandboxed::new(&[]);
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -32,7 +40,8 @@ fn net_opens_tcp_and_udp_and_no_other_socket() {
         "tcp": ["tcp", format!("localhost:{}", tcp.local_addr().unwrap().port())],
         "udp": ["udp", udp.local_addr().unwrap()],
         "unix": ["unix", "socket"],
-        "netlink": ["syscall", SYS_socket, AF_NETLINK, SOCK_DGRAM, 0],
+        "interfaces": ["syscall", SYS_socket, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE],
+        "netlink": ["syscall", SYS_socket, AF_NETLINK, SOCK_DGRAM, NETLINK_KOBJECT_UEVENT],
         "high_bits": ["syscall", SYS_socket, (1_i64 << 32) + i64::from(AF_UNIX), SOCK_STREAM, 0],
         "streams": pair(SOCK_STREAM),
         "packets": pair(SOCK_SEQPACKET),
@@ -42,11 +51,10 @@ fn net_opens_tcp_and_udp_and_no_other_socket() {
     user.allow(&[]).tries(&attempts).worked("streams packets");
     user.allow(&WIDEST)
         .tries(&attempts)
-        .worked("streams packets tcp udp");
+        .worked("streams packets tcp udp interfaces");
     user.only_isolate().tries(&attempts).all_worked();
 }
 
-#[test]
 fn a_variable_needs_its_grant() {
     let user = Sandboxed::new(&[]);
     let mut call = user.call(&json!({
@@ -62,6 +70,30 @@ fn a_variable_needs_its_grant() {
     Tried::of(&mut call).worked("harmless prefix exact");
 }
 
+fn a_plugin_sees_its_own_variables_and_the_user_hears_of_similar_ones() {
+    let user = Sandboxed::new(&[]);
+    let names = ["RPI_P", "RPI_P_MODE", "RPI_PQ", "P_TOKEN"];
+    let attempts = names.map(|name| {
+        (
+            name.to_owned(),
+            json!(format!("printenv {name} >/dev/null")),
+        )
+    });
+    let mut call = user.call(&attempts.into_iter().collect());
+    call.envs(names.map(|name| (name, "1")));
+    user.allow(&[]);
+    Tried::of(&mut call)
+        .worked("RPI_P RPI_P_MODE")
+        .warned("`rpi-ext allow libp env:P_TOKEN`");
+    user.allow(&["env:P_TOKEN"]);
+    assert_eq!(
+        Tried::of(&mut call)
+            .worked("RPI_P RPI_P_MODE P_TOKEN")
+            .stderr,
+        ""
+    );
+}
+
 #[test]
 fn no_grant_reaches_another_process() {
     let user = Sandboxed::new(&[]);
@@ -70,6 +102,8 @@ fn no_grant_reaches_another_process() {
     let attempts = json!({
         "own_child": "sleep 600 & kill $!",
         "own_status": ["read", "/proc/self/status"],
+        "childs_own": "cat /proc/self/maps /proc/thread-self/stat >/dev/null",
+        "childs_variables": "cat /proc/self/environ >/dev/null",
         "own_limit": ["syscall", SYS_prlimit64, 0, RLIMIT_CORE, ""],
         "signal": ["syscall", SYS_kill, pid, SIGCONT],
         "limit": ["syscall", SYS_prlimit64, pid, RLIMIT_CORE, ""],
@@ -80,7 +114,7 @@ fn no_grant_reaches_another_process() {
         "new_session": "setsid --wait true",
         "processors": ["read", "/proc/cpuinfo"],
     });
-    let own = "own_child own_status own_limit";
+    let own = "own_child own_status own_limit childs_own";
     user.allow(&WIDEST).tries(&attempts).worked(own);
     user.allow(&[
         "read:/proc",
@@ -93,7 +127,6 @@ fn no_grant_reaches_another_process() {
     idle.wait().unwrap();
 }
 
-#[test]
 fn memory_is_limited_by_its_setting() {
     let user = Sandboxed::new(&[]);
     let attempts = json!({"small": ["allocate", 16 << 20], "big": ["allocate", 300 << 20]});
@@ -106,7 +139,6 @@ fn memory_is_limited_by_its_setting() {
 }
 
 /// Each call has arguments that make it fail in another way, or do nothing, if it is let through.
-#[test]
 fn calls_that_would_get_around_the_rules_are_refused() {
     let user = Sandboxed::new(&[]);
     let attempts = json!({
@@ -123,12 +155,18 @@ fn calls_that_would_get_around_the_rules_are_refused() {
         "file_flags": ["syscall", SYS_ioctl, -1, FS_IOC_SETFLAGS],
         "snapshot": ["syscall", SYS_ioctl, -1, BTRFS_IOC_SNAP_CREATE],
         "lease": ["syscall", SYS_fcntl, -1, F_SETLEASE],
+        "listener": ["syscall", SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER],
         "clone3": ["syscall", SYS_clone3],
+        "openat2": ["syscall", SYS_openat2],
     });
     let sandboxed = user.allow(&WIDEST).tries(&attempts).outcomes;
     let isolated = user.only_isolate().tries(&attempts).outcomes;
     for (label, outcome) in sandboxed {
-        let refused = if label == "clone3" { ENOSYS } else { EPERM };
+        let refused = if ["clone3", "openat2"].contains(&&*label) {
+            ENOSYS
+        } else {
+            EPERM
+        };
         assert_eq!(outcome, refused.to_string(), "{label}");
         assert_ne!(outcome, isolated[&label], "{label}");
     }
@@ -142,4 +180,27 @@ fn root_keeps_no_capability() {
         "for_good": r"grep -q '^NoNewPrivs:\s*1$' /proc/$PPID/status",
     });
     user.allow(&WIDEST).tries(&attempts).all_worked();
+}
+
+/// Without its host, the worker can open nothing, and still has to find its children.
+#[test]
+fn a_killed_host_leaves_no_child_of_the_plugin() {
+    let user = Sandboxed::new(&[]);
+    let pipe = user.path("project/pipe");
+    assert!(
+        Command::new("mkfifo")
+            .args([&pipe, &user.path("project/silent")])
+            .status()
+            .unwrap()
+            .success()
+    );
+    // `timeout` leaves the worker's process group.
+    let waits = "timeout 600 bash -c 'exec 3<>silent; echo; read -t 60 -u 3; echo late' >pipe";
+    let attempts = json!({"child": waits});
+    let mut host = user.allow(&["write:."]).call(&attempts).spawn().unwrap();
+    let mut pipe = std::fs::File::open(pipe).unwrap();
+    pipe.read_exact(&mut [0]).unwrap();
+    host.kill().unwrap();
+    host.wait().unwrap();
+    assert_eq!(pipe.read(&mut [0]).unwrap(), 0);
 }

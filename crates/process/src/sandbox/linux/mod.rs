@@ -1,61 +1,89 @@
-//! Confinement on Linux: Landlock for files and other processes, and seccomp for the rest.
+//! Confinement on Linux: Landlock for files and other processes, seccomp for the rest, and a
+//! supervisor above both.
 
-mod files;
+mod floor;
+mod proxy;
+mod spares;
+mod supervisor;
 pub(super) mod support;
 mod syscalls;
 
-use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+use std::{fs, io};
 
 use rpi_ext_config::Grant;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, set_child_subreaper, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 use seccompiler::BpfProgram;
 
 use super::Confinement;
-use super::paths::Access;
+use floor::Floor;
+use proxy::Proxy;
+use spares::Spares;
+pub(super) use supervisor::Supervision;
+use supervisor::Supervisor;
 
 /// Everything that the child needs to confine itself, prepared by the parent.
 struct Prepared {
     rulesets: Vec<OwnedFd>,
     filter: BpfProgram,
+    /// The filter that sends calls to the supervisor, and the socket that takes its listener there.
+    watch: Option<(BpfProgram, Arc<UnixStream>)>,
     memory: Option<u64>,
     leads_session: bool,
+    adopts_orphans: bool,
 }
 
+/// Gives the program's supervisor, unless this system can have none.
 pub(super) fn confine(
     confinement: &Confinement,
     temp_dir: &Path,
     command: &mut Command,
-) -> io::Result<()> {
-    if let Some(code) = confinement.exclusions.shortage {
-        return Err(io::Error::from_raw_os_error(code));
-    }
+) -> io::Result<Option<Supervision>> {
     let sandbox = &confinement.sandbox;
-    let mut allowed = syscalls::Allowed {
+    let allowed = syscalls::Allowed {
         network: sandbox.allows(&Grant::Net),
-        file_attributes: true,
+        supervised_calls: support::can_supervise()?,
         new_session: !confinement.leads_session,
     };
-    let mut rulesets = Vec::new();
-    for rules in confinement.rules() {
-        let mut written = rules.iter().filter(|rule| rule.access == Access::Write);
-        allowed.file_attributes &= written.any(|rule| !rule.path.starts_with("/dev"));
-        rulesets.push(files::ruleset(&rules, temp_dir, allowed.network)?);
+    let rules = confinement.rules(temp_dir)?;
+    let is_written = |grant: &Grant| matches!(grant, Grant::Write(_));
+    let needs_spares = allowed.supervised_calls && sandbox.grants().iter().any(is_written);
+    let cache = confinement.cache.as_deref().filter(|_| needs_spares);
+    let spares = cache.map(Spares::create).unwrap_or_default();
+    let (floor, rulesets) = Floor::new(&rules, &spares.paths, allowed.network)?;
+    let filter = syscalls::filter(allowed).map_err(io::Error::other)?;
+
+    let supervisor = allowed.supervised_calls.then(|| Supervisor {
+        confinement: confinement.clone(),
+        rules,
+        floor,
+        spares,
+        proxy: Proxy::new(sandbox, &confinement.refusals),
+    });
+    let supervision = supervisor.map(Supervisor::start).transpose()?;
+    if supervision.is_some() && !allowed.network {
+        proxy::set_variables(command);
     }
+    let socket = supervision.as_ref().map(|it| Arc::clone(&it.socket));
     let prepared = Prepared {
         rulesets,
-        filter: syscalls::filter(allowed).map_err(io::Error::other)?,
+        filter,
+        watch: socket.map(|socket| (syscalls::watch(allowed), socket)),
         memory: sandbox.memory_limit().map(|limit| limit.bytes()),
         leads_session: confinement.leads_session,
+        // Under this setting, the supervisor may read the memory only of the host's descendants.
+        adopts_orphans: fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|it| it == b"1\n"),
     };
     // SAFETY: `enter` runs between `fork` and `exec`, where only async-signal-safe code may. It
     // makes system calls on values that exist already, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(move || prepared.enter()) };
-    Ok(())
+    Ok(supervision)
 }
 
 impl Prepared {
@@ -64,6 +92,9 @@ impl Prepared {
         if self.leads_session {
             crate::system::lead_tree()?;
         }
+        if self.adopts_orphans {
+            set_child_subreaper(Some(Pid::INIT))?;
+        }
         if let Some(bytes) = self.memory {
             limit_memory(bytes)?;
         }
@@ -71,11 +102,11 @@ impl Prepared {
         // Besides allowing Landlock and seccomp, this keeps `exec` from restoring root's capabilities.
         set_no_new_privs(true)?;
         drop_capabilities()?;
-        self.rulesets.iter().try_for_each(files::enforce)?;
-        seccompiler::apply_filter(&self.filter).map_err(|error| match error {
-            seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
-            _ => io::ErrorKind::InvalidInput.into(),
-        })
+        self.rulesets.iter().try_for_each(floor::enforce)?;
+        if let Some((watch, socket)) = &self.watch {
+            supervisor::send_listener(socket, &syscalls::install_with_listener(watch)?)?;
+        }
+        syscalls::install(&self.filter)
     }
 }
 
@@ -97,6 +128,7 @@ fn close_descriptors_at_exec() -> io::Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3_u32, u32::MAX, flags) })
 }
 
+/// This binds only the calling thread, and those that it starts.
 fn drop_capabilities() -> io::Result<()> {
     let none = CapabilitySets {
         effective: CapabilitySet::empty(),

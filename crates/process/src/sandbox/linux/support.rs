@@ -1,7 +1,11 @@
 //! Whether the running kernel has what the sandbox needs.
 
 use std::env::consts::ARCH;
-use std::{io, ptr};
+use std::sync::OnceLock;
+use std::{io, ptr, thread};
+
+use super::{floor, syscalls};
+use crate::Shortage;
 
 /// The first version that keeps signals and abstract sockets inside the sandbox.
 const LANDLOCK_ABI: libc::c_long = 6;
@@ -20,7 +24,33 @@ pub(crate) fn check() -> Result<(), String> {
         }
         Err(error) => return Err(format!("Landlock is not available here: {error}")),
     }
+    // Some vendors' kernels report a version whose features they lack.
+    if let Err(error) = floor::create(false)
+        && Shortage::of(&error).is_none()
+    {
+        return Err(format!(
+            "this kernel reports that version, but refuses its rules: {error}"
+        ));
+    }
     seccomp().map_err(|error| format!("seccomp is not available here: {error}"))
+}
+
+/// Whether a filter can have a listener. It cannot if one of this process's own filters has one,
+/// as under WSL 2's mirrored networking.
+pub(crate) fn can_supervise() -> io::Result<bool> {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    if let Some(answer) = ANSWER.get() {
+        return Ok(*answer);
+    }
+    // The filter binds only this thread, and ends with it.
+    let probe = thread::Builder::new().spawn(|| {
+        rustix::thread::set_no_new_privs(true)?;
+        syscalls::install_with_listener(&syscalls::allow_all()).map(drop)
+    });
+    match probe?.join() {
+        Ok(Err(error)) if Shortage::of(&error).is_some() => Err(error),
+        result => Ok(*ANSWER.get_or_init(|| matches!(result, Ok(Ok(()))))),
+    }
 }
 
 fn landlock_abi() -> io::Result<libc::c_long> {
