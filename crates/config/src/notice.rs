@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Grant;
+
 /// A problem, with what the user can do about it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -16,6 +18,8 @@ pub struct Notice {
     pub cause: String,
     /// What the user can do. It is meant for whoever runs the host, and may name `rpi-ext`.
     pub remedy: Option<String>,
+    /// The grants that the remedy would give a sandboxed plugin.
+    pub missing_grants: Vec<Grant>,
     /// The last lines that a crashed plugin printed.
     pub last_output: Vec<String>,
 }
@@ -45,6 +49,7 @@ impl Notice {
             severity: Severity::Warning,
             cause: cause.into(),
             remedy: None,
+            missing_grants: Vec::new(),
             last_output: Vec::new(),
         }
     }

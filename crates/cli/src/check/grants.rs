@@ -8,12 +8,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rpi_ext_check::{Check, Exercise, Finding, Verdict};
-use rpi_extensions::Isolation;
+use rpi_extensions::{Isolation, Notice};
+use tokio::time::timeout;
 
-use crate::console::{Console, Input, Notices, Problem, Problems, Setup};
+use crate::console::{Console, Input, Notices, Problems, Setup, for_author};
 
+/// If the library `is_crate`, a missing grant belongs in its manifest, and else in the settings.
 pub(super) async fn check(
     library: &Path,
+    is_crate: bool,
     setup: &Setup,
     exercises: &[Exercise],
     limit: Duration,
@@ -31,20 +34,31 @@ pub(super) async fn check(
         |it| it,
     );
     let console = open.await?;
-    if let Some(console) = &console {
-        // The check `result` reports what fails or does not end.
-        let _ = tokio::time::timeout(limit, console.session.start_plugins()).await;
-        for input in exercises.iter().flat_map(Input::of_exercise) {
-            let _ = tokio::time::timeout(limit, console.run(&input)).await;
+    let problems = match &console {
+        None => problems.take(),
+        Some(console) => {
+            // The check `result` reports what fails or does not end.
+            let _ = timeout(limit, console.session.start_plugins()).await;
+            for input in exercises.iter().flat_map(Input::of_exercise) {
+                let _ = timeout(limit, console.run(&input)).await;
+            }
+            console.close(&problems).await
         }
-        console.session.close().await;
-    }
-    let finding = |problem| match problem {
-        Problem::Fault(text) | Problem::Warning(text) => Finding::failure(text, "state the grant"),
     };
-    let findings: Vec<_> = problems.take().into_iter().map(finding).collect();
-    Ok(match console.is_some() || !findings.is_empty() {
-        true => Verdict::new(Check::Grants, "the sandbox refused it nothing", findings),
-        false => Verdict::skipped(Check::Grants, "the plugin does not load"),
-    })
+    let finding = |notice: Notice| {
+        let notice = if is_crate { for_author(notice) } else { notice };
+        let remedy = notice
+            .remedy
+            .unwrap_or("let the plugin do without that".into());
+        match notice.missing_grants.is_empty() && console.is_some() {
+            true => Finding::warning(notice.cause, remedy),
+            false => Finding::failure(notice.cause, remedy),
+        }
+    };
+    let findings = problems.into_iter().map(finding).collect();
+    Ok(Verdict::new(
+        Check::Grants,
+        "the sandbox refused it nothing",
+        findings,
+    ))
 }

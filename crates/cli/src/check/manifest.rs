@@ -17,6 +17,11 @@ pub(super) fn manifest(plugin: &PluginCrate) -> Result<Verdict> {
     let note = match plugin.requested_grants() {
         Ok(grants) if grants.is_empty() => "it states no grant".into(),
         Ok(grants) => {
+            for grant in &grants {
+                let problem = |why| format!("`{grant}` can never apply: {why}");
+                let problem = rpi_ext_process::why_never_granted(grant).map(problem);
+                findings.extend(problem.map(|it| Finding::failure(it, "remove that grant")));
+            }
             let grants = Vec::from_iter(grants.iter().map(ToString::to_string));
             format!("it states {}", grants.join(", "))
         }

@@ -106,7 +106,7 @@ impl Check {
         report.verdicts.extend(checker.run(print)?.verdicts);
         if setup.sandbox.is_some() && checker.wants(Kind::Grants) {
             let limit = Duration::from_secs(self.timeout);
-            let grants = grants::check(library, setup, &exercises, limit);
+            let grants = grants::check(library, subject.source.is_some(), setup, &exercises, limit);
             let verdict = Handle::current().block_on(grants)?;
             print(&verdict);
             report.verdicts.push(verdict);

@@ -16,12 +16,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use rpi_ai::Provider;
 use rpi_ai::providers::faux::FauxStep;
 use rpi_ext_check::{Exercise, Key};
+use rpi_ext_config::Refusals;
 use rpi_extensions::{
-    AgentSession, AgentSessionBuilder, ExtensionHost, Isolation, PluginDiagnostics, PluginSummary,
-    SessionError,
+    AgentSession, AgentSessionBuilder, ExtensionHost, Grant, Isolation, PluginDiagnostics,
+    PluginSummary, SessionError,
 };
 use rpi_plugin_sdk::EVENT_HANDLER_CLAIMED;
 use tokio_util::sync::CancellationToken;
@@ -29,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use completions::Completions;
 pub(crate) use input::{Input, split_word};
 pub(crate) use notice::{Notice, Notices};
-pub(crate) use problems::{Problem, Problems};
+pub(crate) use problems::{AuthorWarnings, Problems, for_author};
 pub(crate) use question::Question;
 pub(crate) use screen::Screen;
 pub(crate) use setup::{Setup, SetupFlags, stated_sandbox};
@@ -49,6 +51,8 @@ pub(crate) struct Console {
     pub(crate) session: AgentSession,
     model: Arc<ScriptedModel>,
     notices: Notices,
+    /// What the sandbox has refused each instance of the plugin.
+    refusals: Arc<Mutex<Vec<Arc<Refusals>>>>,
 }
 
 impl Console {
@@ -87,12 +91,30 @@ impl Console {
             session: adjust(builder).start().await?,
             model,
             notices,
+            refusals: Arc::default(),
         };
+        console.follow_refusals();
         if console.plugin().is_none() {
             console.session.close().await;
             return Ok(None);
         }
         Ok(Some(console))
+    }
+
+    fn follow_refusals(&self) {
+        let set = self.session.plugins().plugin_set();
+        let refusals = set.plugins().iter().map(|it| Arc::clone(it.refusals()));
+        self.refusals.lock().extend(refusals);
+    }
+
+    /// Closes the session, and returns those of its `problems` that still hold.
+    pub(crate) async fn close(&self, problems: &Problems) -> Vec<rpi_extensions::Notice> {
+        self.session.close().await;
+        // Some clients try to look a name up themselves, and then do without `net`.
+        let needs_net = (self.refusals.lock().iter()).any(|it| it.grants().contains(&Grant::Net));
+        let mut problems = problems.take();
+        problems.retain(|it| needs_net || it.missing_grants != [Grant::Net]);
+        problems
     }
 
     /// What the plugin has registered, and what it could not.
@@ -177,6 +199,7 @@ impl Console {
         if let Some(failure) = host.reload().await.failed.first() {
             bail!("the plugin did not load again: {}", failure.cause);
         }
+        self.follow_refusals();
         let deadline = Instant::now() + SHUTDOWN_WAIT;
         let end_old = move || {
             for plugin in old {

@@ -13,7 +13,7 @@ use super::editor::SharedConsole;
 use super::offers::Offers;
 use super::panics::PluginOutput;
 use super::trace;
-use crate::console::{Console, Notices, Screen, Setup};
+use crate::console::{AuthorWarnings, Console, Notices, Screen, Setup};
 use crate::terminal;
 
 pub(super) struct Serving {
@@ -100,7 +100,7 @@ impl Serving {
             true => builder.observe_actions(trace::action),
             false => builder,
         };
-        let (warnings, notices) = (Arc::new(terminal::Warnings), self.notices.clone());
+        let (warnings, notices) = (Arc::new(AuthorWarnings), self.notices.clone());
         let opened = Console::open(library, &setup, isolation, warnings, notices, adjust);
         let Some(console) = opened.await? else {
             return Ok(false);

@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
+use rpi_ext_config::is_own_variable;
+use rpi_extensions::{Notice, Sandbox, Severity};
 
 use super::pattern::line_matches;
 use super::scratch::Placeholders;
-use crate::console::Problem;
+use crate::console::for_author;
 
 /// A failed test shows this many of the last lines that the plugin printed.
 const PRINTED_LINES: usize = 100;
@@ -37,26 +39,23 @@ impl Output {
 /// A text for each of the host's `problems` with the plugin, other than the `expected` warnings,
 /// and for each of those that did not come.
 pub(super) fn of_host(
-    problems: Vec<Problem>,
+    problems: Vec<Notice>,
     expected: &[String],
     paths: &Placeholders,
 ) -> Vec<String> {
     let mut missing = Vec::from_iter(expected);
     let mut faults = Vec::new();
-    for problem in problems {
-        match problem {
-            Problem::Fault(text) => faults.push(text),
-            Problem::Warning(text) => {
-                let text = paths.hide(&text);
-                let first_line = text.lines().next().unwrap_or_default();
-                missing.retain(|pattern| !line_matches(pattern, first_line));
-                if !expected
-                    .iter()
-                    .any(|pattern| line_matches(pattern, first_line))
-                {
-                    faults.push(format!("warning: {text}"));
-                }
-            }
+    for problem in problems.into_iter().map(for_author) {
+        let text = paths.hide(&problem.to_string());
+        if problem.severity != Severity::Warning {
+            faults.push(text);
+            continue;
+        }
+        let is_meant =
+            |pattern: &String| line_matches(pattern, text.lines().next().unwrap_or_default());
+        missing.retain(|pattern| !is_meant(pattern));
+        if !expected.iter().any(is_meant) {
+            faults.push(format!("warning: {text}"));
         }
     }
     faults.extend(
@@ -65,4 +64,18 @@ pub(super) fn of_host(
             .map(|it| format!("the host gave no warning `{it}`")),
     );
     faults
+}
+
+/// A warning if the test sets the variable `name`, and `sandbox` hides it from `plugin`. Nothing
+/// else would tell, since the host cannot see a plugin read a variable.
+pub(super) fn hidden_variable(name: &str, plugin: &str, sandbox: &Sandbox) -> Option<Notice> {
+    let is_for_host = name.starts_with("RPI_") || name.to_uppercase().ends_with("_PROXY");
+    if is_for_host || sandbox.allows_variable(name.as_ref()) || is_own_variable(plugin, name) {
+        return None;
+    }
+    let mut notice = Notice::about(plugin, &format!("is sandboxed, and does not see {name}"));
+    notice
+        .missing_grants
+        .extend(format!("env:{name}").parse::<rpi_extensions::Grant>());
+    Some(notice)
 }

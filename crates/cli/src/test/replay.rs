@@ -68,11 +68,24 @@ async fn replay(job: &Job, output: &Arc<Output>) -> Result<String> {
         paths: &job.paths,
     };
     let played = signals::unless_stopped(player.play(&mut transcript, job.step_limit)).await;
-    player.console.session.close().await;
+    let plugin = player
+        .console
+        .plugin()
+        .map(|it| it.name)
+        .unwrap_or_default();
+    let mut problems = player.console.close(&problems).await;
+    if let Some(sandbox) = &setup.sandbox {
+        let set = transcript
+            .variables
+            .iter()
+            .filter(|(_, value)| value.is_some());
+        problems
+            .extend(set.filter_map(|(name, _)| faults::hidden_variable(name, &plugin, sandbox)));
+    }
 
     let (text, expected) = (transcript.render(), &transcript.warnings);
     let mut faults = Vec::from_iter(played?.err().map(|error| error.to_string()));
-    faults.extend(faults::of_host(problems.take(), expected, &job.paths));
+    faults.extend(faults::of_host(problems, expected, &job.paths));
     // A panic in a handler or a thread changes no answer, so the steps may not have shown it.
     if output.has_panic() && !text.contains("panicked") {
         let remedy = "if it is meant to, say so with a comment `# panicked`";

@@ -1,5 +1,7 @@
 //! From `new` to `test` and `check`: the template, its module, the example and the guide.
 
+#[cfg(target_os = "linux")] // Only Linux has the sandbox.
+mod grants;
 mod later_host;
 mod setup;
 mod upgrade;

@@ -13,13 +13,13 @@ use crate::user::User;
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A running `rpi-ext dev`, with both its outputs as one.
-struct Dev {
+pub(crate) struct Dev {
     child: Child,
     lines: Receiver<String>,
 }
 
 impl Dev {
-    fn start(user: &User, folder: &str, flags: &[&str]) -> Self {
+    pub(crate) fn start(user: &User, folder: &str, flags: &[&str]) -> Self {
         let (reader, writer) = io::pipe().unwrap();
         let mut command = user.command(&["dev"]);
         command
@@ -42,7 +42,7 @@ impl Dev {
 
     /// Reads up to a line that holds `text`.
     #[track_caller]
-    fn expect(&self, text: &str) {
+    pub(crate) fn expect(&self, text: &str) {
         let mut seen = String::new();
         while !seen.contains(text) {
             let Ok(line) = self.lines.recv_timeout(TIMEOUT) else {
@@ -57,13 +57,13 @@ impl Dev {
     }
 
     #[track_caller]
-    fn ask(&mut self, line: &str, answer: &str) {
+    pub(crate) fn ask(&mut self, line: &str, answer: &str) {
         self.type_in(line);
         self.expect(answer);
     }
 
     /// Ends the input, and gives the exit code.
-    fn finish(mut self) -> Option<i32> {
+    pub(crate) fn finish(mut self) -> Option<i32> {
         self.child.wait().unwrap().code()
     }
 }

@@ -77,7 +77,7 @@ impl Refusal {
     pub fn notice(&self, plugin: &str) -> Notice {
         let notice = Notice::about(plugin, &format!("is sandboxed, and {self}"));
         match self.grant() {
-            Some(grant) => notice.with_remedy(advise_grants(plugin, [grant])),
+            Some(grant) => advise_grants(notice, plugin, vec![grant.clone()]),
             None => notice,
         }
     }
@@ -98,12 +98,11 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// The remedy of a [`Notice`] that `plugin` lacks `grants`.
-pub fn advise_grants<'a>(plugin: &str, grants: impl IntoIterator<Item = &'a Grant>) -> String {
-    format!(
-        "if you trust it with that, run `{}`",
-        allow_command(plugin, grants)
-    )
+/// `notice`, with the remedy of giving `grants` to `plugin`.
+pub fn advise_grants(mut notice: Notice, plugin: &str, grants: Vec<Grant>) -> Notice {
+    let command = allow_command(plugin, &grants);
+    notice.missing_grants = grants;
+    notice.with_remedy(format!("if you trust it with that, run `{command}`"))
 }
 
 fn allow_command<'a>(plugin: &str, grants: impl IntoIterator<Item = &'a Grant>) -> String {

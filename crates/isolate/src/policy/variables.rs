@@ -42,7 +42,7 @@ impl Policy {
         let grants: Vec<Grant> = grants.collect();
         (!grants.is_empty()).then(|| {
             let what = format!("is sandboxed, and does not see {}", hidden.join(", "));
-            (self.reporter.about(&what)).with_remedy(advise_grants(plugin, &grants))
+            advise_grants(self.reporter.about(&what), plugin, grants)
         })
     }
 }

@@ -132,7 +132,12 @@ fn check_reads_the_manifest() {
     let check = || run_in(&user, "stating", &["check", "--only", "manifest,kit"]);
     assert!(check().ok().ends_with("5 passed\n"));
     for (old, new, problem) in [
-        ("allow = []", r#"allow = ["nett"]"#, "nett"),
+        (
+            "allow = []",
+            r#"allow = ["write:/proc"]"#,
+            "can never apply",
+        ),
+        ("write:/proc", "nett", "nett"),
         (
             r#"allow = ["nett"]"#,
             "alow = []",
