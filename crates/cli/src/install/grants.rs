@@ -1,8 +1,10 @@
 //! Agreeing on a sandboxed plugin's grants before it is built.
 
+use std::io::{self, IsTerminal};
+
 use anyhow::{Result, bail};
 use clap::Args;
-use rpi_ext_config::Grant;
+use rpi_ext_config::{Grant, advise_grants, known_grants};
 use rpi_ext_packages::{PluginCrate, Sandbox};
 
 use crate::terminal;
@@ -16,6 +18,63 @@ pub(crate) struct Consent {
     /// Install a sandboxed plugin with only the grants that it has now
     #[arg(long, conflicts_with = "yes")]
     keep_grants: bool,
+}
+
+impl Consent {
+    /// Offers a user at a terminal to sandbox a new plugin whose grants are stated or known. Gives
+    /// those grants if the user agrees.
+    pub(super) fn offer_sandbox(
+        self,
+        plugin: &PluginCrate,
+        ask: impl FnOnce(&str) -> bool,
+    ) -> Result<Option<Vec<Grant>>> {
+        if !self.is_left_to_the_user() || rpi_ext_process::sandbox_support().is_err() {
+            return Ok(None);
+        }
+        let grants = match plugin.states_grants() {
+            true => Some(plugin.requested_grants()?),
+            false => known_grants(plugin.name()),
+        };
+        Ok(grants.filter(|grants| {
+            let (name, needs) = (plugin.name(), listed(grants));
+            ask(&format!(
+                "{name} can run in a sandbox, with {needs}\nSandbox it?"
+            ))
+        }))
+    }
+
+    /// The grants for the first sandbox of a published plugin that states none, as far as the user
+    /// agrees. A script that has not said yes is only told of them.
+    pub(super) fn known_grants(
+        self,
+        plugin: &PluginCrate,
+        ask: impl FnOnce(&str) -> bool,
+    ) -> Vec<Grant> {
+        let name = plugin.name();
+        let known = known_grants(name).filter(|it| !it.is_empty() && !plugin.states_grants());
+        let is_agreed = |grants: &Vec<Grant>| {
+            let needs = format!("{name} is known to need {}", listed(grants));
+            if self.is_left_to_the_user() {
+                return ask(&format!("{needs}\nAllow them?"));
+            } else if !self.yes {
+                terminal::warning(&format!("{needs}\n{}", advise_grants(name, grants)));
+            }
+            self.yes
+        };
+        known.filter(is_agreed).unwrap_or_default()
+    }
+
+    fn is_left_to_the_user(self) -> bool {
+        !self.yes && !self.keep_grants && io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+}
+
+fn listed(grants: &[Grant]) -> String {
+    let lines: String = grants.iter().map(|grant| format!("\n  {grant}")).collect();
+    match grants.is_empty() {
+        true => "no grants.".into(),
+        false => format!("these grants:{lines}"),
+    }
 }
 
 /// The sandbox in which a plugin is to be installed.
@@ -46,9 +105,8 @@ impl Agreement {
         new.retain(|grant| !sandbox.allows(grant));
 
         if !new.is_empty() {
-            let lines: String = new.iter().map(|grant| format!("\n  {grant}")).collect();
             let version = plugin.version();
-            terminal::warning(&format!("{name} {version} asks for these grants:{lines}"));
+            terminal::warning(&format!("{name} {version} asks for {}", listed(&new)));
             if consent.keep_grants {
                 new.clear();
             } else if !consent.yes && !ask("Allow them?") {

@@ -71,10 +71,17 @@ impl Installer {
 
     /// Asks a question whose answer is no, unless the user types `y`.
     pub(crate) fn ask(&self, question: &str) -> bool {
-        terminal::progress(&format!("{question} [y/N]"));
+        self.ask_with_default(question, false)
+    }
+
+    /// Asks a question whose answer is `default` if the user only presses Enter.
+    pub(crate) fn ask_with_default(&self, question: &str, default: bool) -> bool {
+        let choices = if default { "Y/n" } else { "y/N" };
+        terminal::progress(&format!("{question} [{choices}]"));
         let answer = self.runtime.spawn_blocking(|| io::stdin().lines().next());
         let stopping = signals::stopping();
         match self.runtime.block_on(stopping.run_until_cancelled(answer)) {
+            Some(Ok(Some(Ok(line)))) if line.trim().is_empty() => default,
             Some(Ok(Some(Ok(line)))) => matches!(&*line.trim().to_lowercase(), "y" | "yes"),
             _ => false,
         }

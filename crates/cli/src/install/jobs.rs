@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use rpi_ext_packages::{Install, Package};
+use rpi_ext_packages::{Install, Package, Sandbox};
 use rpi_extensions::SavedSettings;
 
 use super::grants::{Agreement, Consent};
@@ -75,10 +75,24 @@ impl Jobs<'_> {
                 transfer.inherit();
             }
         }
-        if self.sandbox_all {
+        let is_new = store.find(&package.name)?.is_none();
+        let (plugin, saved) = (fetched.plugin(), transfer.wanted.switch("sandbox"));
+        let ask = |question: &str| installer.ask_with_default(question, true);
+        let first_grants = match saved {
+            None | Some(false) if self.sandbox_all => Some(self.consent.known_grants(plugin, ask)),
+            None if is_new => self.consent.offer_sandbox(plugin, ask)?,
+            _ => None,
+        };
+        // A signal ends a question as a no would, and must not lead to a build without a sandbox.
+        ensure!(signals::cause().is_none(), "cancelled");
+        if first_grants.is_some() {
             transfer.wanted.set_sandbox(None);
         }
         if let Some(sandbox) = transfer.wanted.sandbox() {
+            let sandbox = first_grants
+                .into_iter()
+                .flatten()
+                .fold(sandbox, Sandbox::allow);
             fetched.confine()?;
             let ask = |question: &str| installer.ask(question);
             let agreed = Agreement::reach(fetched.plugin(), sandbox, self.consent, ask)?.sandbox;

@@ -4,6 +4,7 @@ use std::fs;
 
 use super::install::{publish, write_plugin};
 use super::settings::SETTINGS;
+use super::terminal::Terminal;
 use super::user::{Ran, User};
 
 /// Publishes a plugin that asks for `grants`. It refuses to load if it can read the user's
@@ -47,6 +48,48 @@ fn a_stranger_is_built_and_tried_confined_with_the_grants_that_the_user_allows()
         user.ok(&["list"])
             .contains("runs: sandboxed, with net, env:SEARCH_KEY\n")
     );
+}
+
+#[test]
+fn at_a_terminal_the_sandbox_is_offered_and_enter_accepts_it() {
+    let user = User::new();
+    publish_asking(&user, "offering", "1.0.0", "[]");
+    publish(&user, "rpi-memory", "1.0.0", "0");
+    publish(&user, "rpi-todo", "1.0.0", "0");
+    publish(&user, "silent", "1.0.0", "0");
+    let names = ["offering", "rpi-memory", "rpi-todo", "silent"];
+    let install = [&[env!("CARGO_BIN_EXE_rpi-ext"), "install"][..], &names].concat();
+    let terminal = Terminal::open(&user, "", &install);
+    for (offer, answer) in [
+        (
+            "offering can run in a sandbox, with no grants.\nSandbox it? [Y/n]",
+            "",
+        ),
+        ("  write:.rpi/memory.json\nSandbox it? [Y/n]", ""),
+        ("rpi-todo can run in a sandbox", "n"),
+    ] {
+        terminal.sees(offer);
+        terminal.type_in(answer);
+        terminal.press("Enter");
+    }
+    terminal.sees("ended with status 0");
+    let saved = settings(&user);
+    assert_eq!(saved.matches("sandbox = true").count(), 2, "{saved}");
+    assert!(saved.contains("write:.rpi/memory.json") && !saved.contains("todo"));
+}
+
+#[test]
+fn a_script_gets_known_grants_only_if_it_says_yes() {
+    let user = User::new();
+    publish(&user, "rpi-webfetch", "1.0.0", "0");
+    user.ok(&["install", "rpi-webfetch"]);
+    assert!(!user.path(SETTINGS).exists());
+    user.run(&["install", "--sandbox", "rpi-webfetch"])
+        .assert(0, "`rpi-ext allow rpi-webfetch 'net:*'`");
+    assert!(!settings(&user).contains("net:*"));
+    fs::remove_file(user.path(SETTINGS)).unwrap();
+    user.ok(&["install", "--sandbox", "--yes", "rpi-webfetch"]);
+    assert!(settings(&user).contains("net:*"));
 }
 
 #[test]

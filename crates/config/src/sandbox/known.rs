@@ -3,9 +3,12 @@
 use super::Grant;
 
 /// The corpus tests run each plugin under its row, and the manual repeats the table.
-const KNOWN: [(&str, &[&str]); 12] = [
+const KNOWN: [(&str, &[&str]); 15] = [
     ("rpi-ask-user", &[]),
+    ("rpi-btw", &["steer"]),
+    ("rpi-durable", &[]),
     ("rpi-edit-diagnostics", &["steer", "write:."]),
+    ("rpi-goal", &["steer"]),
     (
         "rpi-langfuse",
         &[
@@ -47,9 +50,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_row_parses() {
-        for (name, grants) in KNOWN {
-            assert_eq!(known_grants(name).unwrap().len(), grants.len());
+    fn every_row_parses_and_is_in_the_manual() {
+        let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/use/sandbox.md");
+        let manual = std::fs::read_to_string(manual).unwrap();
+        for (name, _) in KNOWN {
+            let grants = known_grants(name).unwrap();
+            let cell = Vec::from_iter(grants.iter().map(|grant| format!("`{grant}`"))).join(", ");
+            let cell = if cell.is_empty() { "None" } else { &cell };
+            assert!(manual.contains(&format!("| `{name}` | {cell} |")), "{name}");
         }
         assert_eq!(known_grants("rpi-unheard-of"), None);
     }

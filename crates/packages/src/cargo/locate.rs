@@ -53,6 +53,11 @@ impl PluginCrate {
         &self.library_name
     }
 
+    /// Whether the author has listed its grants. An empty list says that it needs none.
+    pub fn states_grants(&self) -> bool {
+        !self.metadata["allow"].is_null()
+    }
+
     /// The grants that the author says it needs in a sandbox: `allow` in `[package.metadata.rpi]`.
     ///
     /// # Errors
