@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use rpi_ext_config::{Grant, advise_grants, known_grants};
+use rpi_ext_config::{Grant, Notice, advise_grants, known_grants};
 use rpi_ext_packages::{PluginCrate, Sandbox};
 
 use crate::terminal;
@@ -53,11 +53,12 @@ impl Consent {
         let name = plugin.name();
         let known = known_grants(name).filter(|it| !it.is_empty() && !plugin.states_grants());
         let is_agreed = |grants: &Vec<Grant>| {
-            let needs = format!("{name} is known to need {}", listed(grants));
             if self.is_left_to_the_user() {
-                return ask(&format!("{needs}\nAllow them?"));
+                let needs = listed(grants);
+                return ask(&format!("{name} is known to need {needs}\nAllow them?"));
             } else if !self.yes {
-                terminal::warning(&format!("{needs}\n{}", advise_grants(name, grants)));
+                let notice = Notice::new(format!("{name} is known to need grants"));
+                terminal::warning(&advise_grants(notice, name, grants.clone()).to_string());
             }
             self.yes
         };
