@@ -212,6 +212,14 @@ impl Step {
             );
             (self.differences).push((format!("{new}, in place of {old}"), loose.contains(&key)));
         }
+        // A file can give its plugin the name of any table.
+        for key in transfer.unclaimed() {
+            let setting = transfer.wanted.describe(&key);
+            (self.differences).push((
+                format!("{setting}, from a table that was there before it"),
+                true,
+            ));
+        }
         let held = transfer.wanted.variable_names();
         self.missing = member
             .env

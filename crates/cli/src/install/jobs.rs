@@ -75,6 +75,12 @@ impl Jobs<'_> {
                 transfer.inherit();
             }
         }
+        for key in transfer.unclaimed() {
+            let (name, setting) = (&package.name, transfer.wanted.describe(&key));
+            terminal::warning(&format!(
+                "{name} gets {setting} from a table that was there before it"
+            ));
+        }
         let is_new = store.find(&package.name)?.is_none();
         let (plugin, saved) = (fetched.plugin(), transfer.wanted.switch("sandbox"));
         let ask = |question: &str| installer.ask_with_default(question, true);

@@ -31,6 +31,8 @@ pub(crate) struct Transfer {
     /// What is to apply afterwards. The caller may change it.
     pub(crate) wanted: Values,
     withheld: Option<Withheld>,
+    /// Whether no plugin is known to have had the table.
+    is_unclaimed: bool,
     /// The origin of the plugin that arrives.
     origin: Option<String>,
 }
@@ -57,16 +59,7 @@ impl Transfer {
         match owner {
             Some(owner) if owner != origin => transfer.withhold(owner),
             Some(_) => {}
-            // The user may have written the table beforehand, as with settings kept in dotfiles.
-            None => {
-                let loose = transfer.saved.default.loosened_by(&transfer.before);
-                if !loose.is_empty() {
-                    let keys = loose.join(", ");
-                    terminal::progress(&format!(
-                        "plugins.toml already gives {library} these: {keys}"
-                    ));
-                }
-            }
+            None => transfer.is_unclaimed = true,
         }
         if let Some(own) = waiting.into_iter().find(|it| it.origin == origin) {
             transfer.restore(&Values(own.settings));
@@ -111,6 +104,7 @@ impl Transfer {
             wanted: saved.effective(),
             saved,
             withheld: None,
+            is_unclaimed: false,
             origin: None,
         }
     }
@@ -174,6 +168,15 @@ impl Transfer {
         let values = Values(withheld.settings.clone());
         let described: Vec<_> = values.0.keys().map(|key| values.describe(key)).collect();
         Some((&withheld.origin, described.join(", ")))
+    }
+
+    /// The keys that loosen, in a table of no known plugin. The user may have written it beforehand,
+    /// as with settings that are kept in dotfiles.
+    pub(crate) fn unclaimed(&self) -> Vec<String> {
+        let mut keys = self.saved.default.loosened_by(&self.before);
+        let kept = self.saved.default.loosened_by(&self.wanted);
+        keys.retain(|key| self.is_unclaimed && kept.contains(key));
+        keys
     }
 
     /// Lets the new plugin have what would be withheld, as the user has agreed.

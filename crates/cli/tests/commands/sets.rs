@@ -99,6 +99,26 @@ fn a_sync_goes_back_a_version_and_removes_others_only_when_told() {
 }
 
 #[test]
+fn a_set_gets_no_variable_of_an_absent_plugin_unasked() {
+    let user = user();
+    gadget("0.1.0").publish(&user);
+    user.write(
+        "set.toml",
+        "version = 1\nplugin.gadget = { version = '0.1.0', registry = 'crates-io' }",
+    );
+    user.write(SETTINGS, "version = 1\nplugin.gadget.env.KEY = 'sesame'");
+    let sync = user.run(&["sync", "set.toml"]);
+    sync.assert(1, "pass --yes");
+    assert!(
+        sync.stdout.contains("! gadget: env.KEY,"),
+        "{}",
+        sync.stdout
+    );
+    user.run(&["install", "gadget"])
+        .assert(0, "gadget gets env.KEY");
+}
+
+#[test]
 fn other_contents_under_the_same_version_are_refused_before_any_build() {
     let user = user();
     gadget("0.1.0").publish(&user);
@@ -255,7 +275,7 @@ fn corpus_three_published_plugins_are_synced_into_an_empty_home_where_rpi_uses_t
         .arg("call todo {\"action\":\"add\",\"text\":\"water\"}\ncall permissions {\"action\":\"list\"}");
     let answer = Ran::from(&mut rpi).ok();
     assert!(
-        answer.contains("water") && answer.contains(".pi/permissions.json"),
+        answer.contains("water") && answer.contains(r#""rules":{"allow":[]"#),
         "{answer}"
     );
 }

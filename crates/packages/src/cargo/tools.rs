@@ -46,6 +46,7 @@ pub(super) fn files_of(programs: Vec<String>, path: &OsStr) -> BTreeSet<PathBuf>
                 let real = place.canonicalize().unwrap_or_else(|_| place.clone());
                 found.extend([&place, &real].into_iter().flat_map(|it| installation(it)));
                 pending.extend(named_by_script(&real));
+                found.insert(real);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::ledger::Ledger;
 use super::state::State;
 use super::{Package, Store, files};
 use crate::checksum;
@@ -21,7 +22,7 @@ pub struct Finding {
 impl Store {
     /// Checks the records against the files. It takes no lock and writes nothing.
     pub fn audit(&self) -> Vec<Finding> {
-        let state = match State::read(self) {
+        let state = match Ledger::read(self).and_then(|_| State::read(self)) {
             Ok(state) => state,
             Err(error) => {
                 // Every error's message ends with its remedy.

@@ -91,5 +91,6 @@ fn a_version_1_ledger_opens_whole_and_no_other_is_overwritten() {
         fs::write(&path, text.replace(old, new)).unwrap();
         let error = put(&store, "p", "1.0.0", "libp.so", true).unwrap_err();
         assert!(error.to_string().contains(message), "{error}");
+        assert!(store.audit()[0].problem.contains(message));
     }
 }
