@@ -75,7 +75,11 @@ impl PluginSet {
         match table.get("version").and_then(toml::Value::as_integer) {
             Some(VERSION) => {}
             Some(later) if later > VERSION => return Err(Error::LaterFormat(path.to_owned())),
-            _ => return Err(mistake(format!("it lacks `version = {VERSION}`"))),
+            _ => {
+                return Err(mistake(format!(
+                    "it needs `version = {VERSION}` at the top, without quotes"
+                )));
+            }
         }
         let mut set: Self = toml::from_str(&text).map_err(invalid)?;
         let folder = path::absolute(path).at("find", path)?.with_file_name("");
@@ -170,9 +174,10 @@ impl Member {
         self.commit.as_deref()
     }
 
-    /// Whether it comes from a folder or a repository that only this machine has.
+    /// Whether it comes from a folder, repository or index that only this machine has.
     pub fn is_local(&self) -> bool {
-        self.registry.is_none() && Path::new(&self.place()).is_absolute()
+        let place = self.place();
+        place.starts_with("file:") || Path::new(&place).is_absolute()
     }
 
     /// Where to get the crate `name`.

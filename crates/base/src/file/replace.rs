@@ -6,6 +6,7 @@
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::{self, Path, PathBuf};
+use std::time::SystemTime;
 
 use fs4::FileExt;
 use tempfile::NamedTempFile;
@@ -168,6 +169,8 @@ fn stage(
         None => owner::give_to_folders_owner(stage.path()),
     }
     io::copy(&mut content, stage.as_file_mut())?;
+    // Windows may otherwise set the time as the file is closed, after a caller has taken its stamp.
+    let _ = stage.as_file().set_modified(SystemTime::now());
     stage.as_file().sync_all()?;
     Ok(stage)
 }

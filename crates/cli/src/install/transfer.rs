@@ -224,6 +224,10 @@ impl Transfer {
     pub(crate) fn finish(&self) -> Result<()> {
         let remove: MoveTable = |editor, old, _| editor.remove_table(old);
         self.save(&self.meanwhile(), &self.wanted, remove)?;
+        if self.renamed_from.is_some() || !self.start.differences(&self.wanted).is_empty() {
+            let path = settings_path(&self.store);
+            terminal::progress(&format!("saved its settings in {}", path.display()));
+        }
         if let Some((origin, settings)) = self.withheld() {
             terminal::progress(&format!(
                 "kept aside for {origin}, should it return: {settings}"

@@ -208,9 +208,11 @@ impl Store {
 
     /// Removes what killed changes have left, and libraries that could not be deleted at the time.
     fn sweep(&self) {
-        files::sweep_moved_aside(&self.libraries());
-        let folders = [self.agent_dir.clone(), self.libraries()].into_iter();
-        (folders.chain(self.old_config.clone())).for_each(|it| file::remove_abandoned(&it));
+        let folders = [self.agent_dir.clone(), self.libraries()];
+        for folder in folders.iter().chain(&self.old_config) {
+            files::sweep_moved_aside(folder);
+            file::remove_abandoned(folder);
+        }
     }
 
     /// The records, with that of a killed install whose library is already in place.
