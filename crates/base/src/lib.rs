@@ -16,4 +16,4 @@ pub use background::{in_background, is_short_of_threads, retry_background_jobs};
 pub use handles::HandleTable;
 pub use shortage::Shortage;
 pub use stopwatch::Stopwatch;
-pub use text::printable;
+pub use text::{look_alike, printable};

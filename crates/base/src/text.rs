@@ -1,4 +1,4 @@
-//! Makes text from plugins safe to show.
+//! Makes text from plugins safe to show, and finds characters that are not what they seem.
 
 use std::borrow::Cow;
 
@@ -18,4 +18,22 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         }
     }
     safe.into()
+}
+
+/// Names a character in the line of TOML at `position` that was pasted from a web page or a
+/// document. The line looks right, so the parser's own message would not help.
+pub fn look_alike(text: &str, position: usize) -> Option<String> {
+    let start = text.get(..position)?.rfind('\n').map_or(0, |end| end + 1);
+    let before_comment = text[start..].split(['\n', '#']).next()?;
+    before_comment.chars().find_map(|found| {
+        let plain = match found {
+            '“' | '”' | '„' | '‘' | '’' => "quote",
+            _ if !found.is_ascii() && found.is_whitespace() => "space",
+            _ => return None,
+        };
+        let code = u32::from(found);
+        Some(format!(
+            "the line has U+{code:04X} in place of a plain {plain}"
+        ))
+    })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 
-use rpi_ext_base::file;
+use rpi_ext_base::{file, look_alike};
 use rpi_ext_config::plugin_name::normalize;
 use semver::Version;
 use serde::{Deserialize, Serialize};
@@ -67,9 +67,10 @@ impl PluginSet {
         let text = file::read_text(path).at("read", path)?;
         let text = text.ok_or(std::io::ErrorKind::NotFound).at("read", path)?;
         let invalid = |error: toml::de::Error| {
-            let before = error.span().and_then(|span| text.get(..span.start));
-            let line = before.unwrap_or_default().matches('\n').count() + 1;
-            mistake(format!("line {line}: {}", error.message()))
+            let start = error.span().map_or(0, |span| span.start);
+            let line = text.get(..start).unwrap_or_default().matches('\n').count() + 1;
+            let cause = look_alike(&text, start).unwrap_or_else(|| error.message().into());
+            mistake(format!("line {line}: {cause}"))
         };
         let table: toml::Table = text.parse().map_err(invalid)?;
         match table.get("version").and_then(toml::Value::as_integer) {

@@ -227,6 +227,7 @@ fn a_version_1_set_opens_whole_however_it_was_saved_and_a_mistake_changes_nothin
     for (old, new, message) in [
         ("version = 1\n", "version = 2\n", "later format"),
         ("version = 1\n", "", "needs `version = 1`"),
+        ("pinned ", "pinned\u{a0}", "line 8: the line has U+00A0"),
         ("pinned", "pined", "line 8: unknown field `pined`"),
         ("\"0.3.1\"", "\"^0.3\"", "line 5"),
         ("\"crates-io\"", "\"company\"", "the URL of an index"),

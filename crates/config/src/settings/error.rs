@@ -30,6 +30,7 @@ impl SettingsError {
         Self::new(path, None, format!("it cannot be read: {error}"))
     }
 
+    #[cfg(feature = "edit")]
     pub(super) fn unwritable(path: &Path, error: &io::Error) -> Self {
         Self::new(path, None, format!("it cannot be changed: {error}"))
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
+use rpi_ext_base::look_alike;
 use toml_edit::{Document, Item, Key, TableLike};
 
 use super::table::{Mistake, Table};
@@ -59,24 +60,6 @@ pub(super) fn document<'a>(path: &Path, text: &'a str) -> Result<Document<&'a st
         "version",
         problem,
     )))
-}
-
-/// Names a character in the line at `position` that was pasted from a web page or a document. The
-/// line looks right, so the parser's own message would not help.
-fn look_alike(text: &str, position: usize) -> Option<String> {
-    let start = text.get(..position)?.rfind('\n').map_or(0, |end| end + 1);
-    let before_comment = text[start..].split(['\n', '#']).next()?;
-    before_comment.chars().find_map(|found| {
-        let plain = match found {
-            '“' | '”' | '„' | '‘' | '’' => "quote",
-            _ if !found.is_ascii() && found.is_whitespace() => "space",
-            _ => return None,
-        };
-        let code = u32::from(found);
-        Some(format!(
-            "the line has U+{code:04X} in place of a plain {plain}"
-        ))
-    })
 }
 
 fn plugin_tables(all: &dyn TableLike, source: &Source) -> Result<Vec<PluginTable>, SettingsError> {
