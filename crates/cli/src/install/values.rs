@@ -145,7 +145,9 @@ impl Values {
         let mut keys = self.differences(new);
         keys.retain(|key| match key.as_str() {
             "enabled" => self.switch(key) == Some(false),
-            "required" | "sandbox" => self.switch(key) == Some(true),
+            "required" => self.switch(key) == Some(true),
+            // `false` also keeps an install from offering a sandbox.
+            "sandbox" => self.switch(key) == Some(true) || new.switch(key) == Some(false),
             "isolate" => new.switch(key) == Some(false),
             ALLOW => !new.grants().iter().all(|grant| self.covers(grant)),
             "memory" => memory(self)
@@ -245,7 +247,7 @@ mod tests {
             ("required = true", "required = false", true),
             ("", "required = true", false),
             ("sandbox = true", "", true),
-            ("", "sandbox = false", false),
+            ("", "sandbox = false", true),
             ("", "isolate = false", true),
             ("isolate = false", "", false),
             ("", "allow = ['net']", true),
