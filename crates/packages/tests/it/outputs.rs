@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use rpi_ext_packages::{Cargo, Error, Install, Result, Source, Store};
+use rpi_ext_packages::{Cargo, Install, Result, Source, Store};
 use tempfile::TempDir;
 
 use crate::{CDYLIB, write, write_crate};
@@ -96,7 +96,7 @@ fn a_library_from_the_build_script_must_be_linked_statically() {
     ] {
         let refusal = link_with(directives).map(drop);
         assert!(
-            matches!(&refusal, Err(Error::NeedsBuildFolder { library, .. }) if library.ends_with("libsupport.so")),
+            matches!(&refusal, Err(rpi_ext_packages::Error::NeedsBuildFolder { library, .. }) if library.ends_with("libsupport.so")),
             "{directives}: {refusal:?}"
         );
     }
