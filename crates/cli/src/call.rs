@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use rpi_agent::{AgentToolResult, TextContentOrImage};
-use rpi_extensions::{AgentSession, ModelChoice, RunOutcome, SessionEvent};
+use rpi_extensions::{AgentSession, ModelChoice, SessionError, SessionEvent};
 use serde_json::{Map, Value};
 
 use crate::run::tool_result_json;
@@ -52,17 +52,19 @@ impl Call {
 
 /// Shows how a run or a side question that the plugin started has ended.
 fn show_answer(event: &SessionEvent) {
+    let warn = |error: &str| {
+        terminal::warning(&format!("a run that a plugin started has failed: {error}"));
+    };
     match event {
-        SessionEvent::RunEnded(RunOutcome::Completed(text))
-        | SessionEvent::SideAnswer {
-            answer: Ok(text), ..
-        } => terminal::progress(text),
-        SessionEvent::RunEnded(RunOutcome::Failed(error))
-        | SessionEvent::SideAnswer {
-            answer: Err(error), ..
-        } => {
-            terminal::warning(&format!("a run that a plugin started has failed: {error}"));
-        }
+        SessionEvent::RunEnded(run) => match run.outcome.clone().into_text() {
+            Ok(text) => terminal::progress(&text),
+            Err(SessionError::Cancelled) => {}
+            Err(error) => warn(&error.to_string()),
+        },
+        SessionEvent::SideAnswer { answer, .. } => match answer {
+            Ok(text) => terminal::progress(text),
+            Err(error) => warn(error),
+        },
         _ => {}
     }
 }

@@ -18,12 +18,18 @@ type Reading = JoinHandle<Result<Option<String>>>;
 /// The next line without its line end, or `None` at the end. A terminal is shown `prompt` first.
 pub(crate) async fn read_line(prompt: &str) -> Result<Option<String>> {
     let mut unfinished = UNFINISHED.lock().await;
+    #[cfg_attr(not(unix), expect(unused_mut))]
+    let mut read: fn() -> _ = read_blocking;
+    #[cfg(unix)]
+    let mode = crate::typing::KeyMode::enter();
+    #[cfg(unix)]
+    if mode.is_some() {
+        read = || decode(crate::typing::read_line(MAX_LINE_BYTES as usize));
+    }
     if io::stdin().is_terminal() {
         terminal::prompt(prompt);
     }
-    let line = unfinished
-        .get_or_insert_with(|| spawn_blocking(read_blocking))
-        .await;
+    let line = unfinished.get_or_insert_with(|| spawn_blocking(read)).await;
     *unfinished = None;
     line?
 }
@@ -33,7 +39,12 @@ pub(crate) fn read_blocking() -> Result<Option<String>> {
     let mut line = Vec::new();
     let mut input = io::stdin().lock().take(MAX_LINE_BYTES);
     let read = input.read_until(b'\n', &mut line);
-    let length = read.context("cannot read standard input")? as u64;
+    decode(read.map(|_| line))
+}
+
+fn decode(line: io::Result<Vec<u8>>) -> Result<Option<String>> {
+    let line = line.context("cannot read standard input")?;
+    let length = line.len() as u64;
     ensure!(
         length < MAX_LINE_BYTES,
         "a line of standard input is longer than {MAX_LINE_BYTES} bytes"

@@ -32,6 +32,8 @@ mod sync;
 mod terminal;
 mod test;
 mod trust;
+#[cfg(unix)]
+mod typing;
 mod uninstall;
 mod update;
 mod upgrade;

@@ -39,9 +39,10 @@ pub use rpi_ext_events::{
 };
 pub use rpi_ext_host::{
     AgentSession, AgentSessionBuilder, Answer, CommandReply, Dialog, DialogOption, Entry,
-    EntryKind, ExtensionHost, ExtensionHostBuilder, FakeHost, FakePlugin, FileProblem, LogEntry,
-    LogKind, LogReader, ModelChoice, PluginLog, RunOutcome, SessionError, SessionEvent, ToolReply,
-    UnknownPlugin, load_dir, load_one, load_session, load_session_mixed,
+    EntryKind, ExtensionHost, ExtensionHostBuilder, FailureKind, FakeHost, FakePlugin, FileProblem,
+    LogEntry, LogKind, LogReader, ModelChoice, PluginLog, Run, RunFailure, RunOutcome, RunReport,
+    SessionError, SessionEvent, ToolReply, UnknownPlugin, load_dir, load_one, load_session,
+    load_session_mixed,
 };
 pub use rpi_ext_isolate::{Isolation, serve_if_worker};
 pub use rpi_ext_loader::{Backend, Loader};

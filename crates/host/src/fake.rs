@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rpi_ai::{Api, AssistantMessage, Content, Model, StopReason, Tool};
+use rpi_ai::{Api, AssistantMessage, Content, InputModality, Model, StopReason, Tool};
 use rpi_ext_actions::{Action, ActionResult, invoke};
 use rpi_ext_config::Plan;
 use rpi_ext_registry::seam::{
@@ -140,39 +140,41 @@ impl FakePlugin {
         id: &str,
         answer: impl Fn(Value) -> Vec<Content> + Send + Sync + 'static,
     ) -> Self {
-        let model = Model::new(id, id, Api::Other("fake".into()), provider, "");
-        let json =
-            json!({"providers": [{"id": provider, "models": [model], "requiresAuth": false}]})
-                .to_string();
+        let mut model = Model::new(id, id, Api::Other("fake".into()), provider, "");
+        model.input.push(InputModality::Image);
+        let empty = AssistantMessage::empty(model.api.clone(), provider, id, 0);
+        self.provider(model, move |request| {
+            let content = answer(request);
+            let calls_tools = content.iter().any(|it| matches!(it, Content::ToolCall(_)));
+            AssistantMessage {
+                content,
+                stop_reason: if calls_tools {
+                    StopReason::ToolUse
+                } else {
+                    StopReason::Stop
+                },
+                ..empty.clone()
+            }
+        })
+    }
+
+    /// Like [`model`](Self::model), for a model with a context window or prices. `answer` gives the
+    /// whole message, so it can fail or report its usage.
+    pub fn provider(
+        self,
+        model: Model,
+        answer: impl Fn(Value) -> AssistantMessage + Send + Sync + 'static,
+    ) -> Self {
+        let provider = json!({"id": model.provider, "models": [model], "requiresAuth": false});
+        let json = json!({"providers": [provider]}).to_string();
         let descriptor = Descriptor::Provider {
-            id: provider.into(),
+            id: model.provider,
             base_url: String::new(),
-            api_style: "fake".into(),
+            api_style: model.api.as_str().into(),
             streams: false,
         };
         let declared = self.with(Descriptor::Declaration { json }, |_| Target::None);
-        declared.with_json(descriptor, move |request, _| {
-            let (
-                content,
-                Model {
-                    api, provider, id, ..
-                },
-            ) = (answer(request), model.clone());
-            let calls_tools = content
-                .iter()
-                .any(|block| matches!(block, Content::ToolCall(_)));
-            let reason = if calls_tools {
-                StopReason::ToolUse
-            } else {
-                StopReason::Stop
-            };
-            let empty = AssistantMessage::terminal(api, provider, id, reason, "", 0);
-            Ok(json!(AssistantMessage {
-                content,
-                error_message: None,
-                ..empty
-            }))
-        })
+        declared.with_json(descriptor, move |request, _| Ok(json!(answer(request))))
     }
 
     fn with_json(

@@ -19,5 +19,6 @@ pub use log::{LogEntry, LogKind, LogReader, PluginLog};
 pub use rpi::load_session_mixed;
 pub use session::{
     AgentSession, AgentSessionBuilder, Answer, CommandReply, Dialog, DialogOption, Entry,
-    EntryKind, FileProblem, ModelChoice, RunOutcome, SessionError, SessionEvent, ToolReply,
+    EntryKind, FailureKind, FileProblem, ModelChoice, Run, RunFailure, RunOutcome, RunReport,
+    SessionError, SessionEvent, ToolReply,
 };

@@ -1,6 +1,7 @@
 //! What the integration tests share: scripted plugins, and a journal of what they did.
 
 mod footprint;
+mod http_model;
 mod journal;
 mod plugins;
 pub mod system;
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use footprint::Footprint;
+pub use http_model::{HttpReply, serve_model};
 pub use journal::{Journal, TIMEOUT};
 #[cfg(windows)]
 pub use plugins::dll;

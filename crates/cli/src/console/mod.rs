@@ -79,6 +79,8 @@ impl Console {
             .fake(stand_ins::plugin())
             .agent(model.models()[0].clone())
             .providers([Arc::clone(&model) as Arc<dyn Provider>])
+            // An author wants to see a failure, not to wait it out.
+            .retries(0)
             .on_event(move |event| for_events.tell_of(event))
             .on_dialog(move |dialog| for_dialogs.ask(dialog));
         for (name, value) in setup.flag_values() {
@@ -160,7 +162,12 @@ impl Console {
                 notices.skip_message(text);
                 match session.prompt(text.as_str()).await {
                     // The session's events have shown how the run ended.
-                    Ok(_) | Err(SessionError::RunFailed(_) | SessionError::Cancelled) => {}
+                    Ok(_)
+                    | Err(
+                        SessionError::RunFailed(_)
+                        | SessionError::Truncated(_)
+                        | SessionError::Cancelled,
+                    ) => {}
                     Err(error) => bail!(error),
                 }
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rpi_agent::{AgentEvent, AgentMessage};
 use rpi_ai::Content;
-use rpi_extensions::{Answer, Dialog, RunOutcome, SessionEvent};
+use rpi_extensions::{Answer, Dialog, SessionError, SessionEvent};
 use tokio::sync::{mpsc, oneshot};
 
 use super::model::describe;
@@ -62,10 +62,11 @@ impl Notices {
     pub(super) fn tell_of(&self, event: &SessionEvent) {
         let notice = match event {
             SessionEvent::Agent(event) => self.notice_of(event),
-            SessionEvent::RunEnded(RunOutcome::Failed(error)) => Some(Notice::Error(error.clone())),
-            SessionEvent::RunEnded(RunOutcome::Cancelled) => {
-                Some(Notice::Error("the run was cancelled".into()))
-            }
+            SessionEvent::RunEnded(run) => match run.outcome.clone().into_text() {
+                Ok(_) => None,
+                Err(SessionError::Cancelled) => Some(Notice::Error("the run was cancelled".into())),
+                Err(error) => Some(Notice::Error(error.to_string())),
+            },
             SessionEvent::SideAnswer { answer, .. } => Some(match answer {
                 Ok(text) => Notice::Step(format!("[side answer] {text}")),
                 Err(error) => Notice::Error(error.clone()),

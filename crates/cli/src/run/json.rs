@@ -2,20 +2,47 @@
 
 use rpi_agent::{AgentEvent, AgentToolResult};
 use rpi_ai::AssistantMessageEvent;
-use rpi_extensions::{RunOutcome, SessionEvent};
+use rpi_extensions::{Entry, EntryKind, RunOutcome, SessionEvent};
 use serde_json::{Value, json};
 
 /// An object with the event's `type`, or `None` for an event that adds nothing to the others.
 pub(super) fn event(event: &SessionEvent) -> Option<Value> {
     Some(match event {
         SessionEvent::Agent(event) => agent_event(event)?,
-        SessionEvent::RunEnded(RunOutcome::Completed(text)) => {
-            json!({"type": "run_end", "status": "completed", "text": text})
+        SessionEvent::RunEnded(run) => {
+            let mut line = json!({"type": "run_end", "usage": run.usage});
+            let (status, detail) = match &run.outcome {
+                RunOutcome::Completed(text) => ("completed", Some(("text", text))),
+                RunOutcome::Truncated(text) => ("truncated", Some(("text", text))),
+                RunOutcome::Failed(failure) => {
+                    line["errorKind"] = format!("{:?}", failure.kind).into();
+                    ("failed", Some(("error", &failure.message)))
+                }
+                _ => ("aborted", None),
+            };
+            line["status"] = status.into();
+            detail.inspect(|(key, text)| line[*key] = json!(text));
+            line
         }
-        SessionEvent::RunEnded(RunOutcome::Failed(error)) => {
-            json!({"type": "run_end", "status": "failed", "error": error})
+        SessionEvent::Retry {
+            attempt,
+            delay,
+            failure,
+            ..
+        } => {
+            json!({"type": "retry", "attempt": attempt, "delayMs": delay.as_millis(), "error": failure.message})
         }
-        SessionEvent::RunEnded(_) => json!({"type": "run_end", "status": "aborted"}),
+        SessionEvent::EntryAdded(Entry {
+            kind:
+                EntryKind::Compaction {
+                    summary,
+                    tokens_before,
+                    ..
+                },
+            ..
+        }) => {
+            json!({"type": "compaction", "summary": summary, "tokensBefore": tokens_before})
+        }
         SessionEvent::SideAnswer {
             question, answer, ..
         } => {

@@ -1,6 +1,8 @@
 //! `rpi-ext run`: prompts and slash commands in one agent session.
 
 mod json;
+mod oauth;
+mod providers;
 mod screen;
 
 use std::io::{self, IsTerminal};
@@ -8,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use rpi_extensions::{AgentSession, ModelChoice, SessionError};
+use rpi_extensions::{AgentSession, Discovery, ModelChoice, SessionError};
 
 pub(crate) use json::tool_result as tool_result_json;
 
@@ -22,13 +24,19 @@ Examples:
   rpi-ext run --session notes.jsonl '/plan add a cache' 'Go ahead'
   rpi-ext run --answer blue --json 'Ask me for a colour'";
 
-/// Run an agent on a plugin's model, with all loaded tools, hooks and handlers; Ctrl-C cancels
+/// Run an agent on a model of rpi or a plugin, with all loaded tools, hooks and handlers; Ctrl-C cancels
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Run {
     /// The model; by default the session's, or else the first that has the key it needs
     #[arg(short, long, value_name = "PROVIDER/MODEL")]
     model: Option<String>,
+    /// Stop a run after this many answers of the model; 0 sets no limit [default: 120]
+    #[arg(long, value_name = "N")]
+    max_turns: Option<u32>,
+    /// Send a request again this many times in a row if it fails for a passing reason [default: 10]
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
     /// Print each event as a line of JSON
     #[arg(long)]
     json: bool,
@@ -44,9 +52,19 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) async fn run(self) -> Result<()> {
         let screen = Arc::new(Screen::new(self.json));
-        let builder = self
+        let mut builder = self
             .session
             .apply(self.plugins.builder()?.agent(ModelChoice::FirstAvailable));
+        if let Some(limit) = self.max_turns {
+            builder = builder.max_turns((limit > 0).then_some(limit));
+        }
+        if let Some(count) = self.retries {
+            builder = builder.retries(count);
+        }
+        let agent_dir = Discovery::from_env()?.agent_dir().to_owned();
+        let builder = builder.find_providers(move |plugins| {
+            providers::find(&agent_dir, plugins).map_err(|error| format!("{error:#}"))
+        });
         let for_events = Arc::clone(&screen);
         let builder = builder.on_event(move |event| for_events.show_event(event));
         session::run(builder, async |session| {
@@ -70,6 +88,9 @@ impl Run {
 
 /// Submits each line of standard input. A user at a terminal can go on after a failure.
 async fn converse(session: &AgentSession, screen: &Screen) -> Result<()> {
+    if session.plugins().plugin_set().owns_stdio() {
+        bail!("a plugin has taken standard input for itself; give the prompts as arguments");
+    }
     let is_attended = io::stdin().is_terminal();
     while let Some(line) = input::read_line("> ").await? {
         if line.trim().is_empty() {
@@ -93,7 +114,10 @@ async fn submit(session: &AgentSession, screen: &Screen, input: &str) -> Result<
             .map(|reply| screen.show_reply(&reply)),
         false => session.prompt(input).await.map(drop),
     };
-    if matches!(outcome, Ok(()) | Err(SessionError::RunFailed(_))) {
+    if matches!(
+        outcome,
+        Ok(()) | Err(SessionError::RunFailed(_) | SessionError::Truncated(_))
+    ) {
         session::wait_for_late_runs(session, is_command).await;
     }
     screen.show_plugin_state();

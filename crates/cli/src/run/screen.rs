@@ -2,13 +2,15 @@
 //! error. With `--json`, everything goes to standard output.
 
 use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use rpi_agent::{AgentEvent, AgentMessage};
-use rpi_ai::{AssistantMessageEvent, Content};
+use rpi_ai::{AssistantMessageEvent, Content, StopReason};
 use rpi_extensions::{
-    AgentSession, CommandReply, ExtensionPanel, ExtensionStatusMailbox, RunOutcome, SessionEvent,
+    AgentSession, CommandReply, Entry, EntryKind, ExtensionPanel, ExtensionStatusMailbox,
+    RunOutcome, SessionEvent,
 };
 use serde_json::{Value, json};
 
@@ -27,6 +29,8 @@ struct Shown {
     revision: u64,
     statuses: BTreeMap<String, String>,
     panels: BTreeMap<String, ExtensionPanel>,
+    /// The id of the run under way.
+    run: Option<String>,
     /// The text so far of the answer that is streaming in.
     text: String,
     /// Why a run or a side question failed, if one has since this was last taken.
@@ -64,16 +68,45 @@ impl Screen {
         self.show_plugin_state();
         let mut shown = self.shown.lock();
         match event {
-            SessionEvent::RunEnded(RunOutcome::Failed(error))
-            | SessionEvent::SideAnswer {
-                answer: Err(error), ..
-            } => {
-                shown.failure = Some(error.clone());
+            SessionEvent::RunStarted(id) => shown.run = Some(id.clone()),
+            SessionEvent::RunEnded(run) if run.outcome != RunOutcome::Cancelled => {
+                let failure = run.outcome.clone().into_text().err();
+                shown.failure = failure.map(|it| it.to_string()).or(shown.failure.take());
             }
+            SessionEvent::SideAnswer {
+                answer: Err(error), ..
+            } => shown.failure = Some(error.clone()),
             _ => {}
         }
+        let run = match event {
+            SessionEvent::RunEnded(_) => shown.run.take(),
+            SessionEvent::SideAnswer { .. } => None,
+            _ => shown.run.clone(),
+        };
         match event {
-            _ if self.is_json => json::event(event).iter().for_each(print_json),
+            _ if self.is_json => {
+                if let Some(mut line) = json::event(event) {
+                    line["runId"] = run.into();
+                    print_json(&line);
+                }
+            }
+            SessionEvent::Retry {
+                attempt,
+                max_attempts,
+                delay,
+                failure,
+                ..
+            } => {
+                terminal::warning(&format!(
+                    "{failure}; retry {attempt} of {max_attempts} in {delay:?}"
+                ));
+            }
+            SessionEvent::EntryAdded(Entry {
+                kind: EntryKind::Compaction { .. },
+                ..
+            }) => {
+                terminal::progress("the older messages have been replaced by a summary");
+            }
             SessionEvent::Agent(event) => shown.show_agent_event(event),
             SessionEvent::SideAnswer {
                 answer: Ok(answer), ..
@@ -118,7 +151,9 @@ impl Shown {
                 assistant_message_event,
                 ..
             } => match assistant_message_event {
-                AssistantMessageEvent::TextDelta { delta, .. } => {
+                // A file or a pipe gets only whole answers, because a stream may break off and be
+                // asked for again.
+                AssistantMessageEvent::TextDelta { delta, .. } if io::stdout().is_terminal() => {
                     terminal::write_result(delta);
                     self.text += delta;
                 }
@@ -134,7 +169,8 @@ impl Shown {
                     std::mem::take(&mut self.text),
                     Content::text_only(&message.content, ""),
                 );
-                if !(streamed.is_empty() && whole.is_empty()) {
+                let is_void = whole.is_empty() || message.stop_reason == StopReason::Error;
+                if !(streamed.is_empty() && is_void) {
                     terminal::result(whole.strip_prefix(&streamed).unwrap_or_default());
                 }
             }

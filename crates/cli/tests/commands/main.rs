@@ -20,6 +20,7 @@ mod local_registry;
 mod manual;
 #[cfg(target_os = "linux")] // It mounts files.
 mod own_files;
+mod providers;
 #[cfg(wine)] // `cargo xtask corpus --windows` builds its `rpi`.
 mod rpi_on_windows;
 mod running;

@@ -113,3 +113,25 @@ fn json_has_each_event_of_a_run_and_the_whole_result_of_a_call() {
     assert_eq!(of_type("run_end")["status"], "completed");
     assert_eq!(events[0]["type"], "agent_start");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_long_line_is_typed_and_corrected_at_the_prompt() {
+    let dir = ProbeDir::new();
+    let user = user(&dir);
+    let program = [env!("CARGO_BIN_EXE_rpi-ext"), "run", "--session", "s.jsonl"];
+    let terminal = crate::terminal::Terminal::open(&user, "", &program);
+    terminal.sees(">");
+    let long = "word ".repeat(1200);
+    terminal.type_in(&format!("{long}wrong"));
+    terminal.press("C-w");
+    terminal.type_in("LASé");
+    terminal.press("BSpace");
+    let ahead = r#"/do [["out",{"text":"ahe\u0061d"}]]"#;
+    terminal.type_in(&format!("T\n{ahead}\n"));
+    terminal.sees("ahead");
+    terminal.press("C-d");
+    terminal.sees("ended with status 0");
+    let saved = fs::read_to_string(user.path("s.jsonl")).unwrap();
+    assert!(saved.contains(&format!(r#""content":"{long}LAST""#)));
+}

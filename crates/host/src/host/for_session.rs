@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rpi_agent::{AfterToolCallResult, AgentToolResult};
 use rpi_ai::{AssistantMessageEventStream, Model, Provider, UserMessage};
-use rpi_ext_registry::{LoadReport, PluginSet};
+use rpi_ext_registry::PluginSet;
 use rpi_ext_tools::{CalledTool, transform_result};
 use tokio_util::sync::CancellationToken;
 
@@ -18,6 +18,10 @@ impl ExtensionHost {
         builder.fakes.clear();
         builder.parent = Some(self.clone());
         builder
+    }
+
+    pub(crate) fn session_list(&self) -> &crate::session::SessionList {
+        &self.0.sessions
     }
 
     /// Like [`plugin_set`](Self::plugin_set), but waits for a reload that is starting its plugins.
@@ -90,8 +94,8 @@ impl ExtensionHost {
 }
 
 impl ExtensionHostBuilder {
-    /// The report of the host whose plugins this builder instantiates, if it does that.
-    pub(crate) fn parent_report(&self) -> Option<LoadReport> {
-        self.parent.as_ref().map(ExtensionHost::report)
+    /// The host whose plugins this builder instantiates, if it does that.
+    pub(crate) fn parent(&self) -> Option<&ExtensionHost> {
+        self.parent.as_ref()
     }
 }

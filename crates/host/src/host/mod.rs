@@ -64,6 +64,7 @@ struct Shared {
     current: RwLock<Arc<Generation>>,
     retired: RwLock<Retired>,
     steps: Steps,
+    sessions: crate::session::SessionList,
 }
 
 impl Shared {
@@ -160,11 +161,17 @@ impl ExtensionHost {
 
     /// Delivers the waiting events and `SessionShutdown`, refuses further calls, and runs the
     /// shutdown hooks. A plugin that has not finished after 3 s is reported and left behind.
+    ///
+    /// The host's [`sessions`](Self::sessions) are closed first, and it opens no more.
     pub async fn shutdown(&self) {
         // The caller's action may be what the step under way waits for, and that step ends as soon as
         // the shutdown begins. So this is asked first.
         let is_reentered = self.0.is_reentered();
-        let shutdown = self.detached(Shared::shutdown);
+        let sessions_closed = self.0.sessions.close_all();
+        let shutdown = self.detached(async |host| {
+            sessions_closed.await;
+            host.shutdown().await;
+        });
         tokio::select! {
             () = shutdown => {}
             true = is_reentered => {}
@@ -200,16 +207,14 @@ impl ExtensionHost {
         Arc::clone(&self.0.current().load.bridge)
     }
 
-    /// The state of each plugin, and its totals since it was loaded.
+    /// The state of each plugin, and its totals since it was loaded. The instances of its open
+    /// sessions are included.
     pub fn health(&self) -> Vec<PluginHealth> {
         let current = self.0.current();
-        current
-            .load
-            .set
-            .plugins()
-            .iter()
-            .map(|plugin| plugin.health())
-            .collect()
+        let plugins = current.load.set.plugins().iter();
+        let mut health: Vec<_> = plugins.map(|plugin| plugin.health()).collect();
+        self.0.sessions.add_health(&mut health);
+        health
     }
 
     /// The calls into plugins that have not returned, replaced plugins included.

@@ -4,7 +4,6 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use rpi_ext_actions::UiDialogMailbox;
 use rpi_ext_events::notify_handlers;
 use rpi_ext_registry::RegisteredCommand;
@@ -13,14 +12,14 @@ use rpi_plugin_sdk::EventTag;
 use serde_json::Value;
 use tracing::Span;
 
-use super::dialog::Reply;
-use super::{Answer, Dialog, Session, SessionError};
+use super::Session;
+use super::dialog::{Answer, Dialog, Reply};
+use super::error::SessionError;
+use super::options::DialogHandler;
 use crate::host::finished;
 
 /// A command that keeps asking is ended after this many questions.
 const MAX_QUESTIONS_PER_COMMAND: usize = 1000;
-
-pub(super) type DialogHandler = Arc<dyn Fn(Dialog) -> BoxFuture<'static, Answer> + Send + Sync>;
 
 /// What a slash command has answered in the end.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -126,8 +125,16 @@ impl Session {
 
     /// Gives the plugins an event that has no content.
     async fn announce(&self, tag: EventTag) {
+        self.notify(tag, Payload::Empty).await;
+    }
+
+    pub(super) async fn announce_data(&self, tag: EventTag, data: Value) {
+        self.notify(tag, Payload::Json(data.to_string())).await;
+    }
+
+    async fn notify(&self, tag: EventTag, payload: Payload) {
         if let Some(snapshot) = self.plugins().plugin_set().snapshot() {
-            notify_handlers(snapshot, tag, Payload::Empty).await;
+            notify_handlers(snapshot, tag, payload).await;
         }
     }
 }

@@ -1,19 +1,21 @@
 //! The builder of an [`AgentSession`].
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rpi_agent::AgentTool;
 use rpi_ai::{Model, Provider, SimpleStreamOptions, ThinkingLevel};
-use rpi_ext_actions::{Action, ActionHandler, ActionObserver, ActionResult, ServedAction};
+use rpi_ext_actions::{Action, ActionResult, ServedAction};
 use rpi_ext_config::Sandbox;
 use serde_json::Value;
 
-use super::ask::DialogHandler;
-use super::events::EventHandler;
-use super::{AgentSession, Answer, Dialog, ModelChoice, Session, SessionError, SessionEvent};
+use super::dialog::{Answer, Dialog};
+use super::events::SessionEvent;
+use super::history::Entry;
+use super::options::{ModelChoice, SessionOptions, Source};
+use super::{AgentSession, Session, SessionError};
 use crate::{ExtensionHost, ExtensionHostBuilder};
 
 /// Says how an [`AgentSession`] is set up. [`ExtensionHost::agent`] and
@@ -22,28 +24,7 @@ use crate::{ExtensionHost, ExtensionHostBuilder};
 pub struct AgentSessionBuilder {
     plugins: ExtensionHostBuilder,
     options: SessionOptions,
-}
-
-type AdjustRequest = Arc<dyn Fn(&Model, &mut SimpleStreamOptions) + Send + Sync>;
-
-/// What the embedder has given a session. None of it changes after the start.
-#[derive(Default)]
-pub(super) struct SessionOptions {
-    pub(super) model: ModelChoice,
-    pub(super) cwd: Option<PathBuf>,
-    pub(super) id: Option<String>,
-    pub(super) file: Option<PathBuf>,
-    pub(super) system_prompt: String,
-    pub(super) thinking_level: Option<ThinkingLevel>,
-    pub(super) tools: Vec<Arc<dyn AgentTool>>,
-    pub(super) providers: Vec<Arc<dyn Provider>>,
-    pub(super) api_keys: HashMap<String, String>,
-    pub(super) flags: HashMap<String, Value>,
-    pub(super) on_dialog: Option<DialogHandler>,
-    pub(super) on_event: Option<EventHandler>,
-    pub(super) on_request: Option<AdjustRequest>,
-    pub(super) observer: Option<ActionObserver>,
-    pub(super) overrides: HashMap<Action, ActionHandler>,
+    source: Source,
 }
 
 impl ExtensionHost {
@@ -70,6 +51,7 @@ impl ExtensionHostBuilder {
         AgentSessionBuilder {
             plugins: self,
             options,
+            source: Source::Entries(Vec::new()),
         }
     }
 }
@@ -91,7 +73,70 @@ impl AgentSessionBuilder {
     ///
     /// The model that the file names comes before the one that this builder was given.
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.options.file = Some(path.into());
+        self.source = Source::File(path.into());
+        self
+    }
+
+    /// Restores the session from these entries, in place of a [`file`](Self::file).
+    ///
+    /// A program that keeps the history itself stores each [`SessionEvent::EntryAdded`].
+    pub fn entries(mut self, entries: impl IntoIterator<Item = Entry>) -> Self {
+        self.source = Source::Entries(entries.into_iter().collect());
+        self
+    }
+
+    /// Sets how often in a row a request is sent again after a
+    /// [transient](super::FailureKind::is_transient) failure. By default it is 10.
+    pub fn retries(mut self, count: u32) -> Self {
+        self.options.policy.retries = count;
+        self
+    }
+
+    /// Sets the wait before the first retry, which then doubles up to `max`. By default these are 2
+    /// and 60 seconds.
+    pub fn retry_delay(mut self, first: Duration, max: Duration) -> Self {
+        self.options.policy.first_retry_delay = first;
+        self.options.policy.max_retry_delay = max;
+        self
+    }
+
+    /// Sets whether the session compacts by itself when the window fills. By default it does.
+    pub fn auto_compact(mut self, is_on: bool) -> Self {
+        self.options.policy.compacts = is_on;
+        self
+    }
+
+    /// Compacts when fewer than `reserve` tokens of the window are free, and keeps about `keep`
+    /// tokens of the newest messages. By default these are 16,384 and 20,000. Each counts for at
+    /// most a quarter of the window.
+    pub fn compaction_tokens(mut self, reserve: u64, keep: u64) -> Self {
+        self.options.policy.reserve_tokens = reserve;
+        self.options.policy.keep_tokens = keep;
+        self
+    }
+
+    /// Sets how many answers the model may give in one run. By default it is 120.
+    pub fn max_turns(mut self, limit: impl Into<Option<u32>>) -> Self {
+        self.options.policy.max_turns = limit.into();
+        self
+    }
+
+    /// Sets how long one run may take, waits for dialogs included. By default there is no limit.
+    pub fn max_run_time(mut self, limit: Duration) -> Self {
+        self.options.policy.max_run_time = Some(limit);
+        self
+    }
+
+    /// Sends no more requests in a run that has cost this many dollars.
+    pub fn max_run_cost(mut self, dollars: f64) -> Self {
+        self.options.policy.max_run_cost = Some(dollars);
+        self
+    }
+
+    /// Sends no more requests once the session has cost this many dollars, its restored history
+    /// included.
+    pub fn max_session_cost(mut self, dollars: f64) -> Self {
+        self.options.policy.max_session_cost = Some(dollars);
         self
     }
 
@@ -116,6 +161,19 @@ impl AgentSessionBuilder {
     /// Adds providers of your own. Each hides a plugin's provider with the same id.
     pub fn providers(mut self, providers: impl IntoIterator<Item = Arc<dyn Provider>>) -> Self {
         self.options.providers.extend(providers);
+        self
+    }
+
+    /// Adds providers that depend on the session's plugins, such as those that wrap a plugin's to
+    /// give it stored credentials. Each hides a plugin's provider with the same id.
+    ///
+    /// `find` may block. It is called once the plugins have loaded, after they have been reloaded,
+    /// and for the action `ReloadModels`.
+    pub fn find_providers(
+        mut self,
+        find: impl Fn(&ExtensionHost) -> Result<Vec<Arc<dyn Provider>>, String> + Send + Sync + 'static,
+    ) -> Self {
+        self.options.find_providers = Some(Arc::new(find));
         self
     }
 
@@ -166,8 +224,8 @@ impl AgentSessionBuilder {
         self
     }
 
-    /// Serves `action` in place of the session, which does not support compaction, forks or
-    /// navigation itself. `serve` gets the action's arguments.
+    /// Serves `action` in place of the session, which does not support forks or navigation
+    /// itself. `serve` gets the action's arguments.
     pub fn on_action<F>(
         mut self,
         action: Action,
@@ -198,9 +256,9 @@ impl AgentSessionBuilder {
     ///
     /// # Errors
     /// If its folder or file cannot be used, no provider has the model, or it cannot have an
-    /// instance of one of its host's plugins.
+    /// instance of one of its host's plugins. Also if that host has been shut down.
     pub async fn start(self) -> Result<AgentSession, SessionError> {
-        Session::open(self.plugins, self.options).await
+        Session::open(self.plugins, self.options, self.source).await
     }
 }
 
@@ -210,7 +268,6 @@ impl fmt::Debug for AgentSessionBuilder {
         f.debug_struct("AgentSessionBuilder")
             .field("model", &self.options.model)
             .field("cwd", &self.options.cwd)
-            .field("file", &self.options.file)
             .finish_non_exhaustive()
     }
 }

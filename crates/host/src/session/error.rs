@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use rpi_ext_events::Veto;
 use rpi_ext_registry::{CallError, PluginLoadError};
 
+use super::failure::{FailureKind, RunFailure};
+
 /// Why a session could not start, or could not do what it was asked.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -20,6 +22,15 @@ pub enum SessionError {
         /// The names that the session has.
         known: Vec<String>,
     },
+    /// The model that the conversation was held with is missing, and no other has been named.
+    #[error(
+        "this session's model `{0}` is not available; restore its provider, or name the model that \
+         is to get the conversation"
+    )]
+    ModelUnavailable(String),
+    /// The function given to `find_providers` has failed.
+    #[error("{0}")]
+    Providers(String),
     /// The model's provider needs a key, and has none.
     #[error("the provider `{provider}` needs {}", describe_key(variable.as_deref()))]
     NoApiKey {
@@ -59,9 +70,17 @@ pub enum SessionError {
     /// The prompt has no content.
     #[error("the prompt is empty")]
     EmptyPrompt,
-    /// The run ended in an error, mostly the provider's.
-    #[error("{0}")]
-    RunFailed(String),
+    /// The run has failed.
+    #[error(transparent)]
+    RunFailed(#[from] RunFailure),
+    /// The model reached its output limit, and this is the answer up to there.
+    #[error(
+        "the answer is incomplete, because the model reached its output limit; ask it to go on"
+    )]
+    Truncated(String),
+    /// An `on_action` handler asked to wait for a run that has to wait for that handler.
+    #[error("an action cannot wait for a run while the session is busy; queue it with `start_run`")]
+    WouldDeadlock,
     /// The work was cancelled.
     #[error("cancelled")]
     Cancelled,
@@ -77,10 +96,8 @@ pub enum FileProblem {
     /// It cannot be opened or read.
     #[error("cannot be opened ({0}); check the path and its permissions")]
     Unreadable(io::Error),
-    /// The last entries could not be saved. The session keeps them, and tries again with the next.
-    #[error(
-        "cannot be written ({0}); free some space, and the next entry saves all that is missing"
-    )]
+    /// It cannot be written. The session keeps its unsaved messages, and saves them when it can.
+    #[error("cannot be written ({0}); free some space, and try again")]
     Unwritable(io::Error),
     /// Another session has it open.
     #[error("is in use by another session; close that one, or choose another file")]
@@ -109,6 +126,18 @@ impl SessionError {
     ) -> Self {
         let (name, known) = (name.to_owned(), known.collect());
         Self::Unknown { kind, name, known }
+    }
+}
+
+impl From<&SessionError> for RunFailure {
+    fn from(error: &SessionError) -> Self {
+        let kind = match error {
+            SessionError::RunFailed(failure) => failure.kind,
+            SessionError::NoApiKey { .. } => FailureKind::Unauthorised,
+            SessionError::File { .. } => FailureKind::Storage,
+            _ => FailureKind::Other,
+        };
+        kind.because(error.to_string())
     }
 }
 

@@ -1,13 +1,18 @@
 //! What a session tells its embedder as it works.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::{Stream, stream};
 use parking_lot::Mutex;
 use rpi_agent::AgentEvent;
-use tokio::sync::broadcast::{self, error::RecvError};
+use tokio::sync::Notify;
 
-use super::RunOutcome;
+use super::failure::RunFailure;
+use super::history::Entry;
+use super::outcome::RunReport;
 
 /// A reader that falls further behind than this misses the oldest events.
 const MAX_UNREAD_EVENTS: usize = 4096;
@@ -22,8 +27,24 @@ const MAX_UNREAD_EVENTS: usize = 4096;
 pub enum SessionEvent {
     /// An event of the agent loop, or of a message that a plugin has added.
     Agent(AgentEvent),
-    /// A run has ended, whoever started it.
-    RunEnded(RunOutcome),
+    /// The run with this id has begun, whoever started it. Runs take place one at a time.
+    RunStarted(String),
+    /// A run has ended.
+    RunEnded(RunReport),
+    /// A request has failed, and is sent again after a wait. Any part of its answer is void.
+    #[non_exhaustive]
+    Retry {
+        /// The number of this retry, from 1.
+        attempt: u32,
+        /// How many retries there can be.
+        max_attempts: u32,
+        /// The wait.
+        delay: Duration,
+        /// Why the request has failed.
+        failure: RunFailure,
+    },
+    /// The history has a new entry.
+    EntryAdded(Entry),
     /// A side question, such as one of `/btw`, has been answered or has failed.
     #[non_exhaustive]
     SideAnswer {
@@ -37,28 +58,41 @@ pub enum SessionEvent {
 }
 
 pub(super) type EventHandler = Arc<dyn Fn(&SessionEvent) + Send + Sync>;
+/// An event, with the id of the run that was under way.
+type OfRun = (Option<String>, SessionEvent);
 
 /// Gives each event to the embedder's handler and to the streams.
 #[derive(Default)]
 pub(super) struct Events {
     handler: Option<EventHandler>,
-    channel: Mutex<Channel>,
+    streams: Mutex<Streams>,
 }
 
 #[derive(Default)]
-enum Channel {
-    /// The channel's buffer is large, so a session gets one only when it has a reader.
-    #[default]
-    Unused,
-    Open(broadcast::Sender<SessionEvent>),
-    Closed,
+struct Streams {
+    readers: Vec<Weak<Reader>>,
+    run: Option<String>,
+    is_closed: bool,
+}
+
+#[derive(Default)]
+struct Reader {
+    unread: Mutex<Unread>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Unread {
+    events: VecDeque<Arc<OfRun>>,
+    missed: u64,
+    is_closed: bool,
 }
 
 impl Events {
     pub(super) fn new(handler: Option<EventHandler>) -> Self {
         Self {
             handler,
-            ..Self::default()
+            streams: Mutex::default(),
         }
     }
 
@@ -67,32 +101,72 @@ impl Events {
             // The embedder's panic must not leave a run half recorded.
             let _ = rpi_plugin_sdk::guard(|| handler(&event));
         }
-        if let Channel::Open(sender) = &*self.channel.lock() {
-            let _ = sender.send(event);
-        }
+        let mut streams = self.streams.lock();
+        let run = match &event {
+            SessionEvent::RunStarted(id) => Some(streams.run.insert(id.clone()).clone()),
+            SessionEvent::RunEnded(_) => streams.run.take(),
+            SessionEvent::SideAnswer { .. } => None,
+            _ if streams.readers.is_empty() => return,
+            _ => streams.run.clone(),
+        };
+        let event = Arc::new((run, event));
+        streams.tell_readers(|unread| {
+            if unread.events.len() == MAX_UNREAD_EVENTS {
+                unread.events.pop_front();
+                unread.missed += 1;
+            }
+            unread.events.push_back(Arc::clone(&event));
+        });
     }
 
-    pub(super) fn subscribe(&self) -> impl Stream<Item = SessionEvent> + use<> {
-        let mut channel = self.channel.lock();
-        if let Channel::Unused = *channel {
-            *channel = Channel::Open(broadcast::Sender::new(MAX_UNREAD_EVENTS));
-        }
-        let receiver = match &*channel {
-            Channel::Open(sender) => Some(sender.subscribe()),
-            _ => None,
-        };
-        stream::unfold(receiver, async |mut receiver| {
-            let event = match receiver.as_mut()?.recv().await {
-                Ok(event) => event,
-                Err(RecvError::Lagged(count)) => SessionEvent::Missed(count),
-                Err(RecvError::Closed) => return None,
-            };
-            Some((event, receiver))
-        })
+    pub(super) fn subscribe(&self) -> impl Stream<Item = OfRun> + use<> {
+        let reader = Arc::new(Reader::default());
+        let mut streams = self.streams.lock();
+        reader.unread.lock().is_closed = streams.is_closed;
+        streams.readers.push(Arc::downgrade(&reader));
+        stream::unfold(reader, async |reader| Some((reader.next().await?, reader)))
     }
 
     /// Ends the streams, once their readers have had what was sent.
     pub(super) fn close(&self) {
-        *self.channel.lock() = Channel::Closed;
+        let mut streams = self.streams.lock();
+        streams.tell_readers(|unread| unread.is_closed = true);
+        streams.readers.clear();
+        streams.is_closed = true;
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Streams {
+    fn tell_readers(&mut self, change: impl Fn(&mut Unread)) {
+        self.readers.retain(|reader| reader.strong_count() > 0);
+        for reader in self.readers.iter().filter_map(Weak::upgrade) {
+            change(&mut reader.unread.lock());
+            reader.changed.notify_one();
+        }
+    }
+}
+
+impl Reader {
+    async fn next(&self) -> Option<OfRun> {
+        loop {
+            {
+                let mut unread = self.unread.lock();
+                if unread.missed > 0 {
+                    return Some((None, SessionEvent::Missed(mem::take(&mut unread.missed))));
+                }
+                match unread.events.pop_front() {
+                    Some(event) => return Some(Arc::unwrap_or_clone(event)),
+                    None if unread.is_closed => return None,
+                    None => {}
+                }
+            }
+            self.changed.notified().await;
+        }
     }
 }

@@ -3,20 +3,21 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, future, stream};
 use rpi_agent::{AgentMessage, AgentTool, AgentToolResult};
-use rpi_ai::{Model, ThinkingLevel, UserContent, UserMessage};
+use rpi_ai::{Model, ThinkingLevel, Usage, UserContent, UserMessage};
 use rpi_ext_actions::{ExtensionPanel, ExtensionStatusMailbox};
 use serde_json::Value;
 
-use super::actions::blocks_of;
-use super::history::{is_blank, now_ms};
-use super::state::Pending;
+use super::content::{content_of, is_blank};
+use super::history::{Pending, now_ms};
+use super::state::{Queue, Work};
 use super::{
-    CommandReply, Entry, EntryKind, ModelChoice, Session, SessionError, SessionEvent, ToolReply,
+    CommandReply, Entry, EntryKind, ModelChoice, Run, Session, SessionError, SessionEvent,
+    ToolReply,
 };
 use crate::ExtensionHost;
 
@@ -27,6 +28,15 @@ use crate::ExtensionHost;
 pub struct AgentSession(Arc<CloseOnDrop>);
 
 struct CloseOnDrop(Arc<Session>);
+
+/// A handle that does not keep its session open.
+pub(super) struct WeakHandle(Weak<CloseOnDrop>);
+
+impl WeakHandle {
+    pub(super) fn upgrade(&self) -> Option<AgentSession> {
+        self.0.upgrade().map(AgentSession)
+    }
+}
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {
@@ -39,35 +49,72 @@ impl AgentSession {
         Self(Arc::new(CloseOnDrop(session)))
     }
 
-    fn session(&self) -> &Arc<Session> {
+    pub(super) fn downgrade(&self) -> WeakHandle {
+        WeakHandle(Arc::downgrade(&self.0))
+    }
+
+    pub(super) fn session(&self) -> &Arc<Session> {
         &self.0.0
     }
 
     /// Runs the agent on a prompt, after any runs that are queued, and gives its last answer.
     ///
-    /// Dropping the future does not stop the run; [`cancel`](Self::cancel) does.
+    /// Dropping the future cancels the run.
     ///
     /// # Errors
-    /// If the run cannot begin, fails, is cancelled, or cannot be saved.
+    /// If the run cannot begin, fails, is cancelled or cannot be saved, or its answer is incomplete.
     pub async fn prompt(&self, content: impl Into<UserContent>) -> Result<String, SessionError> {
-        let (session, prompt) = (self.session(), user_message(content.into())?);
+        let work = Work::Prompt(vec![user_message(content.into())?]);
+        self.queue_and_wait(work).await
+    }
+
+    /// Queues a run for a prompt, and gives a handle to wait for it or to cancel it.
+    ///
+    /// # Errors
+    /// If the prompt is empty, the session is closed, or a plugin refuses its start.
+    pub async fn start_run(&self, content: impl Into<UserContent>) -> Result<Run, SessionError> {
+        let work = Work::Prompt(vec![user_message(content.into())?]);
+        let session = self.session();
         session.ensure_started().await?;
-        let ticket = session.queue_run(&mut session.state.lock(), vec![prompt]);
-        ticket.outcome().await?.into_text()
+        Ok(session
+            .change(|state| session.queue_run(state, work))?
+            .into_run())
+    }
+
+    /// Has the model summarise the older messages, after any runs that are queued. Gives the summary,
+    /// or `None` if there is nothing to summarise. Dropping the future cancels it.
+    ///
+    /// # Errors
+    /// If the model gives no summary, or that cannot be saved.
+    pub async fn compact(
+        &self,
+        instructions: Option<&str>,
+    ) -> Result<Option<String>, SessionError> {
+        let work = Work::Compact(instructions.map(str::to_owned));
+        Ok(Some(self.queue_and_wait(work).await?).filter(|summary| !summary.is_empty()))
+    }
+
+    async fn queue_and_wait(&self, work: Work) -> Result<String, SessionError> {
+        let session = self.session();
+        session.ensure_can_wait().await?;
+        let ticket = session.change(|state| session.queue_run(state, work))?;
+        ticket.answer().await
     }
 
     /// Adds a message to the run under way, for its next request. With no run, it goes with the next
     /// prompt.
     ///
     /// # Errors
-    /// If the message is empty.
+    /// If the message is empty, or cannot be saved.
     pub fn steer(&self, content: impl Into<UserContent>) -> Result<(), SessionError> {
-        let (message, mut state) = (user_message(content.into())?, self.session().state.lock());
-        match state.active_run {
-            Some(_) => state.steering.push(message),
-            None => state.with_next_prompt.push(message),
-        }
-        Ok(())
+        let message = user_message(content.into())?;
+        self.session().change(|state| {
+            let queue: Queue = match state.active_run {
+                Some(_) => |state| &mut state.steering,
+                None => |state| &mut state.with_next_prompt,
+            };
+            state.enqueue(queue, message)
+        })
     }
 
     /// Runs a slash command, such as `/plan add a cache`. If it asks questions, they go to
@@ -124,11 +171,7 @@ impl AgentSession {
     /// A plugin's own thread may begin a run just after its command has returned, and nothing tells
     /// the host that it will. A program that is about to exit gives it time with this.
     pub async fn settled_for(&self, quiet: Duration) {
-        // A plugin may have queued a run as it registered, which waits for the start.
-        if self.session().state.lock().backlog() > 0 {
-            let _ = self.session().ensure_started().await;
-        }
-        self.session().activity.settled(quiet).await;
+        self.session().settled_for(quiet).await;
     }
 
     /// Cancels the runs, tool calls, dialogs, child agents and side questions that are under way or
@@ -137,13 +180,23 @@ impl AgentSession {
         self.session().cancel();
     }
 
-    /// Cancels all work, shuts the session's plugins down, and releases its file.
+    /// Cancels all work, shuts the session's plugins down, and releases its file. Queued messages
+    /// stay in the history, and go with the first prompt after it is restored.
+    ///
+    /// For an `on_action` handler of this session, it only begins all that.
     pub async fn close(&self) {
         self.session().close().await;
     }
 
     /// The events from now until the session is closed.
     pub fn events(&self) -> impl Stream<Item = SessionEvent> + Send + Unpin + use<> {
+        self.events_by_run().map(|(_, event)| event)
+    }
+
+    /// Like [`events`](Self::events), with the id of the run that each belongs to, if any.
+    pub fn events_by_run(
+        &self,
+    ) -> impl Stream<Item = (Option<String>, SessionEvent)> + Send + Unpin + use<> {
         self.session().events.subscribe().boxed()
     }
 
@@ -197,17 +250,25 @@ impl AgentSession {
 
     /// The name that a plugin has given the session.
     pub fn name(&self) -> Option<String> {
-        self.session().state.lock().history.settings().name.clone()
+        self.session().state.lock().history.totals.name.clone()
     }
 
     /// The whole history, oldest first.
     pub fn entries(&self) -> Vec<Entry> {
-        self.session().state.lock().history.entries().to_vec()
+        let state = self.session().state.lock();
+        state.history.lines().iter().map(|it| it.entry()).collect()
     }
 
-    /// The messages in the history, oldest first.
+    /// The tokens and the cost of the whole history. Those of child agents, side questions and
+    /// compactions are included.
+    pub fn usage(&self) -> Usage {
+        self.session().state.lock().history.totals.usage.clone()
+    }
+
+    /// The messages in the history, oldest first, also those that a summary stands for.
     pub fn messages(&self) -> Vec<AgentMessage> {
-        self.session().state.lock().history.messages()
+        let state = self.session().state.lock();
+        (state.history.lines().iter().filter_map(|it| it.message())).collect()
     }
 
     /// All the tools, active or not.
@@ -230,11 +291,7 @@ impl AgentSession {
         names: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<(), SessionError> {
         let tools = names.into_iter().map(Into::into).collect();
-        self.session()
-            .state
-            .lock()
-            .append(EntryKind::ActiveTools { tools })
-            .map(drop)
+        self.session().set_active_tools(tools)
     }
 
     /// The model of the next request, if there is any model.
@@ -247,7 +304,8 @@ impl AgentSession {
     /// # Errors
     /// If no provider has it, or the change cannot be saved.
     pub async fn set_model(&self, model: impl Into<ModelChoice>) -> Result<(), SessionError> {
-        self.session().switch_model(model.into()).await.map(drop)
+        let model = self.session().resolve(model.into())?;
+        self.session().switch_model(&model).await
     }
 
     /// How much the model thinks.
@@ -261,17 +319,16 @@ impl AgentSession {
     /// If the change cannot be saved.
     pub fn set_thinking_level(&self, level: ThinkingLevel) -> Result<(), SessionError> {
         self.session()
-            .state
-            .lock()
             .append(EntryKind::ThinkingLevel { level })
             .map(drop)
     }
 }
 
 fn user_message(content: UserContent) -> Result<Pending, SessionError> {
-    match is_blank(&blocks_of(content.clone())) {
+    let message = UserMessage::new(content, now_ms()).into();
+    match is_blank(&content_of(&message)) {
         true => Err(SessionError::EmptyPrompt),
-        false => Ok(Pending::new(UserMessage::new(content, now_ms()).into())),
+        false => Ok(Pending::new(message)),
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{fs, io, path};
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rpi_ext_actions::SessionContext;
 use rpi_ext_events::Veto;
@@ -14,22 +15,29 @@ use tokio::task::spawn_blocking;
 use tracing::Instrument;
 
 use super::actions::SessionActions;
-use super::builder::SessionOptions;
 use super::events::Events;
-use super::history::{History, new_id};
-use super::state::{Pending, State};
+use super::history::{History, Pending, new_id};
+use super::options::{SessionOptions, Source};
+use super::state::State;
 use super::{AgentSession, Session, SessionError};
 use crate::host::finished;
 use crate::{ExtensionHost, ExtensionHostBuilder};
 
 /// How long closing waits for a cancelled run to end. An embedder's tool may ignore its signal.
 const RUN_END_LIMIT: Duration = Duration::from_secs(3);
+/// How long `close` waits while an `on_action` handler is under way, which may be waiting for it.
+const REENTRY_LIMIT: Duration = Duration::from_secs(10);
 
 impl Session {
     pub(super) async fn open(
         mut plugins: ExtensionHostBuilder,
         options: SessionOptions,
+        source: Source,
     ) -> Result<AgentSession, SessionError> {
+        let parent = plugins.parent().cloned();
+        if let Some(parent) = &parent {
+            parent.session_list().check_open()?;
+        }
         let given = options.cwd.clone().unwrap_or_else(|| ".".into());
         let is_folder = |cwd| fs::read_dir(&cwd).map(|_| cwd);
         let cwd: io::Result<_> = path::absolute(&given).and_then(is_folder);
@@ -38,20 +46,12 @@ impl Session {
             source,
         })?;
 
-        let (mut id, mut history) = (
-            options.id.clone().unwrap_or_else(new_id),
-            History::default(),
-        );
-        if let Some(path) = options.file.clone() {
-            let shown = path.display().to_string();
-            let restored = finished(spawn_blocking(move || History::open(&path, &id))).await?;
-            if restored.had_torn_line {
-                let problem =
-                    format!("the last line of {shown} was cut short, and has been dropped");
-                plugins.settings.warn(&problem);
-            }
-            (id, history) = (restored.session_id, restored.history);
-        }
+        let id = options.id.clone().unwrap_or_else(new_id);
+        let restore = move || match source {
+            Source::File(path) => History::open(&path, &id),
+            Source::Entries(entries) => Ok((History::of(entries), id)),
+        };
+        let (history, id) = finished(spawn_blocking(restore)).await?;
         let context = SessionContext::new(&cwd);
         context.set_session_id(&id);
         plugins.settings.context = context.clone();
@@ -63,6 +63,7 @@ impl Session {
             load_options: plugins.settings.clone(),
             events: Events::new(options.on_event.clone()),
             state: Mutex::new(State {
+                with_next_prompt: history.queued(),
                 history,
                 default_thinking_level: options.thinking_level,
                 ..State::default()
@@ -74,12 +75,16 @@ impl Session {
             closed: Default::default(),
             activity: Default::default(),
             skills: Default::default(),
+            found_providers: Default::default(),
+            reentry: Default::default(),
             children: Default::default(),
             side_questions: Default::default(),
             dialog_turn: Default::default(),
         });
         // From here on, a caller who stops waiting closes the session by dropping the handle.
         let handle = AgentSession::new(Arc::clone(&session));
+        // This gives the warnings about the file.
+        session.change(|_| ());
         let actions = Arc::new(SessionActions(Arc::downgrade(&session)));
         let counted = Arc::downgrade(&session);
         plugins.count_queued_messages = Some(Arc::new(move || {
@@ -87,12 +92,12 @@ impl Session {
                 .upgrade()
                 .map_or(0, |session| session.state.lock().queued_messages())
         }));
-        let of_parent = plugins.parent_report();
+        let of_parent = parent.as_ref().map(ExtensionHost::report);
         let host = plugins
             .actions(actions)
             .tool_context(context.into())
             .load_with(|bridge| {
-                bridge.override_actions(session.options.overrides.clone());
+                bridge.override_actions(session.reentry.watch(&session.options.overrides));
                 session
                     .options
                     .observer
@@ -111,6 +116,7 @@ impl Session {
                 .spawn(Arc::clone(&session).serve_dialogs(dialogs, handler));
         }
         session.warn_of_unused_options(host);
+        session.update_restored_tools();
         // A session must not go on without a guard, say, that its host has.
         let is_new = |failure: &PluginLoadError| {
             of_parent
@@ -118,10 +124,13 @@ impl Session {
                 .is_some_and(|report| !report.failed.contains(failure))
         };
         let missing = host.report().failed.into_iter().find(is_new);
-        if let Err(error) = missing.map_or_else(
-            || session.choose_first_model(),
-            |failure| Err(failure.into()),
-        ) {
+        let opened = async {
+            missing.map_or(Ok(()), Err)?;
+            session.find_providers().await?;
+            session.check_first_model()?;
+            parent.map_or(Ok(()), |parent| parent.session_list().add(&handle))
+        };
+        if let Err(error) = opened.await {
             handle.close().await;
             return Err(error);
         }
@@ -170,6 +179,10 @@ impl Session {
                 .spawn(Arc::clone(self).start_plugins().in_current_span());
             finished(start).boxed().shared()
         });
+        // The start may be waiting for the caller.
+        if self.reentry.is_inside() && start.peek().is_none() {
+            return Ok(());
+        }
         let signal = self.state.lock().signal.clone();
         Ok(signal
             .run_until_cancelled(start.clone())
@@ -182,10 +195,33 @@ impl Session {
         let mut state = self.state.lock();
         match started {
             Ok(()) => state.has_started = true,
-            Err(_) => state.queued_runs.clear(),
+            Err(_) => {
+                state.is_draining = true;
+                state.queued_runs.clear();
+            }
         }
         self.start_runner(&mut state);
         started
+    }
+
+    /// Like [`ensure_started`](Self::ensure_started), for a caller who will wait for a run.
+    pub(super) async fn ensure_can_wait(self: &Arc<Self>) -> Result<(), SessionError> {
+        self.ensure_started().await?;
+        let state = self.state.lock();
+        match self.reentry.is_inside() && (state.has_runner || !state.has_started) {
+            true => Err(SessionError::WouldDeadlock),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) async fn settled_for(self: &Arc<Self>, quiet: Duration) {
+        // A plugin may have queued a run as it registered, which waits for the start.
+        if !self.state.lock().queued_runs.is_empty() {
+            let _ = self.ensure_started().await;
+        }
+        if !self.reentry.is_inside() {
+            self.activity.settled(quiet).await;
+        }
     }
 
     pub(super) fn has_started(&self) -> bool {
@@ -195,7 +231,7 @@ impl Session {
     /// Cancels the runs, calls, commands and dialogs of the main conversation, and with them its
     /// children. Gives the steering and follow-up messages that this drops.
     pub(super) fn cancel_main(&self) -> [Vec<Pending>; 2] {
-        let dropped = self.state.lock().cancel();
+        let dropped = self.change(State::cancel);
         if let Some(plugins) = self.loaded_plugins() {
             plugins.bridge().ui_dialog_mailbox().cancel_all();
         }
@@ -207,10 +243,12 @@ impl Session {
         self.side_questions.cancel_all();
     }
 
-    /// Begins to close the session, unless that has begun. The future resolves once it is closed.
-    pub(super) fn close(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+    /// Begins to close the session, unless that has begun. The future resolves once it is closed,
+    /// or at once for an `on_action` handler.
+    pub(super) fn close(self: &Arc<Self>) -> BoxFuture<'static, ()> {
         let close = self.close.get_or_init(|| {
             self.closed.cancel();
+            self.state.lock().interrupt();
             self.cancel();
             // If the runtime is gone, the plugins shut down as they are dropped.
             self.runtime
@@ -219,7 +257,17 @@ impl Session {
                 .boxed()
                 .shared()
         });
-        close.clone()
+        let limit = match &self.reentry {
+            reentry if reentry.is_inside() => Some(Duration::ZERO),
+            reentry => reentry.is_serving().then_some(REENTRY_LIMIT),
+        };
+        let close = close.clone();
+        Box::pin(async move {
+            match limit {
+                Some(limit) => _ = tokio::time::timeout(limit, close).await,
+                None => close.await,
+            }
+        })
     }
 
     async fn shut_down(self: Arc<Self>) {
@@ -230,10 +278,11 @@ impl Session {
             plugins.shutdown().await;
         }
         // This comes last, because plugins save their state in `SessionShutdown`.
-        let closed = self.state.lock().history.close();
-        if let Err(error) = closed {
+        let saved = self.change(|state| state.history.close());
+        if let Err(error) = saved.and(self.sync().await) {
             self.warn(&error.to_string());
         }
+        self.state.lock().history.release();
         self.events.close();
     }
 }

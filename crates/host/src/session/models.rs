@@ -1,63 +1,35 @@
 //! Which model a session uses, and the key for its provider.
 
 use std::env;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use rpi_ai::{Model, ThinkingLevel};
+use rpi_ai::{Model, Provider, ThinkingLevel};
+use rpi_ext_registry::RegistrySnapshot;
 
+use super::Session;
+use super::error::SessionError;
 use super::history::EntryKind;
-use super::{Session, SessionError};
+use super::options::{ModelChoice, Providers};
+use crate::host::finished;
 
-/// The model that a session starts with.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub enum ModelChoice {
-    /// The first model whose provider has the key that it needs, if there is any model.
-    #[default]
-    FirstAvailable,
-    /// The model with this name: `provider/model`, or the model's id alone.
-    Named(String),
-    /// This model, which no provider has to list.
-    Model(Box<Model>),
+/// What the embedder's `find_providers` gave, and for which load of plugins.
+#[derive(Default)]
+pub(super) struct FoundProviders {
+    providers: Providers,
+    load: Weak<RegistrySnapshot>,
 }
 
-impl From<Model> for ModelChoice {
-    fn from(model: Model) -> Self {
-        Self::Model(model.into())
-    }
-}
-
-impl From<&str> for ModelChoice {
-    fn from(name: &str) -> Self {
-        Self::Named(name.to_owned())
-    }
-}
-
-impl From<String> for ModelChoice {
-    fn from(name: String) -> Self {
-        Self::Named(name)
-    }
-}
-
-fn full_name(model: &Model) -> String {
+pub(super) fn full_name(model: &Model) -> String {
     format!("{}/{}", model.provider, model.id)
 }
 
 impl Session {
     /// Every model that the session can switch to.
     pub(super) fn models(&self) -> Vec<Model> {
-        let own = self
-            .options
-            .providers
-            .iter()
-            .flat_map(|provider| provider.models().to_vec());
-        let mut models: Vec<_> = own
-            .chain(
-                self.loaded_plugins()
-                    .into_iter()
-                    .flat_map(|plugins| plugins.models()),
-            )
-            .collect();
+        let own = self.own_providers();
+        let mut models: Vec<_> = own.iter().flat_map(|it| it.models().to_vec()).collect();
+        let of_plugins = self.loaded_plugins().into_iter().flat_map(|it| it.models());
+        models.extend(of_plugins.filter(|model| own.iter().all(|it| it.id() != model.provider)));
         if let ModelChoice::Model(given) = &self.options.model {
             models.retain(|model| full_name(model) != full_name(given));
             models.insert(0, (**given).clone());
@@ -71,13 +43,8 @@ impl Session {
             ModelChoice::Model(model) => return Ok((**model).clone()),
             ModelChoice::Named(name) => {
                 let by_id = || models.iter().find(|model| model.id == *name);
-                (
-                    name.as_str(),
-                    models
-                        .iter()
-                        .find(|model| full_name(model) == *name)
-                        .or_else(by_id),
-                )
+                let by_full_name = models.iter().find(|model| full_name(model) == *name);
+                (name.as_str(), by_full_name.or_else(by_id))
             }
             ModelChoice::FirstAvailable => {
                 let usable = models.iter().find(|model| self.api_key(model).is_ok());
@@ -88,31 +55,78 @@ impl Session {
         found.cloned().ok_or_else(unknown)
     }
 
-    /// Takes the model that the session's file names, or else the one that the builder was given.
-    pub(super) fn choose_first_model(&self) -> Result<(), SessionError> {
-        let saved = self.state.lock().history.settings().model.clone();
-        let restored = saved.and_then(|(provider, id)| {
-            let name = format!("{provider}/{id}");
-            let warn = |_: &_| {
-                self.warn(&format!(
-                    "the session's model `{name}` is not available, so another is used"
-                ))
-            };
-            self.resolve(name.as_str().into()).inspect_err(warn).ok()
-        });
-        let chosen = restored.map_or_else(|| self.resolve(self.options.model.clone()), Ok);
-        match (chosen, &self.options.model) {
-            (Ok(model), _) => self.record_model(model).map(drop),
+    /// The model that a plugin means by `name`. As in `rpi`, case does not matter, a part of the id
+    /// will do, the present provider comes first, and a provider that lacks its key is passed over.
+    pub(super) fn resolve_loosely(&self, name: &str) -> Result<Model, SessionError> {
+        let mut models = self.models();
+        models.retain(|model| self.api_key(model).is_ok());
+        let present = self.model().ok().map(|model| model.provider);
+        models.sort_by_key(|model| Some(&model.provider) != present.as_ref());
+        let wanted = name.to_lowercase();
+        let find = |fits: &dyn Fn(&Model) -> bool| models.iter().find(|model| fits(model));
+        find(&|model| model.id.to_lowercase() == wanted)
+            .or_else(|| find(&|model| full_name(model).to_lowercase() == wanted))
+            .or_else(|| find(&|it| !wanted.is_empty() && it.id.to_lowercase().contains(&wanted)))
+            .cloned()
+            .ok_or_else(|| SessionError::unknown("model", name, models.iter().map(full_name)))
+    }
+
+    /// Checks that the builder's model exists, unless the session has one of its own.
+    pub(super) fn check_first_model(&self) -> Result<(), SessionError> {
+        match (self.model(), &self.options.model) {
             // Tools and commands need no model, and a reload may bring one.
+            (Ok(_) | Err(SessionError::ModelUnavailable(_)), _) => Ok(()),
             (Err(_), ModelChoice::FirstAvailable) => Ok(()),
             (Err(error), _) => Err(error),
         }
     }
 
-    /// The model for the next request.
+    /// The model for the next request: the one that the history names, or else the builder's.
+    ///
+    /// If the saved model is gone, the builder's stands in only if it has the same provider.
     pub(super) fn model(&self) -> Result<Model, SessionError> {
-        let chosen = self.state.lock().model.clone();
-        chosen.map_or_else(|| self.resolve(ModelChoice::FirstAvailable), Ok)
+        let state = self.state.lock();
+        if let Some(model) = &state.model {
+            return Ok(model.clone());
+        }
+        let totals = &state.history.totals;
+        let (saved, has_messages) = (totals.model.clone(), totals.has_messages);
+        drop(state);
+        let given = self.resolve(self.options.model.clone());
+        let Some((provider, id)) = saved else {
+            return given;
+        };
+        let is_saved = |model: &Model| model.provider == provider && model.id == id;
+        if let Some(model) = self.models().into_iter().find(is_saved) {
+            return Ok(model);
+        }
+        let name = format!("{provider}/{id}");
+        let may_stand_in = |model: &Model| model.provider == provider || !has_messages;
+        let model = given.ok().filter(may_stand_in);
+        let model = model.ok_or_else(|| SessionError::ModelUnavailable(name.clone()))?;
+        self.warn_of_model(
+            &model,
+            &[format!("is used, because `{name}` is not available")],
+        );
+        Ok(model)
+    }
+
+    /// Ties the conversation to `model`, which is about to be sent it.
+    pub(super) fn pin_model(&self, model: &Model) -> Result<(), SessionError> {
+        let saved = self.state.lock().history.totals.model.clone();
+        match saved {
+            // A model that stands in for the saved one does not replace it.
+            Some((provider, _)) if provider == model.provider => {
+                self.state.lock().model.get_or_insert_with(|| model.clone());
+            }
+            _ => _ = self.record_model(model)?,
+        }
+        let policy = &self.options.policy;
+        if (policy.max_run_cost.or(policy.max_session_cost)).is_some() && !model.has_pricing() {
+            let note = "has no prices, so only the cost that its provider reports counts";
+            self.warn_of_model(model, &[format!("{note} towards the limit")]);
+        }
+        Ok(())
     }
 
     pub(super) fn thinking_level(&self) -> ThinkingLevel {
@@ -120,28 +134,27 @@ impl Session {
     }
 
     /// Switches to another model, and tells the plugins.
-    pub(super) async fn switch_model(
-        self: &Arc<Self>,
-        choice: ModelChoice,
-    ) -> Result<Model, SessionError> {
-        let model = self.resolve(choice)?;
-        if self.record_model(model.clone())? && self.has_started() {
-            self.plugins().announce_model(&model).await;
+    pub(super) async fn switch_model(&self, model: &Model) -> Result<(), SessionError> {
+        let before = self.state.lock().model.as_ref().map(full_name);
+        let is_new = self.record_model(model)? || before.is_some_and(|it| it != full_name(model));
+        if is_new && self.has_started() {
+            self.plugins().announce_model(model).await;
         }
-        Ok(model)
+        Ok(())
     }
 
-    /// Tells whether it is another model than before.
-    fn record_model(&self, model: Model) -> Result<bool, SessionError> {
+    /// Tells whether the history named another model.
+    fn record_model(&self, model: &Model) -> Result<bool, SessionError> {
         let (provider, model_id) = (model.provider.clone(), model.id.clone());
-        let mut state = self.state.lock();
-        state.model = Some(model);
-        if state.history.settings().model == Some((provider.clone(), model_id.clone())) {
-            return Ok(false);
-        }
-        state
-            .append(EntryKind::Model { provider, model_id })
-            .map(|_| true)
+        self.change(|state| {
+            let is_new = state.history.totals.model != Some((provider.clone(), model_id.clone()));
+            if is_new {
+                (state.history).append(EntryKind::Model { provider, model_id })?;
+            }
+            state.model = Some(model.clone());
+            state.learnt_capacity = None;
+            Ok(is_new)
+        })
     }
 
     /// The key that the embedder gave for the model's provider, or else the one in the variable
@@ -169,12 +182,45 @@ impl Session {
         }
     }
 
+    fn own_providers(&self) -> Providers {
+        [
+            &self.options.providers[..],
+            &self.found_providers.lock().providers,
+        ]
+        .concat()
+    }
+
     /// The embedder's provider with this id. It comes before a plugin's, which must not get its key.
-    pub(super) fn own_provider(&self, id: &str) -> Option<Arc<dyn rpi_ai::Provider>> {
-        self.options
-            .providers
-            .iter()
-            .find(|provider| provider.id() == id)
-            .cloned()
+    pub(super) fn own_provider(&self, id: &str) -> Option<Arc<dyn Provider>> {
+        self.own_providers().into_iter().find(|it| it.id() == id)
+    }
+
+    /// Asks the embedder's `find_providers`, if there is one. After an error the old providers stay.
+    pub(super) async fn find_providers(&self) -> Result<(), SessionError> {
+        let Some(find) = self.options.find_providers.clone() else {
+            return Ok(());
+        };
+        self.found_providers.lock().load = self.current_load();
+        let plugins = self.plugins().clone();
+        let found = finished(tokio::task::spawn_blocking(move || find(&plugins))).await;
+        self.found_providers.lock().providers = found.map_err(SessionError::Providers)?;
+        Ok(())
+    }
+
+    /// Finds the providers again if the plugins have been reloaded.
+    pub(super) async fn follow_reload(&self) {
+        let is_stale = !self
+            .found_providers
+            .lock()
+            .load
+            .ptr_eq(&self.current_load());
+        if is_stale && let Err(error) = self.find_providers().await {
+            self.warn(&error.to_string());
+        }
+    }
+
+    fn current_load(&self) -> Weak<RegistrySnapshot> {
+        let snapshot = self.plugins().plugin_set().snapshot_arc();
+        snapshot.as_ref().map(Arc::downgrade).unwrap_or_default()
     }
 }

@@ -1,6 +1,7 @@
 //! All that changes in a session, as plain data under one lock.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
+use std::mem;
 
 use rpi_agent::AgentMessage;
 use rpi_ai::{Model, ThinkingLevel};
@@ -9,20 +10,33 @@ use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use super::activity::Busy;
-use super::history::{EntryKind, History, new_id};
-use super::{RunOutcome, SessionError};
+use super::error::SessionError;
+use super::history::{EntryKind, History, Pending};
+use super::outcome::RunReport;
+use super::request::Capacity;
+
+/// At most this many messages and runs may wait in one session.
+const MAX_BACKLOG: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct State {
     pub(super) history: History,
     /// This is `None` until there is a model to choose.
     pub(super) model: Option<Model>,
+    /// The full name of a model that has refused what it should take, and what it does take.
+    pub(super) learnt_capacity: Option<(String, Capacity)>,
     /// The level to use until an entry sets another.
     pub(super) default_thinking_level: Option<ThinkingLevel>,
+    /// The warnings about requests that the user has had since the last compaction.
+    pub(super) warned: HashSet<String>,
+    /// A thread is telling the embedder of new entries.
+    pub(super) is_announcing: bool,
     /// Fires when the work that is under way is cancelled, and is then replaced.
     pub(super) signal: CancellationToken,
     /// The plugins have had `SessionStart`, so runs may begin.
     pub(super) has_started: bool,
+    /// The host is shutting down or a plugin has refused the start, so no more runs are queued.
+    pub(super) is_draining: bool,
     /// A task is working through `queued_runs`.
     pub(super) has_runner: bool,
     pub(super) active_run: Option<ActiveRun>,
@@ -37,90 +51,70 @@ pub(super) struct State {
     pub(super) with_next_prompt: Vec<Pending>,
 }
 
-/// A message that is not in the history yet, with the id that its entry will have.
-pub(super) struct Pending {
-    pub(super) id: String,
-    pub(super) message: AgentMessage,
-    pub(super) outbox_key: Option<String>,
-}
-
 pub(super) struct QueuedRun {
-    pub(super) prompt: Vec<Pending>,
+    pub(super) id: String,
+    pub(super) work: Work,
     pub(super) signal: CancellationToken,
     /// The span of whoever asked for the run.
     pub(super) span: Span,
-    pub(super) outcome: oneshot::Sender<Result<RunOutcome, SessionError>>,
+    pub(super) ended: oneshot::Sender<Ended>,
     pub(super) busy: Busy,
 }
+
+pub(super) enum Work {
+    Prompt(Vec<Pending>),
+    /// A compaction, with the caller's instructions. Its answer is the summary, or empty.
+    Compact(Option<String>),
+}
+
+/// A run's report, and the error behind its outcome if it could not begin or be saved.
+pub(super) type Ended = (RunReport, Option<SessionError>);
 
 #[derive(Default)]
 pub(super) struct ActiveRun {
     pub(super) id: String,
-    /// The ids of the messages that the agent loop has been given and has not reported yet.
-    pub(super) reserved_ids: VecDeque<String>,
+    /// The messages that the agent loop has been given and has not reported yet.
+    pub(super) handed: VecDeque<Pending>,
     /// What a `before_agent_start` hook has put in the place of the system prompt.
     pub(super) system_prompt: Option<String>,
     /// The tools that the last request offered to the model.
     pub(super) offered_tools: Vec<String>,
+    /// The messages that requests leave out on trial, by their `seq`.
+    pub(super) suspects: Vec<u64>,
     /// A plugin has asked for the run to end after this turn.
     pub(super) should_stop: bool,
 }
 
-impl Pending {
-    pub(super) fn new(message: AgentMessage) -> Self {
-        Self {
-            id: new_id(),
-            message,
-            outbox_key: None,
+/// Picks one of the lists in which messages wait.
+pub(super) type Queue = fn(&mut State) -> &mut Vec<Pending>;
+
+impl Work {
+    pub(super) fn messages(&self) -> &[Pending] {
+        match self {
+            Self::Prompt(messages) => messages,
+            Self::Compact(_) => &[],
         }
     }
 }
 
 impl State {
-    /// Adds an entry to the history, and gives its id.
-    pub(super) fn append(&mut self, kind: EntryKind) -> Result<String, SessionError> {
-        let id = new_id();
-        self.history.append(id.clone(), kind).map(|()| id)
-    }
-
-    pub(super) fn append_message(
-        &mut self,
-        Pending {
-            id,
-            mut message,
-            outbox_key,
-        }: Pending,
-    ) -> Result<(), SessionError> {
-        // JSON has one spelling for null details and for none, and a restored session must be equal.
-        if let AgentMessage::ToolResult(result) = &mut message {
-            result.details.take_if(|details| details.is_null());
-        }
-        self.history.append(
-            id,
-            EntryKind::Message {
-                message,
-                outbox_key,
-            },
-        )
-    }
-
     pub(super) fn thinking_level(&self) -> ThinkingLevel {
-        let level = self
-            .history
-            .settings()
-            .thinking_level
-            .or(self.default_thinking_level);
-        level.unwrap_or(ThinkingLevel::Off)
+        let level = self.history.totals.thinking_level;
+        (level.or(self.default_thinking_level)).unwrap_or(ThinkingLevel::Off)
+    }
+
+    /// Saves a message, and adds it to `queue`.
+    pub(super) fn enqueue(&mut self, queue: Queue, pending: Pending) -> Result<(), SessionError> {
+        self.history.queue(&pending)?;
+        queue(self).push(pending);
+        Ok(())
     }
 
     /// Hands messages to the agent loop. They enter the history when it reports them.
-    pub(super) fn hand_to_loop(&mut self, messages: Vec<Pending>) -> Vec<AgentMessage> {
-        let (ids, messages): (Vec<_>, _) = messages
-            .into_iter()
-            .map(|pending| (pending.id, pending.message))
-            .unzip();
+    pub(super) fn hand_to_loop(&mut self, waiting: Vec<Pending>) -> Vec<AgentMessage> {
+        let messages = waiting.iter().map(|it| it.message.clone()).collect();
         if let Some(run) = &mut self.active_run {
-            run.reserved_ids.extend(ids);
+            run.handed.extend(waiting);
         }
         messages
     }
@@ -130,25 +124,34 @@ impl State {
         self.steering.len() + self.follow_ups.len()
     }
 
-    /// How many messages and runs wait in all.
-    pub(super) fn backlog(&self) -> usize {
-        let queues = [
-            &self.steering,
-            &self.follow_ups,
-            &self.after_turn,
-            &self.with_next_prompt,
-        ];
-        self.queued_runs.len() + queues.map(Vec::len).iter().sum::<usize>()
+    /// Refuses one more message or run if too many are waiting.
+    pub(super) fn check_backlog(&self) -> Result<(), String> {
+        let other_messages = self.after_turn.len() + self.with_next_prompt.len();
+        match self.queued_runs.len() + self.queued_messages() + other_messages < MAX_BACKLOG {
+            true => Ok(()),
+            false => Err(format!(
+                "{MAX_BACKLOG} messages are already waiting; send more once a run has taken them"
+            )),
+        }
+    }
+
+    /// Stops all work under way or queued. The messages that were saved stay queued in the history.
+    pub(super) fn interrupt(&mut self) -> [Vec<Pending>; 2] {
+        mem::take(&mut self.signal).cancel();
+        self.queued_runs.clear();
+        [&mut self.steering, &mut self.follow_ups].map(mem::take)
     }
 
     /// Cancels all work under way or queued. Gives the steering and follow-up messages that this
     /// drops.
     pub(super) fn cancel(&mut self) -> [Vec<Pending>; 2] {
-        std::mem::take(&mut self.signal).cancel();
-        self.queued_runs.clear();
-        [
-            std::mem::take(&mut self.steering),
-            std::mem::take(&mut self.follow_ups),
-        ]
+        let of_runs = self.queued_runs.iter().flat_map(|run| run.work.messages());
+        let dropped = of_runs.chain(&self.steering).chain(&self.follow_ups);
+        let saved = dropped.filter(|pending| self.history.is_queued(pending));
+        let message_ids: Vec<_> = saved.map(|pending| pending.id.clone()).collect();
+        if !message_ids.is_empty() {
+            self.history.record(EntryKind::Unqueued { message_ids });
+        }
+        self.interrupt()
     }
 }

@@ -102,6 +102,7 @@ fn describe(
         name,
         description,
         path,
+        ..
     }: &Skill,
 ) -> String {
     let text = format!("{name}: {description}");

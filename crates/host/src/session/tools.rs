@@ -7,8 +7,9 @@ use rpi_ai::{ToolCall, validate_tool_arguments};
 use rpi_ext_tools::CalledTool;
 use serde_json::Value;
 
-use super::history::new_id;
-use super::{Session, SessionError};
+use super::Session;
+use super::error::SessionError;
+use super::history::{EntryKind, new_id};
 
 /// What came of a tool call, as the model would be told.
 #[derive(Debug, Clone)]
@@ -45,17 +46,59 @@ impl Session {
             .any(|tool| tool.schema().name == name)
     }
 
+    fn tool_names(&self) -> Vec<String> {
+        let tools = self.tools();
+        tools.iter().map(|it| it.schema().name.clone()).collect()
+    }
+
     /// The names that the model may call. A plugin may have listed some that no tool has.
     pub(super) fn active_tool_names(&self) -> Vec<String> {
-        let listed = self.state.lock().history.settings().active_tools.clone();
+        let listed = self.state.lock().history.totals.active_tools.clone();
         match listed.is_empty() {
-            true => self
-                .tools()
-                .iter()
-                .map(|tool| tool.schema().name.clone())
-                .collect(),
+            true => self.tool_names(),
             false => listed,
         }
+    }
+
+    pub(super) fn set_active_tools(&self, tools: Vec<String>) -> Result<(), SessionError> {
+        let known = match self.loaded_plugins() {
+            Some(_) if !tools.is_empty() => self.tool_names(),
+            _ => Vec::new(),
+        };
+        self.append(EntryKind::ActiveTools { tools, known })
+            .map(drop)
+    }
+
+    /// Fits a restored list of active tools to the tools that there are now. The history is left as
+    /// it is, because a plugin that is missing today may be back tomorrow.
+    pub(super) fn update_restored_tools(&self) {
+        let (present, mut state) = (self.tool_names(), self.state.lock());
+        let totals = &mut state.history.totals;
+        let (listed, known) = (&mut totals.active_tools, &totals.known_tools);
+        let has_one_of = |names: &[String]| listed.iter().any(|name| names.contains(name));
+        let mut unlisted = present.clone();
+        unlisted.retain(|name| !listed.contains(name) && !known.contains(name));
+        let warning = if listed.is_empty() {
+            return;
+        } else if !has_one_of(&present) && (known.is_empty() || has_one_of(known)) {
+            let gone = std::mem::take(listed).join(", ");
+            format!("the session's active tools ({gone}) are gone, so all tools are active")
+        } else if unlisted.is_empty() {
+            return;
+        } else if known.is_empty() {
+            format!(
+                "the session's saved list of active tools leaves out {}",
+                unlisted.join(", ")
+            )
+        } else {
+            listed.extend_from_slice(&unlisted);
+            format!(
+                "new tools have joined the session's active ones: {}",
+                unlisted.join(", ")
+            )
+        };
+        drop(state);
+        self.warn(&warning);
     }
 
     /// Calls a tool outside any run, with the checks and transforms of the agent loop.
@@ -84,6 +127,7 @@ impl Session {
         let reply = match self.plugins().refusal(called, &signal).await {
             Some(reason) => ToolReply::error(reason),
             None => {
+                self.save_and_sync().await?;
                 let reply = match tool
                     .execute(&call.id, call.arguments.clone(), signal.clone(), on_update)
                     .await

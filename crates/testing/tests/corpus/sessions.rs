@@ -6,8 +6,7 @@ use std::process::Command;
 
 use futures::StreamExt;
 use rpi_extensions::{
-    AgentSession, AgentSessionBuilder, Answer, Discovery, ExtensionHost, FakePlugin, RunOutcome,
-    SessionEvent,
+    AgentSession, AgentSessionBuilder, Answer, Discovery, ExtensionHost, FakePlugin, SessionEvent,
 };
 use serde_json::{Value, json};
 use xtask::corpus::{
@@ -74,8 +73,7 @@ async fn answer_after(session: &AgentSession, line: &str) -> String {
     command(session, line).await;
     loop {
         match events.next().await.unwrap() {
-            SessionEvent::RunEnded(RunOutcome::Completed(answer)) => return answer,
-            SessionEvent::RunEnded(outcome) => panic!("{outcome:?}"),
+            SessionEvent::RunEnded(run) => return run.outcome.into_text().unwrap(),
             SessionEvent::SideAnswer { answer, .. } => return answer.unwrap(),
             _ => {}
         }

@@ -24,7 +24,7 @@ tests!(
     odd_results_reach_the_model_as_text,
     images_are_normalised_or_explained,
     a_large_image_is_saved_unless_the_host_scales_it,
-    huge_output_is_cut_and_saved,
+    huge_output_is_truncated_and_saved,
     a_final_message_is_normalised,
     a_pair_of_surrogates_may_be_split_between_deltas,
     an_endless_stream_is_ended,
@@ -223,7 +223,7 @@ async fn a_large_image_is_saved_unless_the_host_scales_it(fixture: &Fixture) {
     assert_says(give(&as_in_rpi, result).await.unwrap(), &["<image/png "]);
 }
 
-async fn huge_output_is_cut_and_saved(fixture: &Fixture) {
+async fn huge_output_is_truncated_and_saved(fixture: &Fixture) {
     let host = fixture.load_tools().await;
     let fits = give(&*host.tools()[0], json!({"$fill": MIB})).await;
     assert_eq!(fits.unwrap().len(), MIB);

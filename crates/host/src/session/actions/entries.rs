@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::messages::{place_as_context, stored_message};
-use crate::session::state::{Pending, State};
-use crate::session::{EntryKind, Session};
+use crate::session::Session;
+use crate::session::history::{EntryKind, Pending};
+use crate::session::state::State;
 
 /// The state of the history against which a guarded append was made.
 #[derive(Deserialize)]
@@ -26,11 +27,15 @@ impl Session {
             .map_err(|error| format!("`expected`: {error}"))?;
         let mut reply = match args["customType"].as_str().map(str::to_owned) {
             Some(custom_type) => {
-                let mut state = self.state.lock();
-                self.check(expected.as_ref(), &state)?;
                 let data = args["data"].take();
-                let id = state.append(EntryKind::Custom { custom_type, data });
-                json!({"entryId": id.map_err(|error| error.to_string())?})
+                let id = self.change(|state| {
+                    self.check(expected.as_ref(), state)?;
+                    let id = state
+                        .history
+                        .append(EntryKind::Custom { custom_type, data });
+                    id.map_err(|error| error.to_string())
+                });
+                json!({"entryId": id?})
             }
             None => json!({"entryId": self.append_message(&args, expected.as_ref()).await?}),
         };
@@ -59,20 +64,18 @@ impl Session {
             outbox_key,
             ..Pending::new(stored_message(message)?)
         };
-        let id = pending.id.clone();
-        let placed = {
-            let mut state = self.state.lock();
-            if let Some(earlier) = pending
-                .outbox_key
-                .as_ref()
-                .and_then(|key| id_of_outbox_key(&state, key))
-            {
-                return Ok(earlier);
+        let (id, placed) = self.change(|state| {
+            let key = pending.outbox_key.as_deref();
+            if let Some(earlier) = key.and_then(|key| id_of_outbox_key(state, key)) {
+                return Ok((earlier, None));
             }
-            self.check(expected, &state)?;
-            place_as_context(&mut state, pending)?
-        };
-        self.reply(placed).await.map(|_| id)
+            self.check(expected, state)?;
+            Ok::<_, String>((pending.id.clone(), Some(place_as_context(state, pending)?)))
+        })?;
+        if let Some(placed) = placed {
+            self.reply(placed).await?;
+        }
+        Ok(id)
     }
 
     fn check(&self, expected: Option<&Expected>, state: &State) -> Result<(), String> {
@@ -86,9 +89,9 @@ impl Session {
             return Ok(());
         };
         let is_last_of_type = |wanted: &String| {
-            let mut newest_first = state.history.entries().iter().rev();
+            let mut newest_first = state.history.lines().iter().rev();
             let last = newest_first.find(|entry| entry.custom_type() == Some(wanted));
-            last.map(|entry| &entry.id) == entry_id.as_ref()
+            last.map(|entry| &*entry.id) == entry_id.as_deref()
         };
         let holds = *session_id == self.id
             && leaf_id.as_deref() == state.history.leaf_id()
@@ -101,12 +104,12 @@ impl Session {
     pub(super) fn session_branch(&self, args: &Value) -> ActionResult {
         let query = BranchQuery::parse(args)?;
         let state = self.state.lock();
-        let entries = query.select(state.history.entries(), |entry| {
-            (entry.seq, entry.custom_type())
-        });
+        let lines = query.select(state.history.lines(), |line| (line.seq, line.custom_type()));
+        let entries: Vec<_> = lines.iter().map(|line| json!(line.entry())).collect();
+        let count = entries.len();
         Ok(json!({
-            "entries": entries,
-            "count": entries.len(),
+            "entries": Value::Array(entries),
+            "count": count,
             "filtered": true,
             "sessionId": self.id,
             "leafId": state.history.leaf_id(),
@@ -115,21 +118,10 @@ impl Session {
     }
 }
 
-fn id_of_outbox_key(state: &State, key: &String) -> Option<String> {
-    let saved = state
-        .history
-        .entries()
-        .iter()
-        .filter_map(|entry| match &entry.kind {
-            EntryKind::Message { outbox_key, .. } => Some((&entry.id, outbox_key)),
-            _ => None,
-        });
-    let waiting = state
-        .after_turn
-        .iter()
-        .map(|pending| (&pending.id, &pending.outbox_key));
-    let (id, _) = saved
-        .chain(waiting)
-        .find(|(_, other)| other.as_ref() == Some(key))?;
-    Some(id.clone())
+fn id_of_outbox_key(state: &State, key: &str) -> Option<String> {
+    let saved = (state.history.lines().iter()).map(|line| (&*line.id, line.outbox_key()));
+    let waiting = state.after_turn.iter().chain(&state.with_next_prompt);
+    let waiting = waiting.map(|pending| (&*pending.id, pending.outbox_key.as_deref()));
+    let (id, _) = saved.chain(waiting).find(|(_, it)| *it == Some(key))?;
+    Some(id.to_owned())
 }

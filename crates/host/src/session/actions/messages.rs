@@ -8,14 +8,12 @@ use rpi_ext_actions::ActionResult;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::text_at;
-use crate::session::history::{is_blank, now_ms};
+use crate::session::Session;
+use crate::session::args::text_at;
+use crate::session::content::{blocks_of, content_of, is_blank};
+use crate::session::history::{Pending, now_ms};
 use crate::session::run::RunTicket;
-use crate::session::state::{Pending, State};
-use crate::session::{RunOutcome, Session};
-
-/// At most this many messages and runs may wait in one session.
-const MAX_BACKLOG: usize = 1024;
+use crate::session::state::{Queue, State, Work};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -45,28 +43,23 @@ pub(super) enum Placed {
 impl Session {
     pub(super) async fn send_message(self: &Arc<Self>, args: &Value) -> ActionResult {
         let (delivery, message) = (Delivery::of(args)?, message_of(args)?);
-        let placed = self.place(&mut self.state.lock(), Pending::new(message), &delivery)?;
+        let placed = self.change(|state| self.place(state, Pending::new(message), &delivery))?;
         self.reply(placed).await
     }
 
     /// Runs a turn for the text. While another run is under way it queues one and answers at once,
     /// because the caller may be a tool or a handler that the other run is waiting for.
     pub(super) async fn send_user_message(self: &Arc<Self>, args: &Value) -> ActionResult {
-        let (deliver_as, pending) = (
-            Delivery::of(args)?.deliver_as,
-            Pending::new(user_message(args)?),
-        );
-        let placed = match (&mut *self.state.lock(), deliver_as) {
-            (state, None) => self.place_as_run(state, pending),
-            (state, deliver_as) => self.place(
-                state,
-                pending,
-                &Delivery {
-                    trigger_turn: Some(true),
-                    deliver_as,
-                },
-            ),
+        let deliver_as = Delivery::of(args)?.deliver_as;
+        let pending = Pending::new(user_message(args)?);
+        let delivery = Delivery {
+            trigger_turn: Some(true),
+            deliver_as,
         };
+        let placed = self.change(|state| match deliver_as {
+            None => self.place_as_run(state, pending),
+            Some(_) => self.place(state, pending, &delivery),
+        });
         self.reply(placed?).await
     }
 
@@ -93,16 +86,16 @@ impl Session {
         delivery: &Delivery,
     ) -> Result<Placed, String> {
         let joins_run = state.active_run.is_some() && delivery.trigger_turn != Some(false);
-        check_backlog(state)?;
-        let (queue, name) = match delivery.deliver_as.unwrap_or(DeliverAs::Steer) {
-            DeliverAs::NextTurn => (&mut state.with_next_prompt, "nextTurn"),
-            DeliverAs::Steer if joins_run => (&mut state.steering, "steer"),
-            DeliverAs::FollowUp if joins_run => (&mut state.follow_ups, "followUp"),
+        state.check_backlog()?;
+        let (queue, name): (Queue, _) = match delivery.deliver_as.unwrap_or(DeliverAs::Steer) {
+            DeliverAs::NextTurn => (|state| &mut state.with_next_prompt, "nextTurn"),
+            DeliverAs::Steer if joins_run => (|state| &mut state.steering, "steer"),
+            DeliverAs::FollowUp if joins_run => (|state| &mut state.follow_ups, "followUp"),
             _ if delivery.trigger_turn == Some(true) => return self.place_as_run(state, pending),
             _ => return place_as_context(state, pending),
         };
         let reply = json!({"status": "queued", "entryId": pending.id, "deliverAs": name});
-        queue.push(pending);
+        (state.enqueue(queue, pending)).map_err(|error| error.to_string())?;
         Ok(Placed::Queued(reply))
     }
 
@@ -111,10 +104,14 @@ impl Session {
         state: &mut State,
         pending: Pending,
     ) -> Result<Placed, String> {
-        check_backlog(state)?;
+        state.check_backlog()?;
         let queued = json!({"status": "queued", "entryId": pending.id, "deliverAs": "followUp"});
         let begins_now = state.has_started && !state.has_runner;
-        let ticket = self.queue_run(state, vec![pending]);
+        if !begins_now && self.takes_runs(state) {
+            (state.history.queue(&pending)).map_err(|error| error.to_string())?;
+        }
+        let ticket = self.queue_run(state, Work::Prompt(vec![pending]));
+        let ticket = ticket.map_err(|error| error.to_string())?;
         Ok(if begins_now {
             Placed::Running(ticket)
         } else {
@@ -130,8 +127,7 @@ impl Session {
             }
             Placed::Queued(reply) => Ok(reply),
             Placed::Running(ticket) => {
-                let outcome: RunOutcome =
-                    ticket.outcome().await.map_err(|error| error.to_string())?;
+                let outcome = ticket.outcome().await.map_err(|error| error.to_string())?;
                 Ok(outcome.to_json(self.state.lock().history.leaf_id()))
             }
         }
@@ -143,26 +139,19 @@ impl Session {
 pub(super) fn place_as_context(state: &mut State, pending: Pending) -> Result<Placed, String> {
     let id = pending.id.clone();
     if state.active_run.is_some() {
-        check_backlog(state)?;
-        state.after_turn.push(pending);
+        state.check_backlog()?;
+        let queued = state.enqueue(|state| &mut state.after_turn, pending);
+        queued.map_err(|error| error.to_string())?;
         return Ok(Placed::Queued(
             json!({"status": "queued", "entryId": id, "queue": "context"}),
         ));
     }
     let message = pending.message.clone();
     state
+        .history
         .append_message(pending)
         .map_err(|error| error.to_string())?;
     Ok(Placed::Appended(id, message.into()))
-}
-
-fn check_backlog(state: &State) -> Result<(), String> {
-    match state.backlog() < MAX_BACKLOG {
-        true => Ok(()),
-        false => Err(format!(
-            "{MAX_BACKLOG} messages are already waiting; send more once a run has taken them"
-        )),
-    }
 }
 
 impl Delivery {
@@ -230,26 +219,15 @@ pub(super) fn stored_message(message: &Value) -> Result<AgentMessage, String> {
 /// Refuses a blank prompt, which would stay in the history and fail every later request.
 fn checked(message: AgentMessage) -> Result<AgentMessage, String> {
     match &message {
-        AgentMessage::User(prompt) if is_blank(&blocks_of(prompt.content.clone())) => {
+        AgentMessage::User(_) if is_blank(&content_of(&message)) => {
             Err("the message is empty".into())
         }
         _ => Ok(message),
     }
 }
 
-pub(in crate::session) fn blocks_of(content: UserContent) -> Vec<Content> {
-    match content {
-        UserContent::Text(text) => vec![Content::text(text)],
-        UserContent::Blocks(blocks) => blocks,
-    }
-}
-
 fn describe_dropped(Pending { message, .. }: &Pending) -> Value {
-    let blocks = match message {
-        AgentMessage::User(prompt) => blocks_of(prompt.content.clone()),
-        AgentMessage::Custom(custom) => custom.content.clone(),
-        _ => Vec::new(),
-    };
+    let blocks = content_of(message);
     let images = blocks.iter().filter_map(|block| match block {
         Content::Image(image) => Some(json!({"mediaType": image.mime_type, "data": image.data})),
         _ => None,

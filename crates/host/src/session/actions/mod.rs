@@ -7,14 +7,15 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use rpi_ext_actions::{ActionResult, RuntimeActionHost, SideQuestionSink};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub(super) use messages::blocks_of;
-
+use super::Session;
+use super::args::{field, text_at};
 use super::children::RunKind;
-use super::{EntryKind, Session, SessionError};
+use super::error::SessionError;
+use super::history::EntryKind;
+use super::outcome::RunOutcome;
+use super::state::Work;
 
 /// The session as its plugins' host. The reference is weak because the session owns the plugins.
 pub(super) struct SessionActions(pub(super) Weak<Session>);
@@ -38,7 +39,7 @@ impl SessionActions {
     }
 
     fn record(&self, kind: EntryKind) -> ActionResult {
-        let appended = self.session()?.state.lock().append(kind);
+        let appended = self.session()?.append(kind);
         appended
             .map(|_| Value::Null)
             .map_err(|error| error.to_string())
@@ -74,15 +75,45 @@ impl RuntimeActionHost for SessionActions {
     }
 
     async fn set_active_tools(&self, args: Value) -> ActionResult {
-        self.record(EntryKind::ActiveTools {
-            tools: field(&args, "tools")?,
-        })
+        let set = self.session()?.set_active_tools(field(&args, "tools")?);
+        set.map(|()| Value::Null).map_err(|error| error.to_string())
     }
 
     async fn set_model(&self, args: Value) -> ActionResult {
-        let (session, name) = (self.loaded_session()?, text_at(&args, "model")?);
-        let model = session.switch_model(name.into()).await;
-        Ok(json!({"model": model.map_err(|error| error.to_string())?.id}))
+        let session = self.loaded_session()?;
+        let model = session.resolve_loosely(text_at(&args, "model")?);
+        let model = model.map_err(|error| error.to_string())?;
+        (session.switch_model(&model).await).map_err(|error| error.to_string())?;
+        Ok(json!({"model": model.id}))
+    }
+
+    /// During a run it queues the compaction and answers at once, because that run may be waiting
+    /// for the plugin.
+    async fn compact(&self, args: Value) -> ActionResult {
+        let session = self.session()?;
+        let work = Work::Compact(field(&args, "customInstructions")?);
+        let (ticket, begins_now) = session.change(|state| {
+            state.check_backlog()?;
+            let begins_now = state.has_started && !state.has_runner;
+            let ticket = session.queue_run(state, work);
+            Ok::<_, String>((ticket.map_err(|error| error.to_string())?, begins_now))
+        })?;
+        let id = ticket.id().to_owned();
+        if !begins_now {
+            session.runtime.clone().spawn(async move {
+                if let Err(SessionError::RunFailed(why)) = ticket.outcome().await {
+                    session.warn(&format!("the conversation could not be compacted: {why}"));
+                }
+            });
+            return Ok(json!({"runId": id, "outcome": "Queued"}));
+        }
+        let outcome = match ticket.outcome().await.and_then(RunOutcome::into_text) {
+            Ok(summary) if summary.is_empty() => "Declined",
+            Ok(_) => "Completed",
+            Err(SessionError::Cancelled) => "Aborted",
+            Err(error) => return Err(error.to_string()),
+        };
+        Ok(json!({"runId": id, "outcome": outcome}))
     }
 
     async fn get_thinking_level(&self, _: Value) -> ActionResult {
@@ -155,9 +186,10 @@ impl RuntimeActionHost for SessionActions {
         Ok(json!({"requested": true}))
     }
 
-    /// A session asks its providers each time, so there is nothing to read again.
     async fn reload_models(&self, _: Value) -> ActionResult {
-        Ok(json!({"models": self.loaded_session()?.models().len()}))
+        let session = self.loaded_session()?;
+        (session.find_providers().await).map_err(|error| error.to_string())?;
+        Ok(json!({"models": session.models().len()}))
     }
 
     fn cancel_child_agents(&self, owner: u64) {
@@ -171,12 +203,4 @@ impl RuntimeActionHost for SessionActions {
             session.side_questions.remove_owner(owner);
         }
     }
-}
-
-pub(super) fn text_at<'a>(args: &'a Value, key: &str) -> Result<&'a str, String> {
-    <&str>::deserialize(&args[key]).map_err(|_| format!("the action requires a string `{key}`"))
-}
-
-pub(super) fn field<T: DeserializeOwned>(args: &Value, key: &str) -> Result<T, String> {
-    T::deserialize(&args[key]).map_err(|error| format!("`{key}`: {error}"))
 }

@@ -3,7 +3,6 @@
 //! A child has the session's model and active tools, an empty history, and the same approval of tool
 //! calls. It ends with the tool call that started it.
 
-mod progress;
 mod request;
 mod scoped_tool;
 
@@ -16,19 +15,21 @@ use std::time::Duration;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use rpi_agent::tool_execution_scope::{ToolExecutionScope, invocation_signal};
-use rpi_agent::{AgentContext, AgentLoopConfig, AgentMessage, AgentTool, run_agent_loop};
+use rpi_agent::{AgentContext, AgentLoopConfig, AgentMessage, AgentTool};
 use rpi_ai::UserMessage;
 use rpi_ext_actions::ActionResult;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-pub(super) use progress::Progress;
-pub(super) use request::{RunKind, text};
+pub(super) use request::RunKind;
 
-use super::actions::text_at;
+use super::Session;
+use super::args::text_at;
 use super::history::{new_id, now_ms};
-use super::{RunOutcome, Session};
+use super::outcome::RunOutcome;
+use super::progress::Progress;
+use super::run::{Conversation, Place};
 use request::ChildRequest;
 use scoped_tool::ScopedTool;
 
@@ -206,18 +207,18 @@ impl Session {
         progress: &Arc<Progress>,
         timeout: Duration,
     ) {
-        let run = run_agent_loop(
-            vec![prompt],
+        let run = self.converse(Conversation {
+            place: Place::Aside,
+            prompt: vec![prompt],
             context,
             config,
-            progress.clone(),
-            self.plain_stream_fn(),
-        );
+            listener: progress.clone(),
+        });
         let run = tokio::time::timeout(timeout, AssertUnwindSafe(run).catch_unwind());
         progress.end(match progress.signal.run_until_cancelled(run).await {
-            Some(Ok(Ok(ended))) => RunOutcome::of(ended, progress.signal.is_cancelled()),
-            Some(Ok(Err(_))) => RunOutcome::Failed("the run panicked".into()),
-            Some(Err(_)) => RunOutcome::Failed(format!("the run timed out after {timeout:?}")),
+            Some(Ok(Ok(outcome))) => outcome,
+            Some(Ok(Err(_))) => RunOutcome::failed("the run panicked"),
+            Some(Err(_)) => RunOutcome::failed(format!("the run timed out after {timeout:?}")),
             None => RunOutcome::Cancelled,
         });
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::session::actions::{field, text_at};
+use crate::session::args::{field, text};
 
 /// The two actions that start a child run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,19 +60,6 @@ impl ChildRequest {
             timeout: Duration::from_secs(number(args, "timeoutSeconds", 300, 10..=1800)?),
             tools: field(args, "tools")?,
         })
-    }
-}
-
-/// The text under `key`, which must not be blank or longer than `max_bytes`.
-pub(in crate::session) fn text<'a>(
-    args: &'a Value,
-    key: &str,
-    max_bytes: usize,
-) -> Result<&'a str, String> {
-    let text = text_at(args, key)?;
-    match text.trim().is_empty() || text.len() > max_bytes {
-        true => Err(format!("`{key}` must have 1 to {max_bytes} bytes")),
-        false => Ok(text),
     }
 }
 

@@ -1,7 +1,7 @@
 //! One step of a session's history. This is also the format of a line in its file.
 
 use rpi_agent::AgentMessage;
-use rpi_ai::ThinkingLevel;
+use rpi_ai::{ThinkingLevel, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -52,6 +52,9 @@ pub enum EntryKind {
     ActiveTools {
         /// Their names. An empty list stands for all tools, as it does in `rpi`.
         tools: Vec<String>,
+        /// All the tools that there were, by which a restored session tells those that are new.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        known: Vec<String>,
     },
     /// A change of the model.
     Model {
@@ -70,20 +73,69 @@ pub enum EntryKind {
         /// The new name.
         name: String,
     },
+    /// From here on, the model gets a summary in place of the older messages.
+    Compaction {
+        /// The summary, which includes that of any earlier compaction.
+        summary: String,
+        /// The `seq` from which on the messages are still sent.
+        first_kept_seq: u64,
+        /// About how many tokens a request took before.
+        tokens_before: u64,
+    },
+    /// The provider refused every request with these messages, so it gets a note in their place.
+    Withheld {
+        /// The `seq` of each.
+        seqs: Vec<u64>,
+    },
+    /// A message that waits for its turn. It has arrived once an entry has its id.
+    Queued {
+        /// The id that its entry will have.
+        message_id: String,
+        /// The message.
+        message: AgentMessage,
+        /// The key by which a plugin keeps the message from being added twice.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        outbox_key: Option<String>,
+    },
+    /// These queued messages were cancelled.
+    Unqueued {
+        /// The `message_id` of each.
+        message_ids: Vec<String>,
+    },
+    /// What a request beside the conversation has used: a child's, a side question's or a summary's.
+    Usage {
+        /// Its tokens and cost.
+        usage: Usage,
+    },
 }
 
-impl Entry {
-    pub(in crate::session) fn message(&self) -> Option<&AgentMessage> {
-        match &self.kind {
-            EntryKind::Message { message, .. } => Some(message),
-            _ => None,
-        }
-    }
+/// A message that is not in the history yet, with the id that its entry will have.
+#[derive(Debug, Clone)]
+pub(in crate::session) struct Pending {
+    pub(in crate::session) id: String,
+    pub(in crate::session) message: AgentMessage,
+    pub(in crate::session) outbox_key: Option<String>,
+}
 
-    pub(in crate::session) fn custom_type(&self) -> Option<&str> {
-        match &self.kind {
-            EntryKind::Custom { custom_type, .. } => Some(custom_type),
-            _ => None,
+impl Pending {
+    pub(in crate::session) fn new(message: AgentMessage) -> Self {
+        Self {
+            id: new_id(),
+            message,
+            outbox_key: None,
         }
     }
+}
+
+/// A new id for a session, an entry or a run.
+pub(in crate::session) fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+/// The time in milliseconds since 1970.
+pub(in crate::session) fn now_ms() -> i64 {
+    let elapsed = std::time::SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default();
+    elapsed.as_millis().try_into().unwrap_or(i64::MAX)
 }

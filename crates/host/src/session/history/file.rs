@@ -1,100 +1,222 @@
-//! A session's file: a line of JSON with the format's version, then one line for each entry.
+//! A session's file on disk. It is private, and locked for as long as it is open.
 //!
-//! Entries are only appended, each as it is made, so a kill can damage nothing but the last line.
-//! The file is locked for as long as it is open.
+//! Entries are only appended, so a kill can damage nothing but the last line. Whatever has to give
+//! way in the file is first copied to another beside it.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use fs4::{FileExt, TryLockError};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use same_file::Handle;
 
-use super::Entry;
-use crate::session::{FileProblem, SessionError};
-
-const VERSION: u64 = 1;
-/// Every header starts with these bytes, which tell a torn header from some other file.
-const HEADER_START: &[u8] = br#"{"type":"rpi-ext-session","#;
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
-/// Plugins may nest their data 127 deep, and an entry adds a few levels around it.
-const MAX_NESTING: usize = 160;
+use super::entry::Entry;
+use super::format;
+use super::line::Line;
+use crate::session::error::{FileProblem, SessionError};
 
 #[derive(Debug)]
 pub(super) struct SessionFile {
     path: PathBuf,
-    file: File,
-    /// The length of the whole lines in the file.
-    saved_length: u64,
-    /// The lines that a failed write has left to be saved.
-    unsaved: Vec<u8>,
+    pub(super) session_id: String,
+    locked: Arc<Locked>,
+    /// The length that the file has, unless someone else has changed it.
+    length: u64,
+    /// How many of the session's lines are in the file.
+    saved_lines: usize,
+    writes: u64,
+    /// What the user is to be told.
+    pub(super) warnings: Vec<String>,
 }
 
-/// What a file held when it was opened.
-#[derive(Debug, Default)]
-pub(super) struct Saved {
-    pub(super) id: String,
-    pub(super) entries: Vec<Entry>,
-    pub(super) had_torn_line: bool,
-}
-
-#[derive(Deserialize)]
-struct Header {
-    r#type: String,
-    version: u64,
-    #[serde(default)]
-    id: String,
+#[derive(Debug)]
+struct Locked {
+    handle: Handle,
+    /// How many of the writes have reached the disk.
+    synced_writes: AtomicU64,
 }
 
 impl SessionFile {
-    /// Opens the file, or creates it for the session `new_id`. A file that is refused stays as it is.
-    pub(super) fn open(path: &Path, new_id: &str) -> Result<(Self, Saved), SessionError> {
-        let refused = |problem| SessionError::File {
+    /// Opens the file and gives its entries to `found`, or creates it for the session `new_id`. A
+    /// file that is refused stays as it is.
+    pub(super) fn open(
+        path: &Path,
+        new_id: &str,
+        found: impl FnMut(Line, Option<Entry>),
+    ) -> Result<Self, SessionError> {
+        Self::try_open(path, new_id, found).map_err(|problem| SessionError::File {
             path: path.to_owned(),
             problem,
-        };
-        let (file, bytes) = open_locked(path).map_err(refused)?;
-        let (mut saved, length) = parse(&bytes).map_err(refused)?;
+        })
+    }
+
+    fn try_open(
+        path: &Path,
+        new_id: &str,
+        mut found: impl FnMut(Line, Option<Entry>),
+    ) -> Result<Self, FileProblem> {
+        let path = std::path::absolute(path).map_err(FileProblem::Unreadable)?;
+        let locked = Locked::open(&path)?;
+        let bytes = locked.read().map_err(FileProblem::Unreadable)?;
+        let mut saved_lines = 0;
+        let layout = format::read(&bytes, |line, entry| {
+            saved_lines += 1;
+            found(line, entry);
+        })?;
         let mut this = Self {
-            path: path.to_owned(),
-            file,
-            saved_length: length as u64,
-            unsaved: Vec::new(),
+            path,
+            session_id: layout.id.clone().unwrap_or_else(|| new_id.to_owned()),
+            locked: locked.into(),
+            length: layout.length as u64,
+            saved_lines,
+            writes: 0,
+            warnings: Vec::new(),
         };
-        if length == 0 {
-            saved.id = new_id.to_owned();
-            this.queue(&json!({"type": "rpi-ext-session", "version": VERSION, "id": new_id}));
-        } else if !bytes[..length].ends_with(b"\n") {
-            this.unsaved.push(b'\n');
-        }
-        this.file
-            .set_len(this.saved_length)
-            .map_err(|error| refused(FileProblem::Unwritable(error)))?;
-        this.save()?;
-        Ok((this, saved))
+        this.make_private();
+        (this.prepare(&bytes, &layout)).map_err(FileProblem::Unwritable)?;
+        Ok(this)
     }
 
-    /// Adds a line to those that [`save`](Self::save) writes.
-    pub(super) fn queue(&mut self, line: &impl Serialize) {
-        serde_json::to_writer(&mut self.unsaved, line).expect("entries have only string keys");
-        self.unsaved.push(b'\n');
+    /// Makes the file one of this version that ends in a whole line.
+    fn prepare(&mut self, bytes: &[u8], layout: &format::Layout) -> io::Result<()> {
+        let (whole, torn) = bytes.split_at(layout.length);
+        if !torn.trim_ascii().is_empty() {
+            let kept = keep_beside(&self.path, "torn", torn)?;
+            self.warnings.push(format!(
+                "the last line of {} is incomplete, and has been moved to {}",
+                self.path.display(),
+                kept.display()
+            ));
+        }
+        if !torn.is_empty() {
+            self.locked.file().set_len(self.length)?;
+        }
+        if let Some(at) = layout.old_version_at {
+            self.locked.write_at(at as u64, &[b'0' + format::VERSION])?;
+        }
+        match whole.last() {
+            None => self.append(format::header(&self.session_id).as_bytes()),
+            Some(last) if !format::is_line_end(last) => self.append(b"\n"),
+            Some(_) => Ok(()),
+        }
     }
 
-    /// Writes the queued lines. After a failure they stay queued, and the next try writes over
-    /// whatever part of them reached the file.
-    pub(super) fn save(&mut self) -> Result<(), SessionError> {
-        if self.unsaved.is_empty() {
-            return Ok(());
+    fn make_private(&mut self) {
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::PermissionsExt;
+            let file = self.locked.file();
+            let is_open_to_others = |it: fs::Metadata| it.permissions().mode() & 0o077 != 0;
+            if file.metadata().is_ok_and(is_open_to_others)
+                && let Err(error) = file.set_permissions(PermissionsExt::from_mode(0o600))
+            {
+                let path = self.path.display();
+                (self.warnings).push(format!(
+                    "others may read {path}, which cannot be made private ({error})"
+                ));
+            }
         }
-        let written = self.file.seek(SeekFrom::Start(self.saved_length));
-        written
-            .and_then(|_| self.file.write_all(&self.unsaved))
-            .map_err(|error| SessionError::File {
+    }
+
+    /// Writes those of `lines` that are not saved yet: all of them, or none.
+    pub(super) fn save(&mut self, lines: &[Line]) -> Result<(), SessionError> {
+        let (saved, unsaved) = lines.split_at(self.saved_lines);
+        let in_place = match self.is_in_place() {
+            true => Ok(()),
+            false => self.restore(saved),
+        };
+        in_place
+            .and_then(|()| {
+                self.append(&joined(unsaved))
+                    .map_err(FileProblem::Unwritable)
+            })
+            .map_err(|problem| SessionError::File {
                 path: self.path.clone(),
-                problem: FileProblem::Unwritable(error),
+                problem,
             })?;
-        self.saved_length += std::mem::take(&mut self.unsaved).len() as u64;
+        self.saved_lines = lines.len();
+        Ok(())
+    }
+
+    /// Like [`save`](Self::save), but a file that was deleted after its last entry stays deleted.
+    pub(super) fn save_at_close(&mut self, lines: &[Line]) -> Result<(), SessionError> {
+        if self.saved_lines < lines.len() || self.path.exists() {
+            return self.save(lines);
+        }
+        let path = self.path.display();
+        (self.warnings).push(format!("{path} was deleted while its session was open"));
+        Ok(())
+    }
+
+    /// The blocking call that takes what was written to the disk, unless it is all there.
+    pub(super) fn sync(&self) -> Option<impl FnOnce() -> Result<(), SessionError> + use<>> {
+        let (locked, writes, path) = (Arc::clone(&self.locked), self.writes, self.path.clone());
+        let synced = locked.synced_writes.load(Ordering::Acquire);
+        (synced < writes).then_some(move || {
+            locked
+                .file()
+                .sync_data()
+                .map_err(|error| SessionError::File {
+                    path: path.clone(),
+                    problem: FileProblem::Unwritable(error),
+                })?;
+            // A new file also needs its name on the disk.
+            if synced == 0 {
+                rpi_ext_base::file::sync_folder_of(&path);
+            }
+            locked.synced_writes.fetch_max(writes, Ordering::Release);
+            Ok(())
+        })
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if let Err(error) = self.locked.write_at(self.length, bytes) {
+            let _ = self.locked.file().set_len(self.length);
+            return Err(error);
+        }
+        self.length += bytes.len() as u64;
+        self.writes += u64::from(!bytes.is_empty());
+        Ok(())
+    }
+
+    fn is_in_place(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|it| it.len() == self.length) && self.is_at_its_path()
+    }
+
+    fn is_at_its_path(&self) -> bool {
+        self.path.is_file()
+            && Handle::from_path(&self.path).is_ok_and(|it| it == self.locked.handle)
+    }
+
+    /// Writes the session again, after another program has deleted, replaced or changed its file.
+    fn restore(&mut self, lines: &[Line]) -> Result<(), FileProblem> {
+        // Until this has succeeded, no length is the right one.
+        self.length = u64::MAX;
+        if !self.is_at_its_path() {
+            self.locked = Locked::open(&self.path)?.into();
+            self.make_private();
+        }
+        let found = self.locked.read().map_err(FileProblem::Unreadable)?;
+        let mut whole = format::header(&self.session_id).into_bytes();
+        whole.append(&mut joined(lines));
+        let mut warning = format!(
+            "{} was deleted or changed while its session was open, and has been written again",
+            self.path.display()
+        );
+        if !whole.starts_with(&found) {
+            let kept = keep_beside(&self.path, "replaced", &found);
+            let kept = kept.map_err(FileProblem::Unwritable)?;
+            warning += &format!("; what it held is in {}", kept.display());
+        }
+        let written = self.locked.write_at(0, &whole);
+        written
+            .and_then(|()| self.locked.file().set_len(whole.len() as u64))
+            .map_err(FileProblem::Unwritable)?;
+        self.length = whole.len() as u64;
+        self.writes += 1;
+        self.warnings.extend((found != whole).then_some(warning));
         Ok(())
     }
 }
@@ -102,158 +224,74 @@ impl SessionFile {
 impl Drop for SessionFile {
     /// A child that a plugin has forked shares the lock, so closing the file may not release it.
     fn drop(&mut self) {
-        let _ = FileExt::unlock(&self.file);
+        let _ = FileExt::unlock(self.locked.file());
     }
 }
 
-fn open_locked(path: &Path) -> Result<(File, Vec<u8>), FileProblem> {
+impl Locked {
+    fn open(path: &Path) -> Result<Self, FileProblem> {
+        let open = || -> io::Result<Handle> {
+            path.parent().map(fs::create_dir_all).transpose()?;
+            let file = private().read(true).create(true).open(path)?;
+            match file.metadata()?.is_file() {
+                true => Handle::from_file(file),
+                false => Err(io::Error::other("it is not a regular file")),
+            }
+        };
+        let handle = open().map_err(FileProblem::Unreadable)?;
+        FileExt::try_lock(handle.as_file()).map_err(|error| match error {
+            TryLockError::WouldBlock => FileProblem::InUse,
+            TryLockError::Error(error) => FileProblem::Unreadable(error),
+        })?;
+        Ok(Self {
+            handle,
+            synced_writes: AtomicU64::new(0),
+        })
+    }
+
+    fn file(&self) -> &File {
+        self.handle.as_file()
+    }
+
+    fn read(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.file().rewind()?;
+        self.file().read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file().seek(SeekFrom::Start(offset))?;
+        self.file().write_all(bytes)
+    }
+}
+
+fn private() -> fs::OpenOptions {
     let mut options = File::options();
-    options.read(true).write(true).create(true);
+    options.write(true);
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let open = || -> io::Result<File> {
-        path.parent().map(fs::create_dir_all).transpose()?;
-        let file = options.open(path)?;
-        match file.metadata()?.is_file() {
-            true => Ok(file),
-            false => Err(io::Error::other("it is not a regular file")),
-        }
+    options
+}
+
+fn joined(lines: &[Line]) -> Vec<u8> {
+    let parts = lines.iter().flat_map(|line| [&*line.json, "\n"]);
+    parts.collect::<String>().into_bytes()
+}
+
+/// Saves `bytes` in a new file such as `chat.jsonl.torn-1`, and gives its path.
+fn keep_beside(path: &Path, what: &str, bytes: &[u8]) -> io::Result<PathBuf> {
+    let name = |number: u64| {
+        let mut name = path.as_os_str().to_owned();
+        name.push(format!(".{what}-{number}"));
+        PathBuf::from(name)
     };
-    let mut file = open().map_err(FileProblem::Unreadable)?;
-    FileExt::try_lock(&file).map_err(|error| match error {
-        TryLockError::WouldBlock => FileProblem::InUse,
-        TryLockError::Error(error) => FileProblem::Unreadable(error),
-    })?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)
-        .map_err(FileProblem::Unreadable)?;
-    Ok((file, bytes))
-}
-
-/// Gives the content, and how many of the bytes to keep. None are kept if there is no header yet.
-fn parse(bytes: &[u8]) -> Result<(Saved, usize), FileProblem> {
-    let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
-    let lines = text.split_inclusive(|&byte| byte == b'\n').zip(1..);
-    let mut lines = lines.filter(|(line, _)| !line.trim_ascii().is_empty());
-    let Some((first, _)) = lines.next() else {
-        return Ok(Default::default());
-    };
-    let id = match serde_json::from_slice(first) {
-        Ok(Header { r#type, .. }) if r#type != "rpi-ext-session" => {
-            return Err(FileProblem::NotASession);
-        }
-        Ok(Header {
-            version: VERSION,
-            id,
-            ..
-        }) if !id.is_empty() => id,
-        Ok(Header { version, .. }) if version != VERSION => {
-            return Err(FileProblem::UnknownVersion(version));
-        }
-        Err(_) if is_torn_header(first) => return Ok(Default::default()),
-        _ => return Err(FileProblem::NotASession),
-    };
-    let mut saved = Saved {
-        id,
-        ..Saved::default()
-    };
-    for (line, number) in lines {
-        match parse_entry(line) {
-            Ok(entry) => saved.entries.push(entry),
-            Err(_) if !line.ends_with(b"\n") => {
-                saved.had_torn_line = true;
-                return Ok((saved, bytes.len() - line.len()));
-            }
-            Err(cause) => {
-                return Err(FileProblem::Damaged {
-                    line: number,
-                    cause,
-                });
-            }
-        }
+    let unused = (1..).map(name).find(|it| it.symlink_metadata().is_err());
+    let kept = unused.expect("the numbers never end");
+    let mut file = private().create_new(true).open(&kept)?;
+    if let Err(error) = file.write_all(bytes).and_then(|()| file.sync_data()) {
+        let _ = fs::remove_file(&kept);
+        return Err(error);
     }
-    Ok((saved, bytes.len()))
-}
-
-fn is_torn_header(line: &[u8]) -> bool {
-    !line.ends_with(b"\n") && (line.starts_with(HEADER_START) || HEADER_START.starts_with(line))
-}
-
-/// `serde_json`'s own limit of nesting is too low for all that a session may have written.
-fn parse_entry(line: &[u8]) -> Result<Entry, String> {
-    if nesting(line) > MAX_NESTING {
-        return Err(format!("it is nested more than {MAX_NESTING} deep"));
-    }
-    let mut reader = serde_json::Deserializer::from_slice(line);
-    reader.disable_recursion_limit();
-    let entry = Entry::deserialize(&mut reader).and_then(|entry| reader.end().map(|()| entry));
-    entry.map_err(|error| error.to_string().replace(" at line 1 ", " at "))
-}
-
-/// The greatest depth of brackets outside strings.
-fn nesting(json: &[u8]) -> usize {
-    let (mut bytes, mut is_in_string) = (json.iter(), false);
-    let (mut depth, mut deepest) = (0usize, 0);
-    while let Some(byte) = bytes.next() {
-        match (byte, is_in_string) {
-            (b'"', _) => is_in_string = !is_in_string,
-            (b'\\', true) => _ = bytes.next(),
-            (b'{' | b'[', false) => depth += 1,
-            (b'}' | b']', false) => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(depth);
-    }
-    deepest
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const VERSION_1: &[u8] = include_bytes!("../../../tests/fixtures/session-v1.jsonl");
-
-    #[test]
-    fn a_file_cut_anywhere_keeps_every_whole_entry() {
-        let (whole, _) = parse(VERSION_1).unwrap();
-        assert_eq!(whole.entries.len(), 10);
-        for cut in 0..VERSION_1.len() {
-            let (saved, length) = parse(&VERSION_1[..cut]).unwrap();
-            let whole_lines = VERSION_1[..=cut]
-                .iter()
-                .filter(|&&byte| byte == b'\n')
-                .count();
-            assert_eq!(
-                saved.entries,
-                whole.entries[..whole_lines.saturating_sub(1)]
-            );
-            assert!(length <= cut);
-        }
-    }
-
-    #[test]
-    fn a_file_as_an_editor_saves_it_reads_the_same() {
-        let text = str::from_utf8(VERSION_1).unwrap();
-        let edited = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
-        assert_eq!(
-            parse(edited.as_bytes()).unwrap().0.entries,
-            parse(VERSION_1).unwrap().0.entries
-        );
-    }
-
-    #[test]
-    fn the_deepest_data_of_a_plugin_is_read_and_a_deeper_line_is_refused() {
-        let line = |depth| {
-            let data = "[".repeat(depth) + &"]".repeat(depth);
-            format!(
-                r#"{{"type":"custom","customType":"c","id":"","seq":1,"timestamp":0,"data":{data}}}"#
-            )
-        };
-        assert!(parse_entry(line(MAX_NESTING - 1).as_bytes()).is_ok());
-        assert!(
-            parse_entry(line(1 << 20).as_bytes())
-                .unwrap_err()
-                .contains("nested")
-        );
-    }
+    Ok(kept)
 }

@@ -1,8 +1,11 @@
 //! Runs of the main conversation. They take place one at a time, in the order in which the
 //! embedder and the plugins asked for them.
 
-mod outcome;
+mod attempts;
+mod compaction;
+mod handle;
 mod recorder;
+mod recovery;
 mod turns;
 
 use std::mem;
@@ -10,51 +13,54 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use rpi_agent::{AgentContext, AgentEvent, AgentMessage, run_agent_loop};
-use rpi_ai::{UserContent, UserMessage};
+use rpi_agent::{AgentEvent, AgentMessage};
+use rpi_ai::{Model, Usage, UserContent, UserMessage};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
-pub use outcome::RunOutcome;
+pub(super) use attempts::{Conversation, Place};
+pub use handle::Run;
+pub(super) use handle::RunTicket;
 
-use super::history::new_id;
-use super::state::{ActiveRun, Pending, QueuedRun, State};
-use super::{Session, SessionError, SessionEvent};
+use super::Session;
+use super::content::message_tokens;
+use super::error::SessionError;
+use super::events::SessionEvent;
+use super::failure::FailureKind;
+use super::history::{Pending, new_id};
+use super::outcome::{RunOutcome, RunReport};
+use super::request::Capacity;
+use super::state::{ActiveRun, Ended, QueuedRun, State, Work};
 use recorder::Recorder;
 
-/// Resolves when a queued run has ended. It is an error if the run could not begin, or if its
-/// messages could not be saved.
-pub(super) struct RunTicket(oneshot::Receiver<Result<RunOutcome, SessionError>>);
-
-impl RunTicket {
-    pub(super) async fn outcome(self) -> Result<RunOutcome, SessionError> {
-        // Cancelling drops the runs that are queued.
-        self.0.await.unwrap_or(Ok(RunOutcome::Cancelled))
-    }
-}
-
 impl Session {
-    /// Queues a run for `prompt`. It takes place whether or not anyone waits for it.
+    pub(super) fn takes_runs(&self, state: &State) -> bool {
+        !self.closed.is_cancelled() && !state.is_draining
+    }
+
+    /// Queues a run. It takes place whether or not anyone waits for it.
     pub(super) fn queue_run(
         self: &Arc<Self>,
         state: &mut State,
-        prompt: Vec<Pending>,
-    ) -> RunTicket {
-        let (outcome, ticket) = oneshot::channel();
-        if self.closed.is_cancelled() {
-            let _ = outcome.send(Err(SessionError::Closed));
-        } else {
-            state.queued_runs.push_back(QueuedRun {
-                prompt,
-                signal: state.signal.child_token(),
-                span: Span::current(),
-                outcome,
-                busy: self.activity.begin(),
-            });
-            self.start_runner(state);
+        work: Work,
+    ) -> Result<RunTicket, SessionError> {
+        if !self.takes_runs(state) {
+            return Err(SessionError::Closed);
         }
-        RunTicket(ticket)
+        let (ended, receiver) = oneshot::channel();
+        let run = QueuedRun {
+            id: new_id(),
+            work,
+            signal: state.signal.child_token(),
+            span: Span::current(),
+            ended,
+            busy: self.activity.begin(),
+        };
+        let ticket = RunTicket::new(self, &run, receiver);
+        state.queued_runs.push_back(run);
+        self.start_runner(state);
+        Ok(ticket)
     }
 
     /// Starts the task that works through the queued runs, if there are any and it is not running.
@@ -70,101 +76,130 @@ impl Session {
 
     async fn run_all(self: Arc<Self>, first: QueuedRun) {
         let mut next = Some(first);
-        while let Some(QueuedRun {
-            prompt,
-            signal,
-            span,
-            outcome,
-            busy,
-        }) = next
-        {
-            let ended = self.run(prompt, &signal).instrument(span).await;
+        while let Some(run) = next {
+            let work = async {
+                match run.work {
+                    Work::Prompt(prompt) => self.run(run.id, prompt, &run.signal).await,
+                    Work::Compact(asked) => self.run_compaction(run.id, asked, &run.signal).await,
+                }
+            };
+            let ended = work.instrument(run.span).await;
             {
                 let mut state = self.state.lock();
                 next = state.queued_runs.pop_front();
                 state.has_runner = next.is_some();
             }
-            drop(busy);
-            let _ = outcome.send(ended);
+            drop(run.busy);
+            let _ = run.ended.send(ended);
         }
     }
 
     async fn run(
         self: &Arc<Self>,
-        prompt: Vec<Pending>,
+        id: String,
+        mut prompt: Vec<Pending>,
         signal: &CancellationToken,
-    ) -> Result<RunOutcome, SessionError> {
-        self.state.lock().active_run = Some(ActiveRun {
-            id: new_id(),
-            ..ActiveRun::default()
+    ) -> Ended {
+        self.change(|state| {
+            state.history.usage_of_run = Some(Usage::zero());
+            state.active_run = Some(ActiveRun {
+                id: id.clone(),
+                ..ActiveRun::default()
+            });
         });
-        // A panic can only be the embedder's, in a tool or a provider. The session outlives it.
-        let ended = AssertUnwindSafe(self.run_loop(prompt, signal))
-            .catch_unwind()
-            .await;
-        let ended = ended.unwrap_or_else(|_| Ok(RunOutcome::Failed("the run panicked".into())));
-        let outcome = match &ended {
-            Ok(outcome) => outcome.clone(),
-            Err(error) => RunOutcome::Failed(error.to_string()),
-        };
-        self.finish_run(&outcome);
-        signal
-            .run_until_cancelled(self.plugins().announce_settled())
-            .await;
-        self.events.send(SessionEvent::RunEnded(outcome));
-        self.state.lock().history.save().and(ended)
+        self.events.send(SessionEvent::RunStarted(id.clone()));
+        let run = unless_panicked(self.run_loop(&mut prompt, signal));
+        let ended = self.within_time_limit(run, signal).await;
+        let is_complete = matches!(ended, Ok(RunOutcome::Completed(_)));
+        self.finish_run(prompt, is_complete);
+        (signal.run_until_cancelled(self.plugins().announce_settled())).await;
+        let ended = self.conclude(id, ended).await;
+        self.events.send(SessionEvent::RunEnded(ended.0.clone()));
+        ended
     }
 
+    /// Takes the run's entries to the disk, and makes its report.
+    async fn conclude(&self, id: String, ended: Result<RunOutcome, SessionError>) -> Ended {
+        let (outcome, error) = match self.save_and_sync().await.and(ended) {
+            Ok(outcome) => (outcome, None),
+            Err(error) => (RunOutcome::from(&error), Some(error)),
+        };
+        let usage = self.state.lock().history.usage_of_run.take();
+        let usage = usage.unwrap_or_else(Usage::zero);
+        (RunReport { id, outcome, usage }, error)
+    }
+
+    /// A run that takes too long is cancelled, so that it still ends in good order.
+    async fn within_time_limit(
+        &self,
+        run: impl Future<Output = Result<RunOutcome, SessionError>>,
+        signal: &CancellationToken,
+    ) -> Result<RunOutcome, SessionError> {
+        let Some(limit) = self.options.policy.max_run_time else {
+            return run.await;
+        };
+        let mut run = std::pin::pin!(run);
+        if let Ok(ended) = tokio::time::timeout(limit, &mut run).await {
+            return ended;
+        }
+        signal.cancel();
+        Ok(match run.await? {
+            RunOutcome::Cancelled => RunOutcome::Failed(FailureKind::TimeLimit.because(format!(
+                "the run has stopped at its limit of {limit:?}; send another prompt to go on"
+            ))),
+            outcome => outcome,
+        })
+    }
+
+    /// `prompt` stays as it is if the run ends before the agent loop has begun.
     async fn run_loop(
         self: &Arc<Self>,
-        prompt: Vec<Pending>,
+        prompt: &mut Vec<Pending>,
         signal: &CancellationToken,
     ) -> Result<RunOutcome, SessionError> {
-        let model = self.model()?;
-        self.api_key(&model)?;
-        let last = prompt.last().map(|pending| &pending.message);
-        let Some(replaced) = signal
-            .run_until_cancelled(self.replace_system_prompt(last))
-            .await
-        else {
+        let Some(prepared) = signal.run_until_cancelled(self.prepare_run(prompt)).await else {
             return Ok(RunOutcome::Cancelled);
         };
-        let tools = self.tools();
-        let (prompt, messages) = {
-            let mut state = self.state.lock();
+        let (model, system_prompt) = prepared?;
+        let prompt = self.change(|state| {
             if let Some(run) = &mut state.active_run {
-                run.system_prompt = replaced;
+                run.system_prompt = system_prompt;
             }
             let mut all = mem::take(&mut state.with_next_prompt);
-            all.extend(prompt);
-            (state.hand_to_loop(all), state.history.messages())
-        };
-        // Each request gets its own system prompt, and only the tools that are active by then.
-        let context = AgentContext {
-            system_prompt: String::new(),
-            messages,
-            tools,
-        };
-        let recorder = Arc::new(Recorder::new(self, signal));
-        let ended = run_agent_loop(
+            all.append(prompt);
+            state.hand_to_loop(all)
+        });
+        let conversation = Conversation {
+            place: Place::Main,
             prompt,
-            context,
-            self.main_config(model, signal),
-            recorder,
-            self.main_stream_fn(),
-        )
-        .await;
-        Ok(RunOutcome::of(ended, signal.is_cancelled()))
+            context: self.main_context(),
+            config: self.main_config(model, signal),
+            listener: Arc::new(Recorder::new(self, signal)),
+        };
+        Ok(self.converse(conversation).await)
     }
 
-    /// Shows the prompt to the `before_agent_start` hooks, and gives their system prompt, if any.
-    async fn replace_system_prompt(
+    /// Checks that the run can begin. Gives its model, and the system prompt of a hook, if any.
+    async fn prepare_run(
         self: &Arc<Self>,
-        prompt: Option<&AgentMessage>,
-    ) -> Option<String> {
-        self.discover_skills().await;
-        let system_prompt = self.system_prompt_for(&self.active_tool_names());
-        let prompt = match prompt {
+        prompt: &[Pending],
+    ) -> Result<(Model, Option<String>), SessionError> {
+        self.follow_reload().await;
+        let model = self.model()?;
+        self.api_key(&model)?;
+        self.check_cost()?;
+        self.change(|state| state.history.save())?;
+        self.pin_model(&model)?;
+        let last = prompt.last().map(|pending| &pending.message);
+        let tokens = last.map_or(0, message_tokens);
+        let limit = Capacity::of(&model).input_tokens();
+        if tokens > limit {
+            return Err(SessionError::RunFailed(FailureKind::ContextOverflow.because(format!(
+                "the prompt has about {tokens} tokens, and the model `{}` takes {limit}; shorten it",
+                model.id
+            ))));
+        }
+        let last = match last {
             Some(AgentMessage::User(prompt)) => prompt.clone(),
             Some(AgentMessage::Custom(custom)) => UserMessage::new(
                 UserContent::Blocks(custom.content.clone()),
@@ -172,36 +207,30 @@ impl Session {
             ),
             _ => UserMessage::new("", 0),
         };
-        self.plugins().before_prompt(&prompt, &system_prompt).await
+        self.discover_skills().await;
+        let system_prompt = self.system_prompt_for(&self.active_tool_names());
+        let replaced = self.plugins().before_prompt(&last, &system_prompt).await;
+        Ok((model, replaced))
     }
 
-    /// Ends the active run, and finds a place for the messages that came too late for it.
-    fn finish_run(self: &Arc<Self>, outcome: &RunOutcome) {
-        let mut state = self.state.lock();
-        let was_stopped = state.active_run.take().is_some_and(|run| run.should_stop);
-        let mut late = mem::take(&mut state.steering);
-        late.append(&mut state.follow_ups);
-        if !late.is_empty() && matches!(outcome, RunOutcome::Completed(_)) && !was_stopped {
-            self.queue_run(&mut state, late);
-        } else {
-            // Another run could fail in the same way, and so on for ever.
-            state.with_next_prompt.append(&mut late);
-        }
-        let added = self.add_after_turn(&mut state);
-        drop(state);
+    /// Ends the active run, and finds a place for the messages that it has not taken.
+    fn finish_run(self: &Arc<Self>, mut unsent: Vec<Pending>, is_complete: bool) {
+        let added = self.change(|state| {
+            let run = state.active_run.take().unwrap_or_default();
+            unsent.extend(run.handed);
+            // Whoever waits for a prompt that was not queued learns that it has failed.
+            unsent.retain(|pending| state.history.is_queued(pending));
+            state.with_next_prompt.append(&mut unsent);
+            let mut late = mem::take(&mut state.steering);
+            late.append(&mut state.follow_ups);
+            // After a failure, another run could fail in the same way, and so on for ever.
+            let gets_a_run = !late.is_empty() && is_complete && !run.should_stop;
+            if !gets_a_run || self.queue_run(state, Work::Prompt(late.clone())).is_err() {
+                state.with_next_prompt.append(&mut late);
+            }
+            add_after_turn(state)
+        });
         self.announce_messages(added);
-    }
-
-    /// Moves the messages that waited for the end of a turn into the history, and gives them.
-    fn add_after_turn(&self, state: &mut State) -> Vec<AgentMessage> {
-        let waiting = mem::take(&mut state.after_turn);
-        let add = |pending: Pending| {
-            let message = pending.message.clone();
-            // The run reports it if these are still unsaved when it ends.
-            let _ = state.append_message(pending);
-            message
-        };
-        waiting.into_iter().map(add).collect()
     }
 
     /// Tells the embedder and the plugins of messages that the agent loop has not reported.
@@ -211,13 +240,11 @@ impl Session {
                 message: message.clone(),
                 message_id: None,
             };
-            for event in [
-                start,
-                AgentEvent::MessageEnd {
-                    message,
-                    message_id: None,
-                },
-            ] {
+            let end = AgentEvent::MessageEnd {
+                message,
+                message_id: None,
+            };
+            for event in [start, end] {
                 self.events.send(SessionEvent::Agent(event.clone()));
                 if let Some(plugins) = self.loaded_plugins() {
                     plugins.emitter().try_emit(event);
@@ -225,4 +252,23 @@ impl Session {
             }
         }
     }
+}
+
+/// Moves the messages that waited for the end of a turn into the history, and gives them.
+fn add_after_turn(state: &mut State) -> Vec<AgentMessage> {
+    let waiting = mem::take(&mut state.after_turn);
+    let add = |pending: Pending| {
+        let message = pending.message.clone();
+        state.history.record_message(pending);
+        message
+    };
+    waiting.into_iter().map(add).collect()
+}
+
+/// A panic can only be the embedder's, in a tool or a provider. The session outlives it.
+async fn unless_panicked(
+    run: impl Future<Output = Result<RunOutcome, SessionError>>,
+) -> Result<RunOutcome, SessionError> {
+    let ended = AssertUnwindSafe(run).catch_unwind().await;
+    ended.unwrap_or_else(|_| Ok(RunOutcome::failed("the run panicked")))
 }

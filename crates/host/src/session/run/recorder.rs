@@ -1,14 +1,15 @@
-//! The emitter of the main conversation. It saves each finished message before anyone hears of it.
+//! The listener of the main conversation. It saves each finished message before anyone hears of it.
 
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use rpi_agent::{AgentEmitter, AgentEvent};
+use rpi_agent::{AgentEmitter, AgentEvent, AgentMessage};
+use rpi_ai::ToolResultMessage;
 use tokio_util::sync::CancellationToken;
 
-use crate::session::history::new_id;
-use crate::session::state::Pending;
-use crate::session::{Session, SessionEvent};
+use crate::session::Session;
+use crate::session::events::SessionEvent;
+use crate::session::history::{Pending, now_ms};
 
 pub(super) struct Recorder {
     session: Arc<Session>,
@@ -26,21 +27,44 @@ impl Recorder {
     }
 
     fn record(&self, event: &AgentEvent) {
-        if let AgentEvent::MessageEnd { message, .. } = event {
-            let mut state = self.session.state.lock();
-            // The loop reports the messages that it was given in order, and before its own.
-            let reserved = state
-                .active_run
-                .as_mut()
-                .and_then(|run| run.reserved_ids.pop_front());
-            // The run reports it if this is still unsaved when it ends.
-            let _ = state.append_message(Pending {
-                id: reserved.unwrap_or_else(new_id),
-                message: message.clone(),
-                outbox_key: None,
-            });
+        let session = &self.session;
+        match event {
+            AgentEvent::MessageEnd { message, .. } => session.change(|state| {
+                // The loop reports the messages that it was given in order, and before its own.
+                let run = state.active_run.as_mut();
+                match (run.and_then(|run| run.handed.pop_front()), message) {
+                    (Some(handed), _) => state.history.record_message(handed),
+                    (None, AgentMessage::ToolResult(_)) => {}
+                    (None, own) => state.history.record_message(Pending::new(own.clone())),
+                }
+            }),
+            // The loop makes messages of the results only once all the calls of a turn have ended.
+            AgentEvent::ToolExecutionEnd {
+                tool_call_id,
+                tool_name,
+                result,
+                is_error,
+            } => {
+                let message = ToolResultMessage {
+                    role: Default::default(),
+                    tool_call_id: tool_call_id.clone(),
+                    tool_name: tool_name.clone(),
+                    content: result.clone().into_content(),
+                    details: Some(result.details.clone()),
+                    usage: result.usage.clone(),
+                    added_tool_names: result.added_tool_names.clone(),
+                    is_error: *is_error,
+                    timestamp: now_ms(),
+                };
+                session.change(|state| state.history.record_message(Pending::new(message.into())));
+                if self.signal.is_cancelled() {
+                    let dialogs = session.plugins().bridge().ui_dialog_mailbox();
+                    dialogs.cancel_tool_call(tool_call_id);
+                }
+            }
+            _ => {}
         }
-        self.session.events.send(SessionEvent::Agent(event.clone()));
+        session.events.send(SessionEvent::Agent(event.clone()));
     }
 }
 

@@ -223,11 +223,13 @@ async fn the_id_of_a_blocked_call_can_be_used_again(fixture: &Fixture) {
     let (builder, script) = builder(fixture, json!([on(EventTag::ToolCall, guard)]));
     let session = builder.on_dialog(|_| pending()).start().await.unwrap();
     let open = json!({"requestId": "q", "toolCallId": "same", "ui": {"question": "Go?"}});
-    script
-        .calls_as("same", "a", json!([["note", "forbidden"]]))
-        .calls_as("same", "a", json!([action("UiDialog", open)]));
+    script.calls_as("same", "a", json!([["note", "forbidden"]]));
     session.prompt("Go").await.unwrap();
     assert_says(script.messages(1).concat(), &["approval failed"]);
+    // A call keeps its id only if no other in the request has it.
+    session.compact(None).await.unwrap();
+    script.calls_as("same", "a", json!([action("UiDialog", open)]));
+    session.prompt("Again").await.unwrap();
     let opened = replies(fixture).pop().unwrap().unwrap();
     assert_eq!(opened["status"], "pending");
 }

@@ -12,13 +12,15 @@ use super::{act, builder, open, play, spawn_prompt};
 use crate::fixture::{Fixture, assert_says, on};
 
 const VERSION_1: &str = include_str!("../../../../host/tests/fixtures/session-v1.jsonl");
+const VERSION_2: &str = include_str!("../../../../host/tests/fixtures/session-v2.jsonl");
 
 tests!(
     entries_are_paged_and_validated,
     a_guarded_append_needs_the_state_that_it_read,
     all_of_a_session_is_restored,
     a_kill_in_a_tool_call_loses_no_finished_message;
-    in_process: a_version_1_file_opens_whole, a_file_that_is_refused_stays_as_it_is,
+    in_process: a_version_1_file_opens_whole, a_version_2_file_opens_whole,
+    a_file_that_is_refused_stays_as_it_is,
 );
 
 fn path(fixture: &Fixture) -> PathBuf {
@@ -28,7 +30,11 @@ fn path(fixture: &Fixture) -> PathBuf {
 async fn restore(fixture: &Fixture, content: &str) -> Result<AgentSession, SessionError> {
     let file = fixture.probes.path().join("given.jsonl");
     fs::write(&file, content).unwrap();
-    let opened = builder(fixture, json!([])).0.file(&file).start().await;
+    let opened = builder(fixture, json!([["tool", "count"]]))
+        .0
+        .file(&file)
+        .start()
+        .await;
     if opened.is_err() {
         assert_eq!(fs::read_to_string(file).unwrap(), content);
     }
@@ -166,7 +172,7 @@ async fn a_kill_in_a_tool_call_loses_no_finished_message(fixture: &Fixture) {
         .map(|entry| format!("{}\n", json!(entry)));
     let header = format!(
         "{}\n",
-        json!({"type": "rpi-ext-session", "version": 1, "id": first.id()})
+        json!({"type": "rpi-ext-session", "version": 2, "id": first.id()})
     );
     let saved: String = [header].into_iter().chain(entries).collect();
     assert_eq!(
@@ -186,7 +192,7 @@ async fn a_kill_in_a_tool_call_loses_no_finished_message(fixture: &Fixture) {
     );
     assert_says(
         fixture.warnings.lines().concat(),
-        &["copy.jsonl was cut short"],
+        &["copy.jsonl is incomplete"],
     );
     second.close().await;
     let third = builder(fixture, json!([]))
@@ -204,7 +210,7 @@ async fn a_version_1_file_opens_whole(fixture: &Fixture) {
         .lines()
         .skip(1)
         .map(|line| serde_json::from_str::<Value>(line).unwrap());
-    assert_eq!(json!(session.entries()[..10]), json!(Vec::from_iter(lines)));
+    assert_eq!(json!(session.entries()), json!(Vec::from_iter(lines)));
     assert_eq!(
         (session.id(), session.name().as_deref()),
         ("fixture", Some("Geese"))
@@ -217,6 +223,29 @@ async fn a_version_1_file_opens_whole(fixture: &Fixture) {
         fixture.warnings.lines().concat(),
         &["`script/second` is not available"],
     );
+    session.close().await;
+    let migrated = fs::read_to_string(fixture.probes.path().join("given.jsonl")).unwrap();
+    assert_eq!(
+        migrated,
+        VERSION_1.replace(r#""version":1"#, r#""version":2"#)
+    );
+}
+
+async fn a_version_2_file_opens_whole(fixture: &Fixture) {
+    let session = restore(fixture, VERSION_2).await.unwrap();
+    let lines = VERSION_2
+        .lines()
+        .skip(1)
+        .map(|line| line.parse::<Value>().unwrap());
+    assert_eq!(json!(session.entries()), json!(Vec::from_iter(lines)));
+    assert_eq!(session.usage().cost.total, 0.5);
+    let (builder, script) = builder(fixture, json!([]));
+    let session = builder.entries(session.entries()).start().await.unwrap();
+    session.prompt("go on").await.unwrap();
+    let sent = script.messages(0);
+    assert_says(&sent[0], &["Seven geese were counted."]);
+    assert_says(&sent[1], &["the provider refused it"]);
+    assert_eq!(sent[2..], ["user: Still waiting", "user: go on"]);
 }
 
 async fn a_file_that_is_refused_stays_as_it_is(fixture: &Fixture) {
@@ -227,8 +256,8 @@ async fn a_file_that_is_refused_stays_as_it_is(fixture: &Fixture) {
             "is not a session",
         ),
         (
-            VERSION_1.replace(r#""version":1"#, r#""version":2"#),
-            "format version 2",
+            VERSION_1.replace(r#""version":1"#, r#""version":3"#),
+            "format version 3",
         ),
         (
             VERSION_1.replace(r#""seq":3"#, r#""seq":"#),

@@ -137,8 +137,8 @@ async fn a_plugins_own_thread_starts_a_run(fixture: &Fixture) {
 
     let mut outcomes = Vec::new();
     while let Some(event) = events.next().await {
-        if let SessionEvent::RunEnded(outcome) = event {
-            outcomes.push(outcome);
+        if let SessionEvent::RunEnded(run) = event {
+            outcomes.push(run.outcome);
         }
     }
     assert_eq!(outcomes, [RunOutcome::Completed("working".into())]);

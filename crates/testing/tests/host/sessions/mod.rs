@@ -1,11 +1,16 @@
 //! Agent sessions, with probes for plugins and a scripted model.
 
 mod children;
+mod compaction;
 mod dialogs;
+mod failures;
 mod files;
 mod many;
 mod messages;
+mod model;
 mod requests;
+mod resuming;
+mod service;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

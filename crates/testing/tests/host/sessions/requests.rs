@@ -57,7 +57,7 @@ async fn the_model_and_level_change_within_a_run(fixture: &Fixture) {
     let (session, script) = open(fixture, json!([selected])).await;
     let steps = [
         action("SetModel", json!({"model": "nowhere"})),
-        action("SetModel", json!({"model": "second"})),
+        action("SetModel", json!({"model": "SEC"})),
         action("SetThinkingLevel", json!({"level": "high"})),
     ];
     script.calls("a", json!(steps));
