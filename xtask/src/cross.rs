@@ -28,9 +28,16 @@ pub(crate) enum Purpose {
 /// If a standard library cannot be had, or Clippy finds something.
 pub fn check() -> Result<()> {
     let flags = flags_for_std(&CHECKED, Purpose::Checking)?;
+    // A type check needs none of the C code that `ring` would compile with each target's own tools.
+    let packages = cargo_metadata::MetadataCommand::new().exec()?.packages;
+    let ring = packages.into_iter().find(|it| *it.name == "ring");
+    let links = ring
+        .and_then(|it| it.links)
+        .context("`ring` has no `links`")?;
     run(cargo()
         .args(["clippy", "--package", "rpi-ext-cli", "--locked"])
         .args(CHECKED.map(|target| format!("--target={target}")))
+        .args(CHECKED.map(|target| format!("--config=target.{target}.{links}.rustc-link-lib=[]")))
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .args(["--", "-D", "warnings"]))
 }

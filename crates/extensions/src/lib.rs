@@ -37,12 +37,15 @@ pub use rpi_ext_events::{
     dispatch_tool_call_event, emit_before_agent_start, emit_resources_discover, event_log_path,
     find_veto,
 };
+#[cfg(feature = "sessions")]
 pub use rpi_ext_host::{
     AgentSession, AgentSessionBuilder, Answer, CommandReply, Dialog, DialogOption, Entry,
-    EntryKind, ExtensionHost, ExtensionHostBuilder, FailureKind, FakeHost, FakePlugin, FileProblem,
-    LogEntry, LogKind, LogReader, ModelChoice, PluginLog, Run, RunFailure, RunOutcome, RunReport,
-    SessionError, SessionEvent, ToolReply, UnknownPlugin, load_dir, load_one, load_session,
-    load_session_mixed,
+    EntryKind, FailureKind, FileProblem, ModelChoice, Run, RunFailure, RunOutcome, RunReport,
+    SessionError, SessionEvent, ToolReply,
+};
+pub use rpi_ext_host::{
+    ExtensionHost, ExtensionHostBuilder, FakeHost, FakePlugin, LogEntry, LogKind, LogReader,
+    PluginLog, UnknownPlugin, load_dir, load_one, load_session, load_session_mixed,
 };
 pub use rpi_ext_isolate::{Isolation, serve_if_worker};
 pub use rpi_ext_loader::{Backend, Loader};

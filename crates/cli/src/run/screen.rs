@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rpi_agent::{AgentEvent, AgentMessage};
@@ -17,6 +18,10 @@ use serde_json::{Value, json};
 use super::json;
 use crate::call::text_of;
 use crate::terminal;
+
+/// A pipe or a file gets an answer only once it is whole or has streamed for this long, because a
+/// stream that breaks off is asked for again.
+const HOLD_BACK: Duration = Duration::from_secs(2);
 
 pub(super) struct Screen {
     is_json: bool,
@@ -33,6 +38,8 @@ struct Shown {
     run: Option<String>,
     /// The text so far of the answer that is streaming in.
     text: String,
+    /// The text that is held back, and when the answer began to stream.
+    held: Option<(String, Instant)>,
     /// Why a run or a side question failed, if one has since this was last taken.
     failure: Option<String>,
 }
@@ -151,11 +158,13 @@ impl Shown {
                 assistant_message_event,
                 ..
             } => match assistant_message_event {
-                // A file or a pipe gets only whole answers, because a stream may break off and be
-                // asked for again.
-                AssistantMessageEvent::TextDelta { delta, .. } if io::stdout().is_terminal() => {
-                    terminal::write_result(delta);
-                    self.text += delta;
+                AssistantMessageEvent::TextDelta { delta, .. } => {
+                    let (held, began) = self.held.get_or_insert((String::new(), Instant::now()));
+                    *held += delta;
+                    if began.elapsed() >= HOLD_BACK || io::stdout().is_terminal() {
+                        terminal::write_result(held);
+                        self.text += &std::mem::take(held);
+                    }
                 }
                 AssistantMessageEvent::ThinkingEnd { content, .. } => terminal::progress(content),
                 _ => {}
@@ -164,6 +173,7 @@ impl Shown {
                 message: AgentMessage::Assistant(message),
                 ..
             } => {
+                self.held = None;
                 // A one-shot provider streams nothing, so its whole text is still to be shown.
                 let (streamed, whole) = (
                     std::mem::take(&mut self.text),

@@ -180,6 +180,7 @@ impl ExtensionHostBuilder {
             current: RwLock::new(Arc::new(first)),
             retired: Default::default(),
             steps: Default::default(),
+            #[cfg(feature = "sessions")]
             sessions: Default::default(),
         });
         this.get_or_init(|| Arc::downgrade(&shared));

@@ -2,6 +2,7 @@
 
 mod builder;
 mod current;
+#[cfg(feature = "sessions")]
 mod for_session;
 mod generation;
 mod lifecycle;
@@ -29,7 +30,9 @@ use tokio::runtime::Handle;
 use tracing::Instrument;
 
 pub use builder::ExtensionHostBuilder;
-pub(crate) use stream::{Request, failed_stream};
+pub(crate) use stream::Request;
+#[cfg(feature = "sessions")]
+pub(crate) use stream::failed_stream;
 
 use current::{CurrentPlugins, CurrentProvider, CurrentTool};
 use generation::Generation;
@@ -64,6 +67,7 @@ struct Shared {
     current: RwLock<Arc<Generation>>,
     retired: RwLock<Retired>,
     steps: Steps,
+    #[cfg(feature = "sessions")]
     sessions: crate::session::SessionList,
 }
 
@@ -162,13 +166,15 @@ impl ExtensionHost {
     /// Delivers the waiting events and `SessionShutdown`, refuses further calls, and runs the
     /// shutdown hooks. A plugin that has not finished after 3 s is reported and left behind.
     ///
-    /// The host's [`sessions`](Self::sessions) are closed first, and it opens no more.
+    /// The host's sessions are closed first, and it opens no more.
     pub async fn shutdown(&self) {
         // The caller's action may be what the step under way waits for, and that step ends as soon as
         // the shutdown begins. So this is asked first.
         let is_reentered = self.0.is_reentered();
+        #[cfg(feature = "sessions")]
         let sessions_closed = self.0.sessions.close_all();
         let shutdown = self.detached(async |host| {
+            #[cfg(feature = "sessions")]
             sessions_closed.await;
             host.shutdown().await;
         });
@@ -212,8 +218,9 @@ impl ExtensionHost {
     pub fn health(&self) -> Vec<PluginHealth> {
         let current = self.0.current();
         let plugins = current.load.set.plugins().iter();
-        let mut health: Vec<_> = plugins.map(|plugin| plugin.health()).collect();
-        self.0.sessions.add_health(&mut health);
+        let health: Vec<_> = plugins.map(|plugin| plugin.health()).collect();
+        #[cfg(feature = "sessions")]
+        let health = self.0.sessions.add_health(health);
         health
     }
 

@@ -53,7 +53,7 @@ impl SessionList {
     }
 
     /// Adds the figures of the open sessions' instances to those of the host's own.
-    pub(crate) fn add_health(&self, totals: &mut [PluginHealth]) {
+    pub(crate) fn add_health(&self, mut totals: Vec<PluginHealth>) -> Vec<PluginHealth> {
         let urgency = |state| {
             let order = [
                 RunState::Idle,
@@ -76,6 +76,7 @@ impl SessionList {
                 total.time += one.time;
             }
         }
+        totals
     }
 }
 
