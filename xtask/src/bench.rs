@@ -107,7 +107,11 @@ fn measure(program: &Path, plugins: &Plugins, benchmark: &str, host: Host) -> Re
         )
         .env(
             "RPI_EXT_ISOLATE",
-            if host == Host::Isolated { "all" } else { "" },
+            if host == Host::Isolated {
+                "all"
+            } else {
+                "none"
+            },
         )
         .env_remove("RPI_EXT_WORKER")
         .env_remove("RPI_EVENT_LOG")

@@ -3,6 +3,7 @@
 
 mod background;
 pub mod backoff;
+pub mod credentials;
 pub mod elf;
 pub mod file;
 pub mod file_lock;

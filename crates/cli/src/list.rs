@@ -2,11 +2,13 @@
 
 pub(crate) mod registrations;
 
+use std::borrow::Cow;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use rpi_ext_base::credentials::mask_urls;
 use rpi_ext_config::plugin_name;
 use rpi_ext_packages::Package;
 use rpi_extensions::{Notice, Plan, PluginSummary, Registration, Sources};
@@ -143,8 +145,8 @@ impl Installed {
     }
 }
 
-fn source(package: &Package) -> &str {
-    package.source.as_deref().unwrap_or("registry")
+fn source(package: &Package) -> Cow<'_, str> {
+    mask_urls(package.source.as_deref().unwrap_or("registry"))
 }
 
 fn describe(

@@ -42,6 +42,7 @@ use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use rpi_ext_base::credentials::mask_urls;
 
 use signals::Cause;
 
@@ -164,7 +165,7 @@ fn report(outcome: anyhow::Result<()>) -> ExitCode {
             return outcome.map_or(signals::exit_status(SIGPIPE), |()| 0).into();
         }
         (_, Some(error), _) => format!("cannot write to standard output: {error}"),
-        (_, None, Err(error)) => format!("{error:#}"),
+        (_, None, Err(error)) => mask_urls(&format!("{error:#}")).into_owned(),
         (_, None, Ok(())) => return ExitCode::SUCCESS,
     };
     terminal::error(&message);

@@ -1,7 +1,10 @@
 //! Turns agent events into the JSON that plugins see, without copying their content first.
 
+use std::borrow::Cow;
+
 use rpi_agent::{AgentEvent, AgentMessage, AgentToolResult, TextContentOrImage};
 use rpi_ai::{AssistantMessageEvent, Model, StopReason, ToolCall};
+use rpi_ext_base::credentials::{mask_urls, mask_values};
 use rpi_ext_registry::EventKind;
 use rpi_ext_registry::seam::Payload;
 use rpi_plugin_sdk::{EventTag, HOST_CONTEXT_KEY};
@@ -28,7 +31,7 @@ pub(crate) fn kind(event: &AgentEvent) -> Option<EventKind> {
 pub(crate) fn payload(event: &AgentEvent) -> Payload {
     match event {
         AgentEvent::MessageStart { message, .. } | AgentEvent::MessageEnd { message, .. } => {
-            Payload::Json(to_json(message))
+            Payload::Json(to_json(&without_credentials(message)))
         }
         AgentEvent::MessageUpdate {
             assistant_message_event,
@@ -92,7 +95,24 @@ pub(crate) fn turn_summary(message: &AgentMessage, tool_results: usize, pending:
 }
 
 pub(crate) fn model_select(model: &Model) -> Payload {
+    let mut model = model.clone();
+    model.base_url = mask_urls(&model.base_url).into_owned();
+    model.headers = model.headers.as_ref().map(mask_values);
     Payload::Json(to_json(&json!({"model": model})))
+}
+
+/// The error of a provider that is not ours may quote the URL of its request.
+fn without_credentials(message: &AgentMessage) -> Cow<'_, AgentMessage> {
+    match message {
+        AgentMessage::Assistant(answer) if answer.error_message.is_some() => {
+            let mut answer = answer.clone();
+            answer.error_message = answer
+                .error_message
+                .map(|text| mask_urls(&text).into_owned());
+            Cow::Owned(AgentMessage::Assistant(answer))
+        }
+        _ => Cow::Borrowed(message),
+    }
 }
 
 fn to_json(value: &impl Serialize) -> String {

@@ -146,6 +146,11 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// Whether another program, or the system, has killed it.
+    pub fn is_kill_by_another(self) -> bool {
+        matches!(self, Self::Crashed(status) if cfg!(unix) && system::is_kill(status))
+    }
+
     /// The signal or, on Windows, the exception that it crashed of.
     pub fn crash_cause(self) -> Option<String> {
         match self {
@@ -161,7 +166,7 @@ impl fmt::Display for Exit {
         match self {
             Self::Code(code) => write!(f, "exited with code {code}"),
             Self::Killed => f.write_str("was killed"),
-            Self::Crashed(status) if cfg!(unix) && system::is_kill(*status) => {
+            Self::Crashed(status) if self.is_kill_by_another() => {
                 write!(
                     f,
                     "crashed ({status}), a signal from another program, or from the system when memory runs out"

@@ -1,5 +1,6 @@
 //! Lets plugins see each provider request, and change its system prompt and options.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use rpi_ai::{
     SimpleStreamOptions, SimpleStreamOptionsPatch, UserContent, UserMessage,
 };
 use rpi_ext_actions::SessionContext;
+use rpi_ext_base::credentials::{mask_urls, mask_values};
 use rpi_ext_events::{
     dispatch_data_event, dispatch_for_patches, emit_before_agent_start, notify_handlers,
     run_before_agent_start,
@@ -20,7 +22,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::patch::{Patch, difference, masked};
+use crate::patch::{Patch, difference};
 use crate::request::{Messages, millis};
 use crate::to_json;
 
@@ -215,7 +217,7 @@ impl ProviderHooks for ExtensionProviderHooks {
             to_json(&ObservedRequest::of(model, context, options))
         });
         let by_headers = self.patch(EventTag::BeforeProviderHeaders, &mut options, |options| {
-            json!({"headers": masked(options.headers.as_ref())}).to_string()
+            json!({"headers": options.headers.as_ref().map(mask_values)}).to_string()
         });
         (by_request || by_headers).then(|| difference(original, &options))
     }
@@ -241,15 +243,15 @@ fn user_messages(context: &Context) -> impl DoubleEndedIterator<Item = &UserMess
 struct ObservedRequest<'a> {
     model: &'a str,
     provider: &'a str,
-    base_url: &'a str,
+    base_url: Cow<'a, str>,
     reasoning: bool,
     pricing_available: bool,
     /// This is always `null`, because handlers must not see the key.
     api_key: (),
     timeout_ms: Option<u64>,
     stream_idle_timeout_ms: Option<u64>,
-    headers: Option<BTreeMap<&'a str, &'a str>>,
-    metadata: Option<&'a BTreeMap<String, String>>,
+    headers: Option<BTreeMap<String, String>>,
+    metadata: Option<BTreeMap<String, String>>,
     max_tokens: Option<u64>,
     temperature: Option<f64>,
     messages: Messages<'a>,
@@ -260,14 +262,14 @@ impl<'a> ObservedRequest<'a> {
         Self {
             model: &model.id,
             provider: &model.provider,
-            base_url: &model.base_url,
+            base_url: mask_urls(&model.base_url),
             reasoning: model.reasoning,
             pricing_available: model.has_pricing(),
             api_key: (),
             timeout_ms: millis(options.timeout),
             stream_idle_timeout_ms: millis(options.stream_idle_timeout),
-            headers: masked(options.headers.as_ref()),
-            metadata: options.metadata.as_ref(),
+            headers: options.headers.as_ref().map(mask_values),
+            metadata: options.metadata.as_ref().map(mask_values),
             max_tokens: options.max_tokens,
             temperature: options.temperature,
             messages: Messages(&context.messages),

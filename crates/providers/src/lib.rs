@@ -33,7 +33,7 @@ pub use oauth::{
 };
 pub use provider::PluggableProvider;
 #[doc(hidden)]
-pub use request::request as request_json;
+pub use request::{credentials_of, request as request_json};
 
 fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("these types have only string keys")

@@ -7,21 +7,10 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 use rpi_ai::{CacheRetention, SimpleStreamOptions, SimpleStreamOptionsPatch};
+use rpi_ext_base::credentials::MASK;
 use rpi_ext_registry::normalise::parse_json;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-
-/// Event handlers see this in place of a credential.
-const MASK: &str = "<redacted>";
-const CREDENTIAL_HINTS: [&str; 7] = [
-    "auth",
-    "key",
-    "cookie",
-    "token",
-    "secret",
-    "password",
-    "credential",
-];
 
 type Strings = BTreeMap<String, String>;
 type Edits = BTreeMap<String, Option<String>>;
@@ -105,16 +94,6 @@ fn checked_headers(mut edits: Edits) -> Result<Edits, String> {
         }
     }
     Ok(edits)
-}
-
-/// The headers as event handlers see them, with credentials hidden.
-pub(crate) fn masked(headers: Option<&Strings>) -> Option<BTreeMap<&str, &str>> {
-    let shown = headers?.iter().map(|(name, value)| {
-        let lowercase = name.to_ascii_lowercase();
-        let is_secret = CREDENTIAL_HINTS.iter().any(|hint| lowercase.contains(hint));
-        (name.as_str(), if is_secret { MASK } else { value })
-    });
-    Some(shown.collect())
 }
 
 /// The one patch that turns `old` into `new`.

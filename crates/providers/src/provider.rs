@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 
 use crate::answer::Normaliser;
 use crate::reply::{MessageFactory, Running};
-use crate::request::request;
+use crate::request::{credentials_of, request};
 use crate::sender::StreamSender;
 use crate::stream::{self, ChunkQueue};
 
@@ -100,6 +100,7 @@ impl Provider for PluggableProvider {
             producer,
             messages,
             normaliser: Normaliser::new(context),
+            credentials: credentials_of(model, options),
             plugin: Arc::clone(self.registered.site().plugin()),
         };
         if !self.snapshot.is_active() {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rpi_ai::{Context, Message, Model, SimpleStreamOptions, Tool};
+use rpi_ext_base::credentials::Credentials;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -78,6 +79,14 @@ pub fn request(model: &Model, context: &Context, options: &SimpleStreamOptions) 
         }),
         capabilities: json!({"recordedToolCalls": 1}),
     })
+}
+
+/// What a request carries that no error of it may quote.
+pub fn credentials_of(model: &Model, options: &SimpleStreamOptions) -> Credentials {
+    Credentials::of(
+        options.api_key.as_deref(),
+        model.headers.iter().chain(&options.headers),
+    )
 }
 
 pub(crate) fn millis(time: Option<Duration>) -> Option<u64> {

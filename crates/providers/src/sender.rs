@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use futures::FutureExt;
 use rpi_ai::{AssistantMessage, AssistantMessageEventStreamProducer, StopReason};
+use rpi_ext_base::credentials::Credentials;
 use rpi_ext_registry::Plugin;
 
 use crate::answer::Normaliser;
@@ -17,11 +18,15 @@ pub(crate) struct StreamSender {
     pub(crate) normaliser: Normaliser,
     pub(crate) plugin: Arc<Plugin>,
     pub(crate) start: Instant,
+    pub(crate) credentials: Credentials,
 }
 
 impl StreamSender {
     pub(crate) fn end(&mut self, mut message: AssistantMessage) {
         self.normaliser.normalise(&mut message);
+        message.error_message = message
+            .error_message
+            .map(|text| self.credentials.mask(&text));
         if message.stop_reason == StopReason::Error {
             let explain = |text| self.plugin.explain_failure(text, self.start);
             message.error_message = message.error_message.map(explain);

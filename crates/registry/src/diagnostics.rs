@@ -123,7 +123,7 @@ impl Reporter {
     }
 
     /// Shows the cause of `notice` as the plugin's status.
-    pub(crate) fn show(&self, notice: &Notice) -> Alert {
+    pub fn show(&self, notice: &Notice) -> Alert {
         let alert = Alert {
             statuses: self.statuses.clone(),
             key: format!("extensions:{}", self.plugin),

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use rpi_ext_actions::{ActionBridge, SessionContext};
+use rpi_ext_base::credentials::mask_urls;
 use rpi_ext_base::printable;
 use rpi_ext_config::{Notice, Severity};
 
@@ -33,7 +34,7 @@ impl LoadOptions {
     pub fn tell(&self, mut notice: Notice) {
         notice.session = self.context.session_id();
         for text in notice.remedy.iter_mut().chain([&mut notice.cause]) {
-            *text = printable(text).into_owned();
+            *text = mask_urls(&printable(text)).into_owned();
         }
         // Problems come in the middle of clean-ups, which the embedder's panic must not cut short.
         let _ = rpi_plugin_sdk::guard(|| {

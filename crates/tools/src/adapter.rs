@@ -15,6 +15,7 @@ use crate::job::Invocation;
 use crate::output::{self, Format, LargeImages};
 use crate::threads::PollBatch;
 use crate::transform::{CalledTool, transform_outcome};
+use crate::updates::OnUpdate;
 
 /// Later SDKs put these keys at the top of a tool's parameters. They are meant for the host.
 const MODE_KEY: &str = "x-rpi-execution-mode";
@@ -40,7 +41,8 @@ impl PluginToolAdapter {
     ///
     /// With the keepalive of a [`PluginSet`], the adapter does what `rpi` needs: it applies that
     /// set's result transforms itself, and leaves large images for `rpi` to scale. A host that
-    /// calls [`transform_result`](crate::transform_result) passes [`PluginKeepalive::empty`].
+    /// calls [`transform_result`](crate::transform_result) passes [`PluginKeepalive::empty`], and calls
+    /// [`before_transforms`](Self::before_transforms).
     pub fn new(mut tool: Tool, handle: PluginToolHandle, keepalive: Arc<PluginKeepalive>) -> Self {
         let Schema(parameters) = &mut tool.parameters;
         let mut take = |key| parameters.as_object_mut()?.shift_remove(key);
@@ -54,6 +56,9 @@ impl PluginToolAdapter {
                 Some(_) => LargeImages::Kept,
                 None => LargeImages::Replaced,
             },
+            awaits_transforms: keepalive
+                .snapshot()
+                .is_some_and(|it| !it.result_transforms().is_empty()),
         };
         Self {
             tool,
@@ -70,6 +75,15 @@ impl PluginToolAdapter {
     #[must_use]
     pub fn with_context(self, context: ToolCallContext) -> Self {
         Self { context, ..self }
+    }
+
+    /// Says that the host passes each result through the transforms of `set`. If there are any, the
+    /// result stays whole for them, and partial results, which they do not see, are not shown.
+    #[must_use]
+    pub fn before_transforms(mut self, set: &PluginSet) -> Self {
+        let transforms = set.snapshot().map(|it| it.result_transforms());
+        self.format.awaits_transforms = !transforms.unwrap_or_default().is_empty();
+        self
     }
 
     /// All the tools of `session`. Each applies the plugins' result transforms to its own results.
@@ -118,7 +132,12 @@ impl AgentTool for PluginToolAdapter {
         };
         let (batch, cancelled) = (&self.batch, signal.child_token());
         let start = std::time::Instant::now();
-        let mut outcome = drive(&self.handle, batch, invocation, cancelled, &*on_update).await;
+        let on_update: OnUpdate = if self.format.awaits_transforms {
+            &drop
+        } else {
+            &*on_update
+        };
+        let mut outcome = drive(&self.handle, batch, invocation, cancelled, on_update).await;
         if let Some((snapshot, arguments)) = &transforms {
             let (name, images) = (self.label(), self.format.large_images);
             let call = CalledTool {

@@ -179,7 +179,7 @@ impl State {
                 return Continue(());
             }
             Some(Ok(Step::Done(text))) => return Break(output::finished(&text, self.format)),
-            Some(Ok(Step::Failed(message))) => return Break(Err(output::error(message))),
+            Some(Ok(Step::Failed(message))) => return Break(Err(self.format.error(message))),
             Some(Err(error)) => error.to_string(),
             None => CANCELLED.into(),
         };

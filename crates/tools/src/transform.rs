@@ -24,7 +24,8 @@ pub struct CalledTool<'a> {
 /// Passes a finished call's result through the plugins' transforms, in registration order.
 ///
 /// It returns what an `after_tool_call` hook should, or `None` if nothing changed. A transform may
-/// be a redactor, so if one crashes or is stuck, or the snapshot is stale, the result is withheld
+/// be a redactor, so if one crashes, is stuck or gives a malformed answer, or the snapshot is stale,
+/// the result is withheld
 /// and replaced by an error that says why. The same goes for a slow one once `cancelled` has fired.
 pub async fn transform_result(
     snapshot: &RegistrySnapshot,
@@ -67,6 +68,9 @@ async fn run_transforms(
     images: LargeImages,
     cancelled: &CancellationToken,
 ) -> Option<AfterToolCallResult> {
+    if snapshot.result_transforms().is_empty() {
+        return None;
+    }
     let mut changes = AfterToolCallResult::default();
     for transform in snapshot.result_transforms() {
         let content = changes.content.as_ref().unwrap_or(&result.content);
@@ -78,24 +82,25 @@ async fn run_transforms(
             "details": changes.details.as_ref().unwrap_or(&result.details),
             "isError": is_error,
         });
-        let mut answer = match ask(snapshot, transform, input.to_string(), cancelled).await {
-            Ok(Value::Object(answer)) => answer,
-            Ok(_) => continue,
-            Err(why) => return Some(withheld(call.name, &why)),
-        };
-        if let Some(Value::Array(blocks)) = answer.swap_remove("content") {
-            let mut content = output::content(blocks, images);
-            // APIs refuse an error that has no content.
-            if is_error && content.is_empty() {
-                content.push(TextContentOrImage::text(output::error(String::new())));
-            }
-            changes.content = Some(content);
-        }
-        changes.details = answer
-            .swap_remove("details")
-            .map(output::storable)
-            .or(changes.details);
+        let Answer { content, details } =
+            match ask(snapshot, transform, input.to_string(), cancelled).await {
+                Ok(answer) => answer,
+                Err(why) => return Some(withheld(call.name, &why)),
+            };
+        changes.content = content.map(output::blocks).or(changes.content);
+        changes.details = details.map(output::storable).or(changes.details);
     }
+    // This comes last, so that the file of an oversized result holds only what the transforms left.
+    let content = changes
+        .content
+        .take()
+        .unwrap_or_else(|| result.content.clone());
+    let mut content = output::for_model(content, images);
+    // APIs refuse an error that has no content.
+    if is_error && content.is_empty() {
+        content.push(TextContentOrImage::text(output::error(String::new())));
+    }
+    changes.content = Some(content).filter(|it| *it != result.content);
     (changes.content.is_some() || changes.details.is_some()).then_some(changes)
 }
 
@@ -119,13 +124,36 @@ pub async fn transform_blocked(
     first_text.map_or_else(|| format!("tool `{}` is blocked", call.name), str::to_owned)
 }
 
-/// Gives the transform's output, which is `null` if it has no opinion, or why there is none.
+/// What a transform changes. By default, nothing.
+#[derive(Default)]
+struct Answer {
+    content: Option<Vec<Value>>,
+    details: Option<Value>,
+}
+
+impl Answer {
+    /// An answer of any other shape was meant to change something, and nothing says what.
+    fn of(output: Value) -> Option<Self> {
+        let Value::Object(mut fields) = output else {
+            return output.is_null().then(Self::default);
+        };
+        let details = fields.swap_remove("details");
+        let content = match fields.swap_remove("content") {
+            Some(Value::Array(blocks)) => Some(blocks),
+            None | Some(Value::Null) if details.is_some() || fields.is_empty() => None,
+            _ => return None,
+        };
+        Some(Self { content, details })
+    }
+}
+
+/// Gives the transform's answer, or why there is none.
 async fn ask(
     snapshot: &RegistrySnapshot,
     transform: &Callback,
     input: String,
     cancelled: &CancellationToken,
-) -> Result<Value, String> {
+) -> Result<Answer, String> {
     let (site, plugin) = (transform.site(), transform.site().plugin());
     let limit = plugin.handler_limit();
     let cannot = |fault: &Fault| format!("plugin `{}` has to see it, and {fault}", plugin.name());
@@ -144,19 +172,25 @@ async fn ask(
         answer = answer => answer,
         () = given_up => return Err("the run was cancelled before the plugins had seen it".into()),
     };
-    let has_replied = matches!(answer, Ok(Ok(_)));
-    match transform
+    let odd = || {
+        Fault::Misbehaved(
+            "answered with something other than a list in `content`, or `details`".into(),
+        )
+    };
+    let answer = match transform
         .json_of(answer, limit)
         .map_err(|error| error.fault)
     {
-        Ok(output) => Ok(output),
-        Err(Fault::Status { .. }) => Ok(Value::Null),
-        Err(fault) if has_replied => {
-            site.warn_skipped(&fault);
-            Ok(Value::Null)
-        }
-        Err(fault) => Err(cannot(&fault)),
+        Ok(output) => Answer::of(output).ok_or_else(odd),
+        Err(Fault::Status { .. }) => Ok(Answer::default()),
+        Err(fault) => Err(fault),
+    };
+    if let Err(fault @ Fault::Misbehaved(_)) = &answer {
+        plugin
+            .reporter()
+            .warn(&format!("had a result withheld: it {fault}"));
     }
+    answer.map_err(|fault| cannot(&fault))
 }
 
 fn withheld(tool: &str, why: &str) -> AfterToolCallResult {

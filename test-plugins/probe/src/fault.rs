@@ -23,3 +23,11 @@ pub(crate) fn spin() {
         hint::spin_loop();
     }
 }
+
+pub(crate) fn overflow_stack(depth: u64) -> u64 {
+    let frame = std::hint::black_box([depth; 128]);
+    match frame[0] {
+        u64::MAX => 0,
+        _ => overflow_stack(depth + 1) + frame[1],
+    }
+}

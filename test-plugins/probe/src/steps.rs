@@ -110,6 +110,14 @@ impl Scene {
             "exit" => process::exit(number as i32),
             "segfault" => fault::segfault(),
             "spin" => fault::spin(),
+            "overflow_stack" => _ = fault::overflow_stack(0),
+            // SAFETY: the tests that use this step run no other step of the plugin meanwhile.
+            "set_variable" => unsafe {
+                match step[2].as_str() {
+                    Some(value) => env::set_var(text(), value),
+                    None => env::remove_var(text()),
+                }
+            },
             "keep_host" => crate::KEEPS_HOST.store(true, Ordering::SeqCst),
             "read_whole_table" => fault::read_whole_table(),
             #[cfg(unix)]

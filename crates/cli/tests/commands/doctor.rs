@@ -14,7 +14,7 @@ use super::settings::{SETTINGS, add, crash};
 use super::user::{Ran, User};
 
 /// A user with one plugin. The folder `bin` is all of their `PATH`, and holds `rpi-ext`, also under
-/// the name `rpi`: `doctor` reads that file, and does not run it.
+/// the name `rpi`: both tell `doctor` the same of their host.
 fn sound_user(probes: &ProbeDir) -> User {
     let user = User::new();
     add(&user, probes, "p", json!([["tool", "t"]]));
@@ -85,20 +85,18 @@ fn it_tells_whether_rpi_has_this_host_and_a_worker() {
 
     user.ok(&["set", "default", "isolate", "true"]);
     assert_finds(&mut doctor(&user), &[("broken rpi", "cargo xtask install")]);
-    fs::write(
-        program(&user, "bin/rpi"),
-        "a program that reads RPI_EXT_WORKER",
-    )
-    .unwrap();
-    fs::remove_file(program(&user, "bin/rpi-ext")).unwrap();
-    let wanted = [
-        ("broken rpi", "earlier release"),
-        ("broken worker", "no rpi-ext"),
-    ];
-    assert_finds(&mut doctor(&user), &wanted);
+    fs::rename(program(&user, "bin/rpi-ext"), program(&user, "bin/rpi")).unwrap();
+    assert_finds(&mut doctor(&user), &[]);
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        fs::rename(user.path("bin/rpi"), user.path("real")).unwrap();
+        user.write("bin/rpi", "#!/bin/sh\nexec ~/real \"$@\"\n");
+        fs::set_permissions(user.path("bin/rpi"), fs::Permissions::from_mode(0o700)).unwrap();
+        assert_finds(&mut doctor(&user), &[]);
+    }
 
     let wanted = [
-        wanted[0],
         ("broken worker", "unset RPI_EXT_WORKER"),
         ("broken plugin", "libp"),
     ];
@@ -121,6 +119,10 @@ fn it_finds_mistakes_in_the_settings() {
         (
             "plugin.p.memory = '1GiB'",
             &[("warning plugin", "rpi-ext set libp sandbox true")],
+        ),
+        (
+            "plugin.guard.required = true",
+            &[("warning plugin", "guards nothing")],
         ),
         (
             "plugin.p.sandbx = true",
@@ -191,5 +193,28 @@ fn it_names_a_slow_starter() {
     assert!(
         found.concat().contains("libslow is slow to start"),
         "{found:?}"
+    );
+}
+
+#[test]
+fn it_names_a_hook_that_delays_each_prompt() {
+    let probes = ProbeDir::new();
+    let user = sound_user(&probes);
+    add(
+        &user,
+        &probes,
+        "slow",
+        json!([["before_agent_start", [["block_ms", 2000]]]]),
+    );
+    let model = testing::plugin("sample-provider");
+    user.ok(&["run", "-e", model.to_str().unwrap(), "Hello"]);
+    let log = user.ok(&["log", "slow"]);
+    assert!(
+        log.contains("] delay "),
+        "an entry names its session: {log}"
+    );
+    assert_finds(
+        &mut doctor(&user),
+        &[("warning log", "libslow kept the agent waiting once")],
     );
 }

@@ -247,3 +247,71 @@ fn without_a_sandbox_a_plugin_that_needs_one_runs_no_code() {
     user.run(&["list"]).assert(1, "this system is not Linux");
     assert!(probes.journal.lines().is_empty());
 }
+
+#[test]
+fn a_variable_is_read_from_standard_input_and_never_shown() {
+    let (user, probes) = (User::new(), ProbeDir::new());
+    add(&user, &probes, "p", json!([]));
+    user.write("typed", "sesame\r\n");
+    let mut set = user.command(&["set", "p", "env.KEY"]);
+    let set = Ran::from(set.stdin(fs::File::open(user.path("typed")).unwrap()));
+    assert!(
+        saved(&user).contains("KEY = \"sesame\""),
+        "{}",
+        saved(&user)
+    );
+    assert_eq!(listed(&user)["plugins"][0]["variables"], json!(["KEY"]));
+    for ran in [
+        set,
+        user.run(&["set", "p", "env.OTHER", "sesame"]),
+        user.run(&["list"]),
+        user.run(&["doctor"]),
+    ] {
+        assert!(!(ran.stdout + &ran.stderr).contains("sesame"));
+    }
+    user.run(&["set", "p", "isolate"])
+        .assert(2, "needs a VALUE");
+}
+
+#[test]
+fn a_project_loads_while_it_is_trusted_and_gets_a_table_of_its_own() {
+    let (user, probes) = (User::new(), ProbeDir::new());
+    probes.probe_at(&user.path("clone/.rpi/extensions/libp.so"), json!([]));
+    user.write(".rpi/agent/trust.json", r#"{"/elsewhere": true}"#);
+    let in_clone =
+        |arguments: &[&str]| Ran::from(user.command(arguments).current_dir(user.path("clone")));
+    in_clone(&["list"]).assert(0, "rpi-ext trust");
+    user.ok(&["trust", "clone"]);
+    in_clone(&["set", "p", "isolate", "false"]).ok();
+    assert!(in_clone(&["list"]).ok().contains("runs: in rpi's process"));
+
+    add(&user, &probes, "p", json!([["tool", "own"]]));
+    in_clone(&["untrust"]).ok();
+    let listed = in_clone(&["list"]).ok();
+    assert!(
+        listed.contains("runs: isolated") && !listed.contains("(project"),
+        "{listed}"
+    );
+    assert!(
+        fs::read_to_string(user.path(".rpi/agent/trust.json"))
+            .unwrap()
+            .contains("/elsewhere")
+    );
+}
+
+#[test]
+fn a_plugin_that_starts_its_hosts_program_gets_rpi_or_the_reason() {
+    let user = User::new();
+    let program = fs::canonicalize(env!("CARGO_BIN_EXE_rpi-ext")).unwrap();
+    let mut again = user.command(&["-p", "task"]);
+    again
+        .env("__RPI_EXT_WORKER_PROGRAM", program)
+        .env("PATH", user.path("bin"));
+    Ran::from(&mut again).assert(127, "there is no `rpi` on PATH");
+    #[cfg(unix)]
+    {
+        fs::create_dir(user.path("bin")).unwrap();
+        std::os::unix::fs::symlink("/bin/echo", user.path("bin/rpi")).unwrap();
+        assert_eq!(Ran::from(&mut again).ok(), "-p task\n");
+    }
+}

@@ -59,7 +59,11 @@ impl Adapters {
         let adapt = |tool: &ExtensionTool| {
             let adapter =
                 PluginToolAdapter::new(tool.tool.clone(), tool.handle(), PluginKeepalive::empty());
-            Arc::new(adapter.with_context(builder.context.clone())) as _
+            Arc::new(
+                adapter
+                    .before_transforms(set)
+                    .with_context(builder.context.clone()),
+            ) as _
         };
         let mut emitter = set
             .snapshot_arc()

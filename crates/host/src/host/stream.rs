@@ -16,6 +16,7 @@ use rpi_ai::{
     AssistantMessageEventStreamProducer, Context, ErrorReason, Model, Provider, ProviderHooks,
     SimpleStreamOptions, StopReason,
 };
+use rpi_ext_providers::credentials_of;
 use tokio::task::spawn_blocking;
 use tracing::{Instrument, Span};
 
@@ -116,7 +117,11 @@ async fn relay(
     let mut events = provider.stream_simple(&model, &context, &options).await;
     drop(context);
     loop {
-        let event = events.next().await?;
+        let mut event = events.next().await?;
+        if let AssistantMessageEvent::Error { error, .. } = &mut event {
+            let mask = |text: String| credentials_of(&model, &options).mask(&text);
+            error.error_message = error.error_message.take().map(mask);
+        }
         if event.is_terminal() {
             let announce = move || {
                 if let Some(hooks) = &generation.adapters.hooks {

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use fs4::FileExt;
+use rpi_ext_base::credentials::mask_urls;
 use rpi_ext_base::file::{self, Readers, give_to_folders_owner};
 use rpi_ext_base::printable;
 use rpi_ext_config::{AgentDir, Notice, Severity};
@@ -104,7 +105,10 @@ impl PluginLog {
     }
 
     fn write(&self, kind: LogKind, session: Option<&str>, plugin: &str, text: &str) {
-        let text: String = printable(text).chars().take(MAX_ENTRY_CHARS).collect();
+        let text: String = mask_urls(&printable(text))
+            .chars()
+            .take(MAX_ENTRY_CHARS)
+            .collect();
         let entry = LogEntry {
             time: SystemTime::now(),
             session: session.map(|id| printable(id).replace(['\n', ']'], " ")),

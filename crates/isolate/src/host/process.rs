@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use rpi_ext_actions::SessionContext;
+use rpi_ext_base::credentials::mask_urls;
 use rpi_ext_config::{Notice, Plan, Severity};
 use rpi_ext_loader::CachedLibrary;
 use rpi_ext_process::{Channel, Child, Output, Program, terminal};
@@ -85,6 +86,10 @@ fn output(launch: &Launch, reporter: &Reporter) -> io::Result<Output> {
 
 /// The last lines of a dead worker.
 pub(super) fn output_tail(worker: &Child) -> Vec<String> {
-    let mut lines = worker.output_tail();
-    lines.split_off(lines.len().saturating_sub(QUOTED_LINES))
+    let lines = worker.output_tail();
+    let quoted = &lines[lines.len().saturating_sub(QUOTED_LINES)..];
+    quoted
+        .iter()
+        .map(|line| mask_urls(line).into_owned())
+        .collect()
 }

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use parking_lot::{Condvar, Mutex};
-use rpi_ext_base::Stopwatch;
+use rpi_ext_base::{Stopwatch, in_background};
 use rpi_ext_config::{Limits, Notice, Severity};
 use rpi_ext_process::Exit;
 use rpi_ext_registry::seam::{Fault, Payload, ShutdownHook};
-use rpi_ext_registry::{Alert, Descriptor, LoadCause, Plugin, RunState};
+use rpi_ext_registry::{Alert, Descriptor, ExitDelay, LoadCause, Plugin, RunState};
 use rpi_plugin_sdk::EventTag;
 
 use super::actions::ActionServer;
@@ -29,6 +29,10 @@ use crate::wire::{Loaded, Offer, Request, Warnings};
 
 /// Other calls wait only this long for a repeated `SessionStart`, because it may be waiting for them.
 const SESSION_START_WAIT: Duration = Duration::from_secs(1);
+
+/// A program that cancels a subagent kills its workers first, and their host a moment later. Such a
+/// death is no fault, so it is reported only by a host that is still alive after this long.
+const TREE_KILL_TIME: Duration = Duration::from_millis(750);
 
 pub(super) struct Supervisor {
     /// This is set between the plugin's `SessionStart` and its `SessionShutdown`.
@@ -224,7 +228,7 @@ impl Supervisor {
         let failed = |why: String| {
             let problem = format!("could not be {verb}: {why}");
             self.state.lock().crashes.add(false);
-            self.report_failure(self.starter.reporter.about(&problem));
+            self.report_failure(self.starter.reporter.about(&problem), false);
             Fault::Unavailable(problem)
         };
         let (connection, loaded) = self.launch().map_err(|failure| match failure {
@@ -297,20 +301,31 @@ impl Supervisor {
         let mut notice = self.starter.reporter.about(&ending.how);
         notice.last_output.clone_from(&ending.last_output);
         if !is_closing {
-            self.report_failure(notice);
+            self.report_failure(notice, ending.exit.is_kill_by_another());
         } else if !is_reported_by_finish(connection, ending) {
             self.starter.reporter.tell(notice);
         }
     }
 
-    fn report_failure(&self, problem: Notice) {
+    fn report_failure(&self, problem: Notice, is_killed_by_another: bool) {
         let stopped = self.state.lock().crashes.stopped();
         self.report_state(match stopped {
             Some(_) => RunState::Stopped,
             None => RunState::Crashed,
         });
         let reporter = &self.starter.reporter;
-        let mut alert = reporter.alert(problem.with_severity(Severity::Alert));
+        let problem = problem.with_severity(Severity::Alert);
+        let mut alert = reporter.show(&problem);
+        if is_killed_by_another {
+            let (reporter, exit) = (reporter.clone(), ExitDelay::begin());
+            in_background(move || {
+                thread::sleep(TREE_KILL_TIME);
+                reporter.tell(problem);
+                drop(exit);
+            });
+        } else {
+            reporter.tell(problem);
+        }
         if let Some(stopped) = stopped {
             alert = reporter.alert(reporter.about(&stopped).with_severity(Severity::Alert));
         }

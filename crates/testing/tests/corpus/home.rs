@@ -35,7 +35,7 @@ pub(crate) struct Exit {
 }
 
 impl Home {
-    /// An isolated home has the setting that the README recommends. The other has no settings.
+    /// An isolated home has no settings.
     pub(crate) fn new(is_isolated: bool) -> Self {
         let home = Self {
             probes: ProbeDir::new(),
@@ -43,8 +43,8 @@ impl Home {
         for folder in [home.project(), home.extensions()] {
             fs::create_dir_all(folder).unwrap();
         }
-        if is_isolated {
-            fs::write(home.settings(), "version = 1\n[default]\nisolate = true\n").unwrap();
+        if !is_isolated {
+            fs::write(home.settings(), "version = 1\n[default]\nisolate = false\n").unwrap();
         }
         home
     }
@@ -110,8 +110,7 @@ impl Home {
             .env("PATH", env::var_os("PATH").unwrap())
             .env("HOME", self.probes.path().join("home"))
             .env("LANG", "C.UTF-8")
-            .env("RPI_OFFLINE", "1")
-            .env("RPI_EXT_WORKER", env!("CARGO_BIN_EXE_test-host"));
+            .env("RPI_OFFLINE", "1");
         command
     }
 

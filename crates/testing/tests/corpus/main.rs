@@ -27,6 +27,7 @@ mod terminal;
 #[path = "."]
 mod corpus {
     mod authoring;
+    mod jobs;
     mod later_sdks;
     mod plugins;
     mod providers;

@@ -2,7 +2,7 @@
 
 use rpi_ext_config::{SettingsEditor, SettingsTable};
 use rpi_plugin_sdk::EventTag;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::home::{Case, Home, PARROT, assert_holds};
 use crate::terminal::Terminal;
@@ -11,7 +11,8 @@ on_both_backends!(
     a_plugin_that_is_disabled_is_gone_after_a_reload,
     rpis_own_tools_wait_for_a_required_plugin,
     handlers_get_their_events_when_there_are_settings,
-    a_guard_that_comes_with_a_reload_guards_or_asks_for_a_restart,
+    an_untrusted_clone_runs_nothing_until_it_is_trusted,
+    a_failed_reload_keeps_the_guard_and_the_next_start_blocks,
 );
 
 /// Edits the file as `rpi-ext set` does.
@@ -68,24 +69,61 @@ fn handlers_get_their_events_when_there_are_settings(case: Case) {
     assert_eq!(home.probes.journal.lines(), ["first", "second"]);
 }
 
-fn a_guard_that_comes_with_a_reload_guards_or_asks_for_a_restart(case: Case) {
-    let guard = json!([["handler", EventTag::ToolCall as u32, [["return", 2]]]]);
-    for has_settings in [false, true] {
-        let home = Home::with_parrot(false);
-        if has_settings {
-            set(&home, "libguard.so", "enabled", "true");
-        }
-        // The variable isolates here, because one of the two runs must have no settings.
-        let tui = Terminal::open_with(&home, &PARROT, |rpi| {
-            rpi.envs(case.is_isolated.then_some(("RPI_EXT_ISOLATE", "all")));
-        });
-        home.add_probe("guard", guard.clone());
-        tui.reload();
-        if has_settings {
-            tui.enter(r#"call write {"path":"made","content":"x"}"#);
-            tui.sees("blocked tool `write`");
-        } else {
-            tui.sees("restart rpi");
-        }
-    }
+const WRITE: &str = r#"call write {"path":"made","content":"x"}"#;
+
+fn guard() -> Value {
+    json!([
+        ["note", "ran"],
+        ["handler", EventTag::ToolCall as u32, [["return", 2]]]
+    ])
+}
+
+fn an_untrusted_clone_runs_nothing_until_it_is_trusted(case: Case) {
+    let home = Home::with_parrot(case.is_isolated);
+    let rpi = home.project().join(".rpi");
+    home.probes
+        .probe_at(&rpi.join("extensions/libguard.so"), guard());
+    home.probes.probe_at(
+        &home.project().join("tools/libother.so"),
+        json!([["note", "ran"]]),
+    );
+    std::fs::write(rpi.join("settings.json"), r#"{"extensionDirs":["tools"]}"#).unwrap();
+    let runs = || home.probes.journal.starting_with("ran").len();
+    assert_holds(
+        &home.rpi(&["--list-models"]).stderr,
+        &["libother.so, libguard.so", "rpi-ext trust"],
+    );
+    let tui = Terminal::open(&home);
+    tui.sees("the project is not trusted");
+    assert_eq!(runs(), 0);
+    home.rpi(&[&PARROT[..], &["--extensions-dir", "tools", "-p", "Hello"]].concat())
+        .answer();
+    assert_eq!(runs(), 1);
+    home.rpi(&[&PARROT[..], &["--approve", "-p", "Hello"]].concat())
+        .answer();
+    assert_eq!(runs(), 3);
+
+    tui.enter("/trust");
+    tui.sees("marked trusted");
+    tui.reload();
+    tui.enter(WRITE);
+    tui.sees("blocked tool `write`");
+}
+
+fn a_failed_reload_keeps_the_guard_and_the_next_start_blocks(case: Case) {
+    let home = Home::with_parrot(case.is_isolated);
+    home.add_probe("guard", guard());
+    let tui = Terminal::open(&home);
+    home.add_truncated("guard");
+    tui.reload();
+    tui.enter(WRITE);
+    tui.sees("extension `libguard` blocked tool `write`");
+    assert_holds(
+        &home.ask(WRITE),
+        &[
+            "the guard `libguard` failed to load",
+            "rpi-ext disable libguard",
+        ],
+    );
+    assert!(!home.project().join("made").exists());
 }

@@ -42,7 +42,7 @@ fn done(output: Value) -> Value {
 }
 
 /// Runs a prompt in which the model calls the tool `t`, and gives the text of its result.
-async fn run_tool(host: &ExtensionHost, arguments: Value) -> (String, bool) {
+pub(crate) async fn run_tool(host: &ExtensionHost, arguments: Value) -> (String, bool) {
     let script = FauxScript::new().with_tool_call("t", arguments);
     let faux = FauxProvider::new(script.with_text("bye"));
     let context = AgentContext {

@@ -1,13 +1,14 @@
 //! The order of a host's start, reloads and shutdown, when they overlap with calls and each other.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::FutureExt;
 use rpi_agent::tool_execution_scope::ToolExecutionScope;
 use rpi_ai::{Context, SimpleStreamOptions};
 use rpi_ext_actions::{Action, invoke};
-use rpi_extensions::ExtensionHost;
-use rpi_plugin_sdk::EventTag::SessionStart;
+use rpi_extensions::{ActionResult, ExtensionHost, RuntimeActionHost};
+use rpi_plugin_sdk::EventTag::{BeforeTuiStart, SessionShutdown, SessionStart};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
@@ -17,6 +18,10 @@ tests!(
     new_plugins_get_no_call_before_their_session_start,
     a_reload_asked_for_during_a_reload_follows_it,
     a_plugin_that_always_asks_for_a_reload_does_not_loop,
+    each_step_can_be_asked_for_from_each,
+    a_slow_farewell_lets_no_call_overtake_session_start,
+    a_veto_holds_for_every_later_start,
+    a_shutdown_does_not_wait_for_a_stuck_start,
     nothing_starts_or_acts_after_a_shutdown,
     a_scope_is_busy_until_a_cancelled_provider_has_returned,
     a_command_with_a_slash_clashes_with_one_without,
@@ -68,6 +73,99 @@ async fn a_plugin_that_always_asks_for_a_reload_does_not_loop(fixture: &Fixture)
     fixture.warnings.sees("the last request is ignored").await;
     host.shutdown().await;
     assert_eq!(fixture.journal.lines().len(), 4);
+}
+
+/// Takes a step of its host for the first action that it serves, and does that in another task.
+struct Reentrant(&'static str, OnceLock<ExtensionHost>, OnceLock<()>);
+
+async fn take(step: &str, host: ExtensionHost) {
+    match step {
+        "start" => drop(host.start().await),
+        "reload" => drop(host.reload().await),
+        _ => host.shutdown().await,
+    }
+}
+
+#[async_trait::async_trait]
+impl RuntimeActionHost for Reentrant {
+    async fn new_session(&self, _: Value) -> ActionResult {
+        if self.2.set(()).is_ok() {
+            tokio::spawn(take(self.0, self.1.wait().clone()))
+                .await
+                .unwrap();
+        }
+        Ok(Value::Null)
+    }
+}
+
+async fn each_step_can_be_asked_for_from_each(fixture: &Fixture) {
+    let outer = [
+        ("start", BeforeTuiStart),
+        ("start", SessionStart),
+        ("reload", SessionShutdown),
+        ("shutdown", SessionShutdown),
+    ];
+    for (step, tag) in outer {
+        for inner in ["start", "reload", "shutdown"] {
+            let served = format!("{inner} served in {step} {tag:?}");
+            let actions = Arc::new(Reentrant(inner, OnceLock::new(), OnceLock::new()));
+            let steps = json!([on(tag, json!([["action", "NewSession"], ["note", served]]))]);
+            let host = fixture.with(steps).actions(actions.clone()).load().await;
+            actions.1.set(host.clone()).unwrap();
+            take("start", host.clone()).await;
+            take(step, host.clone()).await;
+            fixture.journal.sees(&served).await;
+            host.shutdown().await;
+        }
+    }
+}
+
+async fn a_slow_farewell_lets_no_call_overtake_session_start(fixture: &Fixture) {
+    // The farewell takes longer than an ordinary handler may, and less than its own limit.
+    let steps = json!([
+        ["tool", "t"],
+        on(SessionStart, json!(["count"])),
+        on(
+            SessionShutdown,
+            json!([["note", "leaving"], ["wait", "gone"]])
+        )
+    ]);
+    let host = fixture
+        .with(steps)
+        .handler_limit(Duration::from_secs(2))
+        .load()
+        .await;
+    host.start().await.unwrap();
+    tokio::spawn(take("reload", host.clone()));
+    fixture.journal.sees("leaving").await;
+    assert_eq!(
+        fixture
+            .poll(&host, "t", json!([["done", "starts: $count"]]))
+            .await
+            .unwrap(),
+        "starts: 1"
+    );
+    fixture.journal.open("gone");
+}
+
+async fn a_veto_holds_for_every_later_start(fixture: &Fixture) {
+    let host = fixture
+        .load(json!([on(SessionStart, json!([["return", 2]]))]))
+        .await;
+    let veto = host.start().await.unwrap_err();
+    assert_eq!(host.start().await, Err(veto));
+}
+
+async fn a_shutdown_does_not_wait_for_a_stuck_start(fixture: &Fixture) {
+    let host = fixture
+        .load(json!([on(SessionStart, json!([["wait", "start"]]))]))
+        .await;
+    let starting = host.clone();
+    let start = tokio::spawn(async move { starting.start().await });
+    fixture.journal.sees("waiting at start").await;
+    tokio::spawn(take("shutdown", host));
+    assert_says(start.await.unwrap().unwrap_err(), &["shut down"]);
+    fixture.journal.open("start");
 }
 
 async fn nothing_starts_or_acts_after_a_shutdown(fixture: &Fixture) {

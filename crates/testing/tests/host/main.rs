@@ -6,11 +6,14 @@ mod fixture;
 mod actions;
 mod backlogs;
 mod crashes;
+mod credentials;
+mod defaults;
 mod discovery;
 #[cfg(windows)]
 mod dlls;
 mod embedding;
 mod events;
+mod guards;
 mod hangs;
 mod hooks;
 mod interleavings;

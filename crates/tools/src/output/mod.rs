@@ -34,6 +34,18 @@ pub(crate) struct Format {
     /// Whether the tool's schema announces the result envelope of later SDKs.
     pub(crate) is_envelope: bool,
     pub(crate) large_images: LargeImages,
+    /// Whether transforms get the result next. Nothing of it may be saved or cut off before that.
+    pub(crate) awaits_transforms: bool,
+}
+
+impl Format {
+    /// Normalises a tool's error message.
+    pub(crate) fn error(self, message: String) -> String {
+        match self.awaits_transforms && !message.trim().is_empty() {
+            true => message,
+            false => error(message),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -52,7 +64,7 @@ pub(crate) fn finished(output: &str, format: Format) -> Result<AgentToolResult, 
         mut others,
     } = match format.is_envelope {
         true => envelope::parse(output)
-            .map_err(|why| error(format!("invalid tool result envelope: {why}")))?,
+            .map_err(|why| format.error(format!("invalid tool result envelope: {why}")))?,
         false => parse(output),
     };
     if result.content.iter().all(is_blank) {
@@ -66,9 +78,12 @@ pub(crate) fn finished(output: &str, format: Format) -> Result<AgentToolResult, 
         }
     }
     if is_error {
-        return Err(error(joined_text(&result.content)));
+        return Err(format.error(joined_text(&result.content)));
     }
-    result.content = normalised(result.content, format.large_images, Whole::Saved);
+    result.content = match format.awaits_transforms {
+        true => for_transforms(result.content),
+        false => for_model(result.content, format.large_images),
+    };
     result.details = storable(result.details);
     Ok(result)
 }
@@ -91,10 +106,23 @@ pub(crate) fn error(message: String) -> String {
     }
 }
 
-/// Reads and normalises the blocks that a result transform gave.
-pub(crate) fn content(blocks: Vec<Value>, large_images: LargeImages) -> Vec<TextContentOrImage> {
-    let blocks = blocks.into_iter().map(block).collect();
-    normalised(blocks, large_images, Whole::Saved)
+/// Reads the blocks that a result transform gave.
+pub(crate) fn blocks(blocks: Vec<Value>) -> Vec<TextContentOrImage> {
+    for_transforms(blocks.into_iter().map(block).collect())
+}
+
+/// Gives each image its real type, and leaves what is large as it is.
+fn for_transforms(mut content: Vec<TextContentOrImage>) -> Vec<TextContentOrImage> {
+    image::normalise_all(&mut content, LargeImages::Kept);
+    content
+}
+
+/// Makes a final result fit for a model, and saves what that leaves out.
+pub(crate) fn for_model(
+    content: Vec<TextContentOrImage>,
+    large_images: LargeImages,
+) -> Vec<TextContentOrImage> {
+    normalised(content, large_images, Whole::Saved)
 }
 
 /// Turns `details` into its JSON text if a session file could not hold it as it is.
@@ -227,6 +255,7 @@ mod tests {
     const PLAIN: Format = Format {
         is_envelope: false,
         large_images: LargeImages::Replaced,
+        awaits_transforms: false,
     };
 
     proptest! {
