@@ -1,4 +1,4 @@
-//! `cargo xtask api`: holds the published crates to the public names that they have had.
+//! `cargo xtask api`: holds the promised names to their snapshot.
 //!
 //! The snapshot has a line for each public item: its path, and then its methods, variants and
 //! fields. The names are read from rustdoc's pages, because its JSON output is not stable.
@@ -7,10 +7,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use cargo_metadata::{MetadataCommand, Package};
 use xtask::{cargo, root, run, target_dir};
 
 const SNAPSHOT: &str = "xtask/public-api.txt";
+/// The libraries with promised items: all of the facade's, and those that a slim host uses.
+const PROMISED: [(&str, Option<[&str; 2]>); 3] = [
+    ("rpi_extensions", None),
+    ("rpi_ext_loader", Some(["Loader", "Sources"])),
+    (
+        "rpi_ext_tools",
+        Some(["PluginToolAdapter", "ToolCallContext"]),
+    ),
+];
 /// The anchors of an item's members start with these words.
 const MEMBER_KINDS: [&str; 5] = [
     "associatedconstant",
@@ -30,20 +38,21 @@ const FOREIGN_SECTIONS: [&str; 4] = [
 /// The members of each item, by the item's path.
 type Api = BTreeMap<String, BTreeSet<String>>;
 
-/// Fails if a name in the snapshot is gone, or a new one is missing from it. With `record`, the new
-/// names are added.
+/// Fails if a name in the snapshot is gone, or a new one is missing from it. With `record`, the
+/// snapshot is written anew.
 pub(crate) fn check(record: bool) -> Result<()> {
     let snapshot = root().join(SNAPSHOT);
     let (recorded, current) = (parse(&fs::read_to_string(&snapshot)?), current()?);
-    let gone = difference(&recorded, &current);
-    ensure!(
-        gone.is_empty(),
-        "these public names are gone; keep each with a re-export or an alias:\n{}",
-        gone.join("\n")
-    );
     if record {
         return Ok(fs::write(snapshot, render(&current))?);
     }
+    let gone = difference(&recorded, &current);
+    ensure!(
+        gone.is_empty(),
+        "these public names are gone; if users gain by that, give the upgrade step in CHANGELOG.md \
+         and run `cargo xtask api --record`:\n{}",
+        gone.join("\n")
+    );
     let new = difference(&current, &recorded);
     ensure!(
         new.is_empty(),
@@ -55,23 +64,18 @@ pub(crate) fn check(record: bool) -> Result<()> {
 
 fn current() -> Result<Api> {
     run(cargo().args(["doc", "--quiet", "--workspace", "--no-deps", "--locked"]))?;
-    let workspace = MetadataCommand::new()
-        .current_dir(root())
-        .no_deps()
-        .exec()?;
-    let is_published = |package: &&Package| package.publish.is_none();
-    let published = workspace.packages.iter().filter(is_published);
-    let targets = published.flat_map(|package| &package.targets);
     let mut api = Api::new();
-    for library in targets.filter(|target| target.is_lib()) {
-        let folder = target_dir("doc").join(&library.name);
+    for (library, only) in PROMISED {
+        let folder = target_dir("doc").join(library);
         let index = fs::read_to_string(folder.join("all.html"))?;
         let (_, items) = (index.split_once("<ul class=\"all-items\">"))
-            .with_context(|| format!("rustdoc lists no item of {}", library.name))?;
+            .with_context(|| format!("rustdoc lists no item of {library}"))?;
         for page in attributes(items, "href") {
             let path = item_path(page).with_context(|| format!("{page} is no item's page"))?;
-            let members = members(&fs::read_to_string(folder.join(page))?);
-            api.insert(format!("{}::{path}", library.name), members);
+            if only.is_none_or(|names| names.contains(&&*path)) {
+                let members = members(&fs::read_to_string(folder.join(page))?);
+                api.insert(format!("{library}::{path}"), members);
+            }
         }
     }
     Ok(api)

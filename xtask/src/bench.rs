@@ -96,7 +96,9 @@ fn measure(program: &Path, plugins: &Plugins, benchmark: &str, host: Host) -> Re
         .envs(plugins.real.iter().map(|list| ("BENCH_REAL_PLUGINS", list)))
         .env(
             "BENCH_HANDLERS",
-            benchmark.strip_prefix("emit/heard_delta_").unwrap_or("1"),
+            (benchmark.strip_prefix("emit/heard_"))
+                .and_then(|rest| rest.rsplit('_').next())
+                .unwrap_or("1"),
         )
         // On the file system where the floor of loading makes its copies.
         .env("TMPDIR", build::folder())

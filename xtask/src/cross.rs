@@ -1,6 +1,6 @@
-//! Builds and type checks for other systems.
+//! Builds and type checks for other systems, and with an older Rust.
 //!
-//! They use the standard library that `rustup target add` has installed. Without that, it is built
+//! The former use the standard library that `rustup target add` has installed. Without that, it is built
 //! from its source, once for each version of Rust.
 
 use std::fs;
@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{cargo, run, target_dir};
+use crate::{cargo, root, run, target_dir};
 
 /// The targets that are only type-checked.
 const CHECKED: [&str; 2] = ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"];
@@ -40,6 +40,32 @@ pub fn check() -> Result<()> {
         .args(CHECKED.map(|target| format!("--config=target.{target}.{links}.rustc-link-lib=[]")))
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .args(["--", "-D", "warnings"]))
+}
+
+/// Type-checks `rpi-ext` with the stated `rust-version`: rustup's if it has that, or else conda-forge's.
+///
+/// # Errors
+/// If that Rust cannot be had, or does not accept the code.
+pub fn check_rust_version() -> Result<()> {
+    const VERSION: &str = env!("CARGO_PKG_RUST_VERSION");
+    let folder = target_dir("oldest-rust");
+    let of_rustup = Command::new("rustup")
+        .args(["which", "--toolchain", VERSION, "rustc"])
+        .env("RUSTUP_AUTO_INSTALL", "0")
+        .output();
+    let rustc = match of_rustup {
+        Ok(found) if found.status.success() => String::from_utf8(found.stdout)?.trim_end().into(),
+        _ => folder.join(VERSION).join("bin/rustc"),
+    };
+    if !rustc.exists() {
+        fetch(&format!("rust={VERSION}"), &folder.join(VERSION))
+            .with_context(|| format!("run `rustup toolchain install {VERSION}`"))?;
+    }
+    run(Command::new(rustc.with_file_name("cargo"))
+        .args(["check", "--package", "rpi-ext-cli", "--locked"])
+        .current_dir(root())
+        .env("RUSTC", &rustc)
+        .env("CARGO_TARGET_DIR", folder.join("build")))
 }
 
 /// The flags with which `rustc` finds a standard library for each of `targets`.
@@ -73,18 +99,16 @@ fn source(toolchain: &Path, sysroot: &Path, version: &str) -> Result<PathBuf> {
     if let Some(source) = installed.into_iter().find(|source| source.exists()) {
         return Ok(source);
     }
-    run(Command::new("micromamba")
-        .args([
-            "create",
-            "--quiet",
-            "--yes",
-            "--channel=conda-forge",
-            "--prefix",
-        ])
-        .arg(sysroot)
-        .arg(format!("rust-src={version}")))
-    .context("the toolchain has neither that standard library nor its source")?;
+    fetch(&format!("rust-src={version}"), sysroot)
+        .context("the toolchain has neither that standard library nor its source")?;
     Ok(sysroot.join(SOURCE))
+}
+
+/// Installs a package of conda-forge in `folder`.
+fn fetch(package: &str, folder: &Path) -> Result<()> {
+    let mut create = Command::new("micromamba");
+    create.args(["create", "--quiet", "--yes", "--channel=conda-forge"]);
+    run(create.arg("--prefix").arg(folder).arg(package))
 }
 
 fn build_std(source: &Path, sysroot: &Path, targets: &[&str], purpose: Purpose) -> Result<()> {

@@ -32,14 +32,16 @@ enum Task {
         #[arg(trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
-    /// Compare the public names of the published crates with their snapshot
+    /// Compare the promised names with their snapshot
     Api {
-        /// Add the new names to the snapshot
+        /// Write the snapshot anew
         #[arg(long)]
         record: bool,
     },
     /// Type-check for macOS, and for Windows with MSVC
     CheckTargets,
+    /// Type-check with the oldest Rust that the crates claim to support
+    CheckRustVersion,
     /// Build published plugins from the Cargo registry, and run their tests
     Corpus {
         /// Instead, build `rpi` for Windows, and run its tests under Wine
@@ -78,6 +80,7 @@ fn main() -> Result<()> {
             .arg(operations.to_string())),
         Task::Api { record } => api::check(record),
         Task::CheckTargets => xtask::cross::check(),
+        Task::CheckRustVersion => xtask::cross::check_rust_version(),
         Task::Corpus { windows: true } => wine::test_rpi(),
         Task::Corpus { windows: false } => xtask::corpus::test(),
         Task::Rpi => xtask::rpi::build().map(|program| println!("{}", program.display())),

@@ -18,6 +18,8 @@
 //! assert_eq!(bridge.extension_status_mailbox().get("demo").as_deref(), Some("ready"));
 //! # std::io::Result::Ok(())
 //! ```
+//!
+//! This crate is internal to `rpi-extensions`, and any release may change it.
 #![forbid(unsafe_code)]
 
 mod action;

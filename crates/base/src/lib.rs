@@ -1,13 +1,15 @@
 //! Plumbing that the other crates share. Nothing here loads or calls a plugin.
+//!
+//! This crate is internal to `rpi-extensions`, and any release may change it.
 #![forbid(unsafe_code)]
 
 mod background;
-pub mod backoff;
 pub mod credentials;
 pub mod elf;
 pub mod file;
 pub mod file_lock;
 mod handles;
+pub mod pacing;
 mod shortage;
 mod stopwatch;
 mod text;

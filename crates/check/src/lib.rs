@@ -16,6 +16,8 @@
 //! assert!(report.is_ok());
 //! # Ok::<(), rpi_ext_check::Error>(())
 //! ```
+//!
+//! This crate is internal to `rpi-extensions`, and any release may change it.
 #![forbid(unsafe_code)]
 
 mod check;

@@ -21,6 +21,8 @@
 //! }
 //! let for_the_agent_loop = TeeEmitter::new(emitters);
 //! ```
+//!
+//! This crate is internal to `rpi-extensions`, and any release may change it.
 #![forbid(unsafe_code)]
 
 mod approval;

@@ -3,6 +3,8 @@
 //! An [`ExtensionHost`] loads, reloads and shuts down a set of plugins, and hands out their tools,
 //! providers and hooks. An `AgentSession` is a whole conversation on such plugins, and serves their
 //! runtime actions. [`load_session_mixed`] is how `rpi` itself loads plugins.
+//!
+//! This crate is internal to `rpi-extensions`, and any release may change it.
 #![forbid(unsafe_code)]
 
 mod fake;

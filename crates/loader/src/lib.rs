@@ -11,6 +11,9 @@
 //! assert!(session.is_empty());
 //! assert!(session.report().failed[0].to_string().contains("it cannot be read"));
 //! ```
+//!
+//! Apart from `Loader` and `Sources`, this crate is internal to `rpi-extensions`,
+//! and any release may change it.
 
 mod abi;
 mod exit;

@@ -8,6 +8,8 @@
 //! let library = cargo.build(&cargo.locate(source, None)?)?;
 //! # Ok::<(), rpi_ext_packages::Error>(())
 //! ```
+//!
+//! This crate is internal to `rpi-extensions`, and any release may change it.
 
 #![forbid(unsafe_code)]
 

@@ -5,6 +5,8 @@
 //! [`current`].
 //!
 //! What differs between systems is in the folders `unix` and `windows`, which offer the same names.
+//!
+//! This crate is internal to `rpi-extensions`, and any release may change it.
 
 mod before_main;
 mod child;
@@ -25,7 +27,6 @@ pub use before_main::is_in_main_program;
 pub use child::{Child, Exit};
 pub use listener::{Flow, LISTENER_TICK, Listener, Resume, listen};
 pub use output::Output;
-pub use rpi_ext_base::Shortage;
 pub use sandbox::{
     Confined, Confinement, SandboxError, sandbox_support, try_sandbox, why_never_granted,
 };

@@ -14,6 +14,8 @@
 //! }
 //! # std::io::Result::Ok(())
 //! ```
+//!
+//! This crate is internal to `rpi-extensions`, and any release may change it.
 #![forbid(unsafe_code)]
 
 mod answer;

@@ -16,6 +16,8 @@
 //! }
 //! assert_eq!(run_command(&PluginSet::none(), "todos"), None);
 //! ```
+//!
+//! This crate is internal to `rpi-extensions`, and any release may change it.
 #![deny(unsafe_code)]
 
 mod call;

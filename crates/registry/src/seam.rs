@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 /// The largest string that a plugin may hand over.
 pub const MAX_PAYLOAD_BYTES: usize = 256 << 20;
-/// A [`Batch`] ends with the call that takes it past this. The host lays its whole time to that call.
+/// A [`Batch`] ends with the call that takes it past this. The host counts all the batch's time as that call's.
 pub const BATCH_TIME_SLICE: Duration = Duration::from_millis(1);
 
 /// Why a call gave no answer. Reads as a sentence about the plugin.

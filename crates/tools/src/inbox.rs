@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use futures::channel::mpsc;
 use parking_lot::Mutex;
 use rpi_agent::AgentToolResult;
-use rpi_ext_base::backoff::Repeats;
+use rpi_ext_base::pacing::Repeats;
 use rpi_ext_registry::seam::ToolSink;
 use tokio::sync::Notify;
 

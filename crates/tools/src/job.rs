@@ -12,8 +12,8 @@ use rpi_agent::tool_execution_scope::{
     BackgroundToolGuard, is_child_execution, track_background_tool,
 };
 use rpi_ext_actions::CallScope;
-use rpi_ext_base::backoff::Backoff;
 use rpi_ext_base::in_background;
+use rpi_ext_base::pacing::{Next, Pacing, Share};
 use rpi_ext_registry::seam::{Step, ToolRequest, ToolSink};
 use rpi_ext_registry::{PluginToolHandle, ToolCall};
 use serde_json::Value;
@@ -26,9 +26,6 @@ use crate::output::{self, Format};
 use crate::pause::sleep_or_defer;
 
 pub(crate) const CANCELLED: &str = "plugin tool cancelled";
-
-/// A busy tool gives its thread back this often, so that it cannot starve the blocking pool.
-const TIME_SLICE: Duration = Duration::from_millis(5);
 
 pub(crate) type Outcome = Result<AgentToolResult, String>;
 
@@ -69,7 +66,7 @@ struct State {
     scope: Option<Arc<CallScope>>,
     inbox: Arc<Inbox>,
     cancelled: CancellationToken,
-    backoff: Backoff,
+    pacing: Pacing,
     _tracked: Option<BackgroundToolGuard>,
 }
 
@@ -92,7 +89,7 @@ impl Job {
             call: None,
             inbox,
             cancelled,
-            backoff: Backoff::from_now(),
+            pacing: Pacing::new(tool.needs_polling().then(|| Share::take(0))),
             _tracked: track_background_tool(),
         })))
     }
@@ -117,19 +114,24 @@ impl State {
 
     fn advance(&mut self) -> ControlFlow<Outcome, Until> {
         self.start()?;
-        let slice_ends = Instant::now() + TIME_SLICE;
+        let since = Instant::now();
         loop {
             self.poll()?;
-            if !self.tool.needs_polling() {
-                if !self.inbox.is_woken() {
-                    return Continue(Until::Woken);
+            let inbox = &self.inbox;
+            match self
+                .pacing
+                .next(inbox.is_woken(), inbox.take_progress(), since)
+            {
+                Next::AwaitWake => return Continue(Until::Woken),
+                Next::Yield => return Continue(Until::UpdatesDelivered),
+                Next::Pause(pause) => {
+                    if let Some(pause) = sleep_or_defer(pause) {
+                        return Continue(Until::Elapsed(pause));
+                    }
                 }
-            } else if self.inbox.take_progress() {
-                self.backoff = Backoff::from_now();
-            } else if let Some(pause) = sleep_or_defer(self.backoff.pause()) {
-                return Continue(Until::Elapsed(pause));
+                Next::Poll => {}
             }
-            if self.inbox.is_far_behind() || Instant::now() > slice_ends {
+            if inbox.is_far_behind() {
                 return Continue(Until::UpdatesDelivered);
             }
         }

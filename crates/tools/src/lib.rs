@@ -14,6 +14,9 @@
 //! let tools: Vec<Arc<dyn AgentTool>> = PluginToolAdapter::from_session(&plugins, &context);
 //! assert!(tools.is_empty());
 //! ```
+//!
+//! Apart from `PluginToolAdapter` and `ToolCallContext`, this crate is internal to `rpi-extensions`,
+//! and any release may change it.
 #![forbid(unsafe_code)]
 
 mod adapter;

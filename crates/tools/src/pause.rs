@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-/// Tokio's timers cannot measure less, so shorter pauses are taken on the blocking thread.
-const SHORTEST_TIMER: Duration = Duration::from_millis(1);
+use rpi_ext_base::pacing::SHORTEST_TIMER;
+
 /// Only this many threads sleep at once, so that calls starting together cannot fill the pool.
 const MAX_SLEEPING_THREADS: usize = 4;
 

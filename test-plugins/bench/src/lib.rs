@@ -1,5 +1,5 @@
 //! The benchmarks' plugin: a polled tool, a wake tool, a provider and handlers of messages.
-//! `BENCH_HANDLERS` says how many handlers hear each `MessageUpdate`.
+//! `BENCH_HANDLERS` says how many handlers hear each message and update.
 //!
 //! It parses no JSON, so that the time is the host's. A call's id, or the model's, is the order:
 //! `WHAT NUMBER`.
@@ -38,7 +38,8 @@ fn register(api: &PluginApi) -> Option<i32> {
     let (free, none) = (free_string, ptr::null_mut());
     let handlers = std::env::var("BENCH_HANDLERS").map_or(Some(1), |n| n.parse().ok())?;
     let subscribe = api.register_event_handler?;
-    let tags = std::iter::repeat_n(EventTag::MessageUpdate, handlers).chain([EventTag::MessageEnd]);
+    let tags =
+        std::iter::repeat_n([EventTag::MessageUpdate, EventTag::MessageEnd], handlers).flatten();
     Some(
         api.register_tool?(&polled, execute, poll, cancel, destroy, free)
             | api.register_tool_with_wake?(&wake, execute, poll, cancel, destroy, free, set_waker)

@@ -77,7 +77,7 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
         assert_eq!(fixture.ask("update-bytes").await, bytes);
         elapsed
     });
-    fixture.bench_part(group, "heard_message", async || {
+    fixture.bench_part(group, &format!("heard_message_{handlers}"), async || {
         let event = AgentEvent::MessageEnd {
             message_id: None,
             message: AgentMessage::Assistant(Box::new(long.clone())),
@@ -85,7 +85,7 @@ pub(crate) fn benchmarks(group: &mut Group<'_>, fixture: &Fixture) {
         let start = Instant::now();
         heard.emit(event).await;
         let elapsed = start.elapsed();
-        assert!((100_000..110_000).contains(&fixture.ask("update-bytes").await));
+        assert!((100_000..110_000).contains(&(fixture.ask("update-bytes").await / handlers)));
         elapsed
     });
 }

@@ -141,7 +141,7 @@ impl MainLoop {
 
     fn start(&mut self, input: Input) -> Option<AbortHandle> {
         let Some(console) = self.serving.console() else {
-            terminal::error("no build has loaded yet; mend it and save");
+            terminal::error("no build has loaded yet; fix it and save");
             return None;
         };
         Some(self.calls.spawn(async move { console.run(&input).await }))

@@ -1,5 +1,5 @@
-//! Gives waiting updates to one plugin together. That saves the bookkeeping of each call, and for
-//! an isolated plugin its round trip.
+//! Makes several calls of one plugin together. That saves the bookkeeping of each call, and for an
+//! isolated plugin its round trip and its copy of the event.
 //!
 //! A batch has only calls that would have followed each other anyway, so the order stays the same.
 //! The host must be able to go on without a call that is stuck, so a batch can be *cut*: it then
@@ -11,10 +11,9 @@ use std::time::Instant;
 
 use rpi_ext_registry::seam::{self, BATCH_TIME_SLICE, Fault};
 use rpi_ext_registry::{CallError, RegisteredHandler};
+use tokio_util::sync::CancellationToken;
 
-use super::dispatcher::Dispatcher;
-use super::is_update;
-use super::queue::Delivery;
+use super::delivery::{Delivery, is_update};
 use crate::log::Entry;
 use crate::outcome::{HandlerOutcome, May};
 
@@ -69,7 +68,8 @@ impl Batch {
         let is_in_worker = |handler: &RegisteredHandler| handler.number_in_batches().is_some();
         let is_first_in_worker = is_in_worker(&handlers[position]);
         let joins = |handler: &&RegisteredHandler| {
-            is_update(first.kind)
+            // In this process, only updates are frequent enough to gain from a batch.
+            (is_first_in_worker || is_update(first.kind))
                 && Arc::ptr_eq(handler.site().plugin(), plugin)
                 && is_in_worker(handler) == is_first_in_worker
                 && HandlerOutcome::if_skipped(handler).is_none()
@@ -80,7 +80,7 @@ impl Batch {
         // A stuck call keeps its whole batch alive, which must not keep another event's scope busy.
         let has_no_scope = |delivery: &Delivery| delivery.scope_guard.is_none();
         // Any other handler has to get this event before these get the next.
-        if neighbours.len() == handlers.len() && has_no_scope(first) {
+        if is_update(first.kind) && neighbours.len() == handlers.len() && has_no_scope(first) {
             let (mut bytes, caller) = (0, first.caller.id());
             let alike = later.take_while(|next| {
                 bytes += next.bytes();
@@ -120,11 +120,16 @@ impl Batch {
     /// Makes some or all of the calls, and gives the index of the last that must not be made again.
     ///
     /// If the batch took long, that call is the cause. `on_cut` may learn its index while it runs.
-    pub(super) fn deliver(&self, dispatcher: &Dispatcher, on_cut: &dyn Fn(usize)) -> usize {
+    pub(super) fn deliver(
+        &self,
+        progress: &Progress,
+        abandoned: &CancellationToken,
+        on_cut: &dyn Fn(usize),
+    ) -> usize {
         let entry = Entry::start(self.handler(0));
         let call = || match &self.numbers {
-            Some(numbers) => self.call_worker(numbers, dispatcher, on_cut),
-            None => self.call_in_process(dispatcher),
+            Some(numbers) => self.call_worker(numbers, abandoned, on_cut),
+            None => self.call_in_process(progress, abandoned),
         };
         // The embedder's diagnostics or tracing may panic, and that must not end the deliveries.
         let answer = rpi_plugin_sdk::guard(|| self.deliveries[0].caller.in_scope(call));
@@ -147,9 +152,9 @@ impl Batch {
         };
         entry.end(&failure);
         match failure {
-            _ if self.is_in_process() => dispatcher.progress.cut(),
+            _ if self.is_in_process() => progress.cut(),
             HandlerOutcome::Failed(error) if !matches!(error.fault, Fault::Crashed(_)) => 0,
-            // Nobody knows how far the worker got, and no call is ever repeated.
+            // No call is ever repeated. If it is known how far the worker got, the batch has been cut.
             _ => self.calls() - 1,
         }
     }
@@ -157,7 +162,7 @@ impl Batch {
     fn call_worker(
         &self,
         handlers: &[usize],
-        dispatcher: &Dispatcher,
+        abandoned: &CancellationToken,
         on_cut: &dyn Fn(usize),
     ) -> Result<Vec<i32>, CallError> {
         let batch = seam::Batch {
@@ -165,18 +170,21 @@ impl Batch {
             events: &Vec::from_iter(self.deliveries.iter().map(|delivery| &delivery.event)),
             on_cut,
         };
-        self.handler(0).handle_batch(&batch, &dispatcher.abandoned)
+        self.handler(0).handle_batch(&batch, abandoned)
     }
 
-    fn call_in_process(&self, dispatcher: &Dispatcher) -> Result<Vec<i32>, CallError> {
+    fn call_in_process(
+        &self,
+        progress: &Progress,
+        abandoned: &CancellationToken,
+    ) -> Result<Vec<i32>, CallError> {
         let slice_ends = Instant::now() + BATCH_TIME_SLICE;
-        let may_begin = |index| {
-            index == 0 || (Instant::now() < slice_ends && dispatcher.progress.advance_to(index))
-        };
+        let may_begin =
+            |index| index == 0 || (Instant::now() < slice_ends && progress.advance_to(index));
         let calls = (self.deliveries.iter())
             .flat_map(|delivery| self.handlers.iter().map(|h| (h, &delivery.event)))
             .enumerate()
             .map_while(|(index, call)| may_begin(index).then_some(call));
-        self.handler(0).handle_in_turn(calls, &dispatcher.abandoned)
+        self.handler(0).handle_in_turn(calls, abandoned)
     }
 }

@@ -1,34 +1,23 @@
 //! The thread that takes events from the queue and calls their handlers.
 
 use std::mem;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rpi_ext_actions::ActionClock;
 use rpi_ext_base::{Stopwatch, in_background};
+use rpi_ext_registry::RegisteredHandler;
 use rpi_ext_registry::watch::NoAnswer;
-use rpi_ext_registry::{Overdue, RegisteredHandler};
-use tokio_util::sync::CancellationToken;
 
-use super::batch::{self, Batch, Progress};
-use super::queue::{Delivery, Queue, Work};
-use super::{Shared, is_update, watchdog};
+use super::batch::{self, Batch};
+use super::delivery::{Delivery, is_update};
+use super::queue::{Dispatcher, Queue, Work};
+use super::shared::Shared;
 use crate::log::Entry;
 use crate::outcome::{HandlerOutcome, May};
 
 /// Updates come in bursts. A dispatcher that has delivered the last one sleeps for this long, so
 /// that the next ones gather and none has to wake a thread. An awaited event ends the sleep.
 const GATHERING_TIME: Duration = Duration::from_micros(100);
-
-#[derive(Default)]
-pub(super) struct Dispatcher {
-    pub(super) clock: Arc<ActionClock>,
-    pub(super) abandoned: CancellationToken,
-    pub(super) progress: Progress,
-    /// The watchdog sets this when the host stops waiting for the handler. The mark is dropped
-    /// with the dispatcher, whose thread ends when the handler returns.
-    pub(super) overdue: OnceLock<Overdue>,
-}
 
 pub(super) fn start_if_needed(shared: &Arc<Shared>, queue: &mut Queue) {
     if !queue.is_idle() || queue.is_empty() {
@@ -40,7 +29,6 @@ pub(super) fn start_if_needed(shared: &Arc<Shared>, queue: &mut Queue) {
     // down. The watchdog keeps the queue alive for as long as there is work.
     let weak = Arc::downgrade(shared);
     in_background(move || dispatcher.clock.measure(|| dispatcher.run(&weak)));
-    watchdog::start_if_needed(shared, queue);
 }
 
 impl Dispatcher {
@@ -101,7 +89,7 @@ impl Dispatcher {
                 shared.queue.lock().cut_batch(self, index);
             }
         };
-        let last = batch.deliver(self, &cut);
+        let last = batch.deliver(&self.progress, &self.abandoned, &cut);
         cut(last);
         last
     }

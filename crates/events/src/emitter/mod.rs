@@ -1,11 +1,15 @@
 //! Delivers the agent loop's events. They wait in a [`queue`], a [`dispatcher`] thread calls their
-//! handlers, and a [`watchdog`] thread replaces a dispatcher whose handler does not return. Updates
-//! for one plugin go out as a [`batch`].
+//! handlers, and a [`watchdog`] thread replaces a dispatcher whose handler does not return. Calls
+//! of one plugin that follow each other go out as a [`batch`].
 
 mod batch;
+mod delivery;
 mod dispatcher;
 mod queue;
 mod settling;
+mod shared;
+#[cfg(test)]
+mod tests;
 mod watchdog;
 
 use std::fmt;
@@ -19,12 +23,14 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use rpi_agent::{AgentEmitter, AgentEvent};
 use rpi_ai::Model;
 use rpi_ext_registry::seam::{EVENT_TAGS, Payload};
-use rpi_ext_registry::{EventKind, PluginKeepalive, RegistrySnapshot, Reporter};
+use rpi_ext_registry::{EventKind, PluginKeepalive, RegistrySnapshot};
 use rpi_plugin_sdk::EventTag;
 use tokio_util::sync::CancellationToken;
 
 use crate::translate;
-use queue::{Delivery, Queue};
+use delivery::{Delivery, is_update};
+use queue::Queue;
+use shared::Shared;
 
 /// Gives an agent's events to the plugins that subscribe to them, in order.
 ///
@@ -41,18 +47,6 @@ pub struct ExtensionEmitter {
     shared: Arc<Shared>,
     /// This is set if the host runs its own session, and so knows when a run is over.
     pending_messages: Option<Box<dyn Fn() -> usize + Send + Sync>>,
-}
-
-struct Shared {
-    snapshot: Arc<RegistrySnapshot>,
-    queue: Mutex<Queue>,
-    /// This wakes a dispatcher that waits for more updates.
-    event_awaited: Condvar,
-    /// A shortage of threads is reported in the name of one of the plugins that it holds up.
-    reporter: Option<Reporter>,
-    keepalive: Arc<PluginKeepalive>,
-    /// The next `AgentStart` is another attempt at the same run.
-    is_retrying: AtomicBool,
 }
 
 impl ExtensionEmitter {
@@ -209,6 +203,9 @@ impl ExtensionEmitter {
     /// Makes sure that a dispatcher is at work on `queue`.
     fn dispatch(&self, mut queue: MutexGuard<'_, Queue>) {
         dispatcher::start_if_needed(&self.shared, &mut queue);
+        if !queue.is_idle() {
+            watchdog::start_if_needed(&self.shared, &mut queue);
+        }
         drop(queue);
         self.shared.check_for_thread_shortage();
     }
@@ -223,18 +220,6 @@ impl ExtensionEmitter {
             let what = site.what();
             let what = format!("is too slow in its {what}, so events are being dropped");
             site.plugin().reporter().warn(&what);
-        }
-    }
-}
-
-impl Shared {
-    fn has_handlers(&self, kind: EventKind) -> bool {
-        self.snapshot.is_active() && !self.snapshot.handlers_of(kind).is_empty()
-    }
-
-    fn check_for_thread_shortage(&self) {
-        if let Some(reporter) = &self.reporter {
-            reporter.check_for_thread_shortage();
         }
     }
 }
@@ -277,11 +262,6 @@ fn wait_for(delivered: Option<oneshot::Receiver<()>>) -> BoxFuture<'static, ()> 
         // This future has no size, so boxing it allocates nothing.
         None => Box::pin(poll_fn(|_| Poll::Ready(()))),
     }
-}
-
-fn is_update(kind: EventKind) -> bool {
-    use EventTag::{MessageUpdate, ToolExecutionUpdate};
-    matches!(kind, EventKind::Tag(MessageUpdate | ToolExecutionUpdate))
 }
 
 impl fmt::Debug for ExtensionEmitter {

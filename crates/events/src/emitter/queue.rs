@@ -2,22 +2,19 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::channel::oneshot;
-use rpi_agent::tool_execution_scope::{BackgroundToolGuard, track_background_tool};
+use rpi_ext_actions::ActionClock;
 use rpi_ext_base::Stopwatch;
-use rpi_ext_registry::seam::{Event, Payload};
-use rpi_ext_registry::{
-    CallSite, EventKind, ExitDelay, Overdue, RegisteredHandler, RegistrySnapshot,
-};
+use rpi_ext_registry::seam::Payload;
+use rpi_ext_registry::{CallSite, EventKind, Overdue, RegisteredHandler, RegistrySnapshot};
 use rpi_plugin_sdk::EventTag;
 use tokio_util::sync::CancellationToken;
-use tracing::Span;
 
-use super::batch::Batch;
-use super::dispatcher::Dispatcher;
+use super::batch::{Batch, Progress};
+use super::delivery::Delivery;
 use super::settling::Unsettled;
 
 /// With this many events or bytes waiting, `emit` waits for updates too.
@@ -57,15 +54,15 @@ struct Waiting {
     receipt: Option<Receipt>,
 }
 
-/// An event that has at least one handler.
-pub(super) struct Delivery {
-    pub(super) kind: EventKind,
-    pub(super) event: Event,
-    /// The span in which the event was emitted.
-    pub(super) caller: Span,
-    exit_delay: Option<ExitDelay>,
-    /// This keeps the `ToolExecutionScope` in which the event was emitted busy.
-    pub(super) scope_guard: Option<BackgroundToolGuard>,
+/// What the others know of one dispatcher thread.
+#[derive(Default)]
+pub(super) struct Dispatcher {
+    pub(super) clock: Arc<ActionClock>,
+    pub(super) abandoned: CancellationToken,
+    pub(super) progress: Progress,
+    /// The watchdog sets this when the host stops waiting for the handler. The mark is dropped
+    /// with the dispatcher, whose thread ends when the handler returns.
+    pub(super) overdue: OnceLock<Overdue>,
 }
 
 pub(super) struct Call {
@@ -100,29 +97,6 @@ struct Delay {
     site: Arc<CallSite>,
     total: Duration,
     skipped: Option<Overdue>,
-}
-
-impl Delivery {
-    /// This must be called in the task that emits, because it reads task-local values.
-    pub(super) fn new(kind: EventKind, payload: Payload) -> Self {
-        let tag = kind.tag();
-        Self {
-            kind,
-            event: Event { tag, payload },
-            caller: Span::current(),
-            exit_delay: None,
-            scope_guard: track_background_tool(),
-        }
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        match &self.event.payload {
-            Payload::Empty => 0,
-            Payload::Json(json)
-            | Payload::ToolCall { params: json, .. }
-            | Payload::ToolResult { result: json, .. } => json.len(),
-        }
-    }
 }
 
 impl Call {

@@ -11,10 +11,11 @@ use rpi_ext_base::{Stopwatch, in_background};
 use rpi_ext_registry::RegistrySnapshot;
 use rpi_ext_registry::patience::{GiveUp, NOTICEABLE_DELAY, Waiting};
 
-use super::dispatcher::{self, Dispatcher};
-use super::queue::{Call, Queue};
+use super::delivery::is_update;
+use super::dispatcher;
+use super::queue::{Call, Dispatcher, Queue};
 use super::settling::Unsettled;
-use super::{Shared, is_update};
+use super::shared::Shared;
 use crate::log::Entry;
 use crate::outcome::HandlerOutcome;
 

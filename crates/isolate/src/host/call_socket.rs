@@ -1,5 +1,6 @@
 //! The host's end of a call socket, and the sockets that wait for another call.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::{io, thread};
 
@@ -30,7 +31,10 @@ pub(super) enum Sink<'a> {
     Patches(&'a PatchSink),
     /// Takes a guard's reason, which needs no grant, since a tool's result reaches the model too.
     Reason(&'a PatchSink),
-    Cut(&'a dyn Fn(usize)),
+    Batch {
+        on_cut: &'a dyn Fn(usize),
+        under_way: &'a Cell<usize>,
+    },
 }
 
 pub(super) struct CallSocket {
@@ -113,7 +117,9 @@ impl CallSocket {
                 (Progress::Variable(name, value), _) => actions.share(name, value),
                 (Progress::Wake, Sink::Tool(sink)) => sink.wake(),
                 (Progress::Chunk(json), Sink::Chunks(sink)) => _ = sink.emit(json),
-                (Progress::Cut(index), Sink::Cut(on_cut)) => {
+                (Progress::Reached(index), Sink::Batch { under_way, .. }) => under_way.set(index),
+                (Progress::Cut(index), Sink::Batch { on_cut, under_way }) => {
+                    under_way.set(index);
                     timer.stop_asking_for_cut();
                     on_cut(index);
                 }

@@ -38,3 +38,20 @@ impl Crashes {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn restarts_slow_down_until_the_fifth_crash_stops_the_plugin() {
+        let mut crashes = Crashes::default();
+        for millis in [0, 100, 200, 400] {
+            crashes.add(false);
+            assert_eq!(crashes.pause_before_restart().as_millis(), millis);
+            assert_eq!(crashes.stopped(), None);
+        }
+        crashes.add(true);
+        assert!(crashes.stopped().unwrap().contains("5 failures"));
+    }
+}

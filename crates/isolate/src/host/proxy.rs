@@ -210,12 +210,15 @@ impl EventHandler for Proxy {
         policy.asks_for_cut = true;
         // Until the worker names the call under way, a crash is blamed on the first.
         let under_way = Cell::new(0);
-        let on_cut = |index| {
-            under_way.set(index);
-            (batch.on_cut)(index);
+        let sink = Sink::Batch {
+            on_cut: batch.on_cut,
+            under_way: &under_way,
         };
-        let answer: Result<Result<Statuses, Fault>, Fault> =
-            connection.call(request, Sink::Cut(&on_cut), policy);
+        let answer: Result<Result<Statuses, Fault>, Fault> = connection.call(request, sink, policy);
+        if answer.is_err() && batch.events.len() == 1 {
+            // The worker has named each call that it came to, so the later ones can still be made.
+            (batch.on_cut)(under_way.get());
+        }
         let record = |index: usize| &self.records[batch.handlers[index % batch.handlers.len()]];
         let Statuses(statuses) =
             answer.inspect_err(|fault| record(under_way.get()).note_fault(fault))??;

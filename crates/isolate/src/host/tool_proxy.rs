@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use rpi_ext_actions::CallScope;
+use rpi_ext_base::pacing::Share;
 use rpi_ext_registry::seam::{Fault, Step, ToolDriver, ToolRequest, ToolRun};
 
 use super::call_socket::Sink;
@@ -57,6 +58,7 @@ impl ToolDriver for ToolProxy {
             connection.runs.lock().insert(run, Arc::clone(&open));
             (connection, run)
         });
+        let share = (!self.wakes).then(|| Share::take(0));
         Box::new(RemoteRun {
             supervisor: Arc::clone(&self.supervisor),
             place,
@@ -65,7 +67,9 @@ impl ToolDriver for ToolProxy {
                 item: self.item,
                 id: request.id,
                 arguments: request.arguments,
+                polled_calls: share.as_ref().map_or(0, |share| share.calls),
             }),
+            _share: share,
             last_step: Some(ToolStep::Destroy),
         })
     }
@@ -80,6 +84,7 @@ struct RemoteRun {
     start: Option<ToolStart>,
     /// The step that will end the call. It is `None` once the worker has destroyed the call.
     last_step: Option<ToolStep>,
+    _share: Option<Share>,
 }
 
 impl RemoteRun {

@@ -73,7 +73,7 @@ impl Message for Progress<'_> {
         match self {
             Self::Action(action) => action.args,
             Self::Patch(json) | Self::Partial(json) | Self::Chunk(json) => json.as_bytes(),
-            Self::Answer | Self::Wake | Self::Cut(_) | Self::Variable(..) => &[],
+            Self::Answer | Self::Wake | Self::Cut(_) | Self::Reached(_) | Self::Variable(..) => &[],
         }
     }
 }

@@ -27,7 +27,7 @@ pub(crate) const EXIT_NO_THREAD: i32 = 75;
 
 /// A worker serves only a host with the same version. The number at the end goes up with every change
 /// to a message, which the test in `samples` notices.
-pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+wire.2");
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+wire.3");
 
 pub(crate) use limits::Message;
 
@@ -107,6 +107,8 @@ pub(crate) struct ToolStart {
     pub(crate) item: usize,
     pub(crate) id: String,
     pub(crate) arguments: String,
+    /// How many polled calls the host has under way, in all its workers.
+    pub(crate) polled_calls: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -171,6 +173,8 @@ pub(crate) enum Progress<'a> {
     Cut(usize),
     /// The plugin has set or removed one of the variables that its session shares.
     Variable(&'a str, Option<OsString>),
+    /// A batch of one event has come to its call at this index.
+    Reached(usize),
 }
 
 /// The arguments of the plugin's call of `runtime_action`.

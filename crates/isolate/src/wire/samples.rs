@@ -68,6 +68,7 @@ fn samples() -> String {
         item: 5,
         id: "l".into(),
         arguments: "m".into(),
+        polled_calls: 3,
     });
     [
         hex(&Greeting::NoThread),
@@ -101,6 +102,7 @@ fn samples() -> String {
         call(Request::Exit),
         hex(&Progress::Action(action())),
         hex(&Progress::Variable("p", None)),
+        hex(&Progress::Reached(4)),
         hex(&outcome()),
         hex(&PatchStatus(12)),
         loaded(Ok(Offer {

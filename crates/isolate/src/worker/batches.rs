@@ -26,19 +26,24 @@ struct Batch {
     /// This is `None` once the batch has been cut or has ended.
     sender: Option<CallSender>,
     under_way: usize,
+    announces_calls: bool,
 }
 
 impl Batches {
     /// Makes at least the first of `calls`, and gives the return codes of those that it made.
+    ///
+    /// If it `announces_calls`, a crash costs the plugin no call but the one under way.
     pub(super) fn run(
         &self,
         id: u64,
         sender: &CallSender,
+        announces_calls: bool,
         calls: impl Iterator<Item = impl FnOnce() -> Result<i32, Fault>>,
     ) -> Result<Statuses, Fault> {
         let batch = Arc::new(Mutex::new(Batch {
             sender: Some(sender.clone()),
             under_way: 0,
+            announces_calls,
         }));
         self.0.lock().insert(id, Arc::clone(&batch));
         RUNNING.set(Some(id));
@@ -76,6 +81,9 @@ impl Batch {
     /// Tells whether the call at `index` may be made.
     fn begin(&mut self, index: usize) -> bool {
         self.under_way = index;
+        if let Some(sender) = self.sender.as_ref().filter(|_| self.announces_calls) {
+            sender.send(&Progress::Reached(index));
+        }
         self.sender.is_some()
     }
 }

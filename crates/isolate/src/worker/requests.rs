@@ -81,7 +81,8 @@ pub(super) fn answer(
             let calls = events.iter().flat_map(|event| {
                 (handlers.iter()).map(|(_, handler)| || handler.handle(event, None, abandoned))
             });
-            socket.answer_or(&worker.batches.run(id, &socket.sender, calls), Err);
+            let statuses = (worker.batches).run(id, &socket.sender, events.len() == 1, calls);
+            socket.answer_or(&statuses, Err);
         }
         Request::Tool { run, start, step } => {
             let start = start.map(|start| match plugin.entry(start.item) {

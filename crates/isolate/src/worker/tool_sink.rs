@@ -7,7 +7,7 @@
 use std::mem;
 
 use parking_lot::{Condvar, Mutex};
-use rpi_ext_base::backoff::Repeats;
+use rpi_ext_base::pacing::Repeats;
 use rpi_ext_registry::seam::ToolSink;
 
 use super::call_socket::CallSender;

@@ -6,11 +6,11 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
-use rpi_ext_base::backoff::Backoff;
 use rpi_ext_base::is_short_of_threads;
+use rpi_ext_base::pacing::{Next, Pacing, Share};
 use rpi_ext_registry::seam::{Fault, Step, ToolDriver, ToolRequest, ToolRun, ToolSink};
 use tokio_util::sync::CancellationToken;
 
@@ -19,9 +19,6 @@ use super::control::Control;
 use super::poller;
 use super::tool_sink::Sink;
 use crate::wire::{Polled, ToolStart, ToolStep};
-
-/// A busy tool's step ends after this long, so that it does not keep a thread of the host's.
-const TIME_SLICE: Duration = Duration::from_millis(5);
 
 thread_local! {
     static POLLED_RUN: Cell<Option<u64>> = const { Cell::new(None) };
@@ -37,7 +34,6 @@ pub(super) struct Runs(Mutex<HashMap<u64, Arc<Run>>>);
 
 struct Run {
     id: u64,
-    wakes: bool,
     sink: Arc<Sink>,
     /// The lock keeps calls on the plugin's handle from overlapping. This is `None` once the handle
     /// is destroyed.
@@ -50,7 +46,7 @@ struct State {
     outcome: Option<Result<Step, Fault>>,
     /// The call has ended, and must not be polled again.
     is_over: bool,
-    backoff: Backoff,
+    pacing: Pacing,
     /// When to poll next, for a tool that does not wake.
     due: Instant,
     is_scheduled: bool,
@@ -125,13 +121,12 @@ impl Runs {
             call,
             outcome: None,
             is_over: false,
-            backoff: Backoff::from_now(),
+            pacing: Pacing::new((!tool.wakes()).then(|| Share::take(start.polled_calls))),
             due: Instant::now(),
             is_scheduled: false,
         };
         let run = Arc::new(Run {
             id,
-            wakes: tool.wakes(),
             sink,
             state: Mutex::new(Some(state)),
         });
@@ -149,17 +144,17 @@ impl Run {
             return pending;
         };
         let state = locked.as_mut().ok_or(Fault::NullHandle)?;
-        let slice_ends = Instant::now() + TIME_SLICE;
+        let since = Instant::now();
         self.sink.take_wake();
-        let mut is_woken = true;
+        let mut next = Next::Poll;
         loop {
             if let Some(outcome) = state.outcome.take() {
                 return outcome;
             }
             let now = Instant::now();
-            if self.wakes && !is_woken {
+            if next == Next::AwaitWake {
                 return pending;
-            } else if !self.wakes && now < state.due {
+            } else if now < state.due {
                 let due = state.due;
                 let needs_scheduling = !std::mem::replace(&mut state.is_scheduled, true);
                 drop(locked);
@@ -172,7 +167,7 @@ impl Run {
                     self.sink.wake();
                 }
                 return pending;
-            } else if now > slice_ends {
+            } else if next == Next::Yield {
                 self.sink.wake();
                 return pending;
             }
@@ -180,7 +175,7 @@ impl Run {
             if abandoned.is_cancelled() {
                 return state.outcome.take().unwrap_or(pending);
             }
-            is_woken = self.sink.take_wake();
+            next = self.pace(state, self.sink.take_wake(), since);
         }
     }
 
@@ -190,11 +185,16 @@ impl Run {
             Ok(Step::Pending(partial)) => self.sink.partial(&partial),
             ended => (state.outcome, state.is_over) = (Some(ended), true),
         }
-        if self.sink.take_progress() {
-            (state.backoff, state.due) = (Backoff::from_now(), Instant::now());
-        } else {
-            state.due = Instant::now() + state.backoff.pause();
+    }
+
+    fn pace(&self, state: &mut State, is_woken: bool, since: Instant) -> Next {
+        let next = state
+            .pacing
+            .next(is_woken, self.sink.take_progress(), since);
+        if let Next::Pause(pause) = next {
+            state.due = Instant::now() + pause;
         }
+        next
     }
 
     fn schedule(self: &Arc<Self>, due: Instant) {
@@ -216,6 +216,7 @@ impl Run {
             POLLED_RUN.set(Some(self.id));
             self.poll(state);
             POLLED_RUN.set(None);
+            self.pace(state, false, Instant::now());
         }
         state.is_scheduled = !needs_host(state);
         let next = state.is_scheduled.then_some(state.due);

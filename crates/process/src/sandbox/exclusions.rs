@@ -8,7 +8,7 @@ use std::{env, fs, io};
 use rpi_ext_config::AgentDir;
 
 use super::paths::Access;
-use crate::Shortage;
+use rpi_ext_base::Shortage;
 
 /// As the last part of an excluded path, this stands for every name that starts with a dot.
 pub(super) const DOT_ENTRIES: &str = ".*";

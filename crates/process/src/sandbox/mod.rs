@@ -21,9 +21,9 @@ use std::{env, io, iter};
 
 use rpi_ext_config::{Grant, Refusals, Sandbox};
 
-use crate::Shortage;
 use exclusions::Exclusions;
 use paths::{Access, PathRule};
+use rpi_ext_base::Shortage;
 use rules::Rules;
 
 const UNSUPERVISED: &str = "another program already watches this one's system calls, as WSL 2 does \

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::{io, ptr, thread};
 
 use super::{floor, syscalls};
-use crate::Shortage;
+use rpi_ext_base::Shortage;
 
 /// The first version that keeps signals and abstract sockets inside the sandbox.
 const LANDLOCK_ABI: libc::c_long = 6;
