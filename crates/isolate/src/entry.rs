@@ -65,6 +65,10 @@ pub fn mark_as_rpi() {
 pub(crate) fn worker_program(chosen: Option<PathBuf>) -> Result<Arc<Program>, LoadCause> {
     let from_env = || env::var_os("RPI_EXT_WORKER").and_then(|path| path::absolute(path).ok());
     let chosen = chosen.map(|path| path::absolute(&path).unwrap_or(path));
+    if chosen.is_none() && current::is_elevated() {
+        let why = "a set-id program is no worker, and takes none from its environment";
+        return Err(LoadCause::NoWorker(why.into()));
+    }
     if let Some(path) = chosen.or_else(from_env) {
         return Ok(open(path));
     }

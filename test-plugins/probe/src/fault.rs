@@ -31,3 +31,19 @@ pub(crate) fn overflow_stack(depth: u64) -> u64 {
         _ => overflow_stack(depth + 1) + frame[1],
     }
 }
+
+/// Installs a handler of SIGSEGV that passes the fault on to the one before it, as runtimes do.
+#[cfg(target_os = "linux")]
+pub(crate) fn chain_fault_handler() {
+    type Handler = extern "C" fn(i32, *const u8, *const u8);
+    static BEFORE: std::sync::OnceLock<Handler> = std::sync::OnceLock::new();
+    unsafe extern "C" {
+        fn signal(number: i32, handler: extern "C" fn(i32)) -> Option<Handler>;
+    }
+    extern "C" fn pass_on(number: i32) {
+        let no_details = [0_u64; 16];
+        BEFORE.wait()(number, no_details.as_ptr().cast(), ptr::null());
+    }
+    // SAFETY: `pass_on` has the type of a handler, and a worker's own handler takes three arguments.
+    BEFORE.get_or_init(|| unsafe { signal(11, pass_on) }.expect("a worker has a handler"));
+}

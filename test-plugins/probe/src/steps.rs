@@ -110,6 +110,8 @@ impl Scene {
             "exit" => process::exit(number as i32),
             "segfault" => fault::segfault(),
             "spin" => fault::spin(),
+            #[cfg(target_os = "linux")]
+            "chain_fault_handler" => fault::chain_fault_handler(),
             "overflow_stack" => _ = fault::overflow_stack(0),
             // SAFETY: the tests that use this step run no other step of the plugin meanwhile.
             "set_variable" => unsafe {

@@ -170,7 +170,12 @@ fn the_guides_examples_compile_and_its_transcripts_hold() {
         user.write(&format!("guide/src/example{number}.rs"), module);
         let declared = format!("mod rpi; mod example{number};");
         user.edit("guide/src/lib.rs", "mod rpi;", &declared);
-        let registered = format!("hello); example{number}::register(plugin);");
+        let mut registered = format!("example{number}::register(plugin);");
+        if module.contains("transform_result") {
+            // A transform keeps the partial results of every tool from being shown.
+            registered = format!(r#"if std::env::var("REDACT").is_ok() {{ {registered} }}"#);
+        }
+        let registered = format!("hello); {registered}");
         user.edit("guide/src/lib.rs", "hello);", &registered);
     }
     user.edit(
@@ -179,7 +184,15 @@ fn the_guides_examples_compile_and_its_transcripts_hold() {
         "#![deny(warnings)] mod rpi;",
     );
     for (number, transcript) in transcripts.iter().enumerate() {
-        user.write(&format!("guide/tests/example{number}.txt"), transcript);
+        let setup = if transcript.contains("[redacted]") {
+            ":env REDACT=1\n"
+        } else {
+            ""
+        };
+        user.write(
+            &format!("guide/tests/example{number}.txt"),
+            &format!("{setup}{transcript}"),
+        );
     }
     let summary = format!("\n{} passed", transcripts.len() + 1);
     passes(&user, "guide", &["test"], &summary);

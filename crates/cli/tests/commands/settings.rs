@@ -91,9 +91,12 @@ fn a_plugin_that_does_not_load_here_can_be_named_too() {
         .assert(1, "status 7");
     user.ok(&["disable", "broken"]);
     user.ok(&["enable", "liblocal"]);
-    assert_eq!(
-        saved(&user),
-        "version = 1\n\n[plugin.local]\nenabled = true\n\n[plugin.broken]\nenabled = false\n"
+    // A project's library is named by its path.
+    let saved = saved(&user).replace(['"', '\''], "");
+    let tables = "liblocal.so]\nenabled = true\n\n[plugin.broken]\nenabled = false\n";
+    assert!(
+        saved.ends_with(tables) && saved.matches('[').count() == 2,
+        "{saved}"
     );
 }
 
@@ -161,9 +164,9 @@ fn the_command_that_a_refusal_names_lifts_it_and_revoke_restores_it() {
     let (user, probes) = (User::new(), ProbeDir::new());
     add(&user, &probes, "p", json!([["before_agent_start", []]]));
     let confinement = || listed(&user)["plugins"][0]["confinement"].clone();
-    assert_eq!(confinement(), json!({"kind": "none"}));
-    user.ok(&["set", "default", "isolate", "true"]);
     assert_eq!(confinement(), json!({"kind": "isolated"}));
+    user.ok(&["set", "default", "isolate", "false"]);
+    assert_eq!(confinement(), json!({"kind": "none"}));
 
     user.ok(&["set", "default", "sandbox", "true"]);
     user.ok(&["allow", "default", "net"]);
@@ -188,7 +191,7 @@ fn the_command_that_a_refusal_names_lifts_it_and_revoke_restores_it() {
 }
 
 #[test]
-fn a_plugin_that_owns_stdio_loads_once_the_settings_leave_it_in_process() {
+fn a_plugin_that_owns_stdio_stays_in_process_unless_its_own_table_isolates_it() {
     let (user, probes) = (User::new(), ProbeDir::new());
     add(
         &user,
@@ -196,14 +199,15 @@ fn a_plugin_that_owns_stdio_loads_once_the_settings_leave_it_in_process() {
         "p",
         json!([["declare", {"ownsStdio": true}]]),
     );
-    user.run(&["list"])
-        .assert(1, "`rpi-ext set libp isolate false`");
+    assert!(user.ok(&["list"]).contains("because it owns stdio"));
     user.ok(&["doctor"]);
     for setting in [["default", "isolate", "true"], ["libp", "isolate", "false"]] {
         user.ok(&[&["set"], &setting[..]].concat());
         assert!(user.ok(&["list"]).contains("runs: in rpi's process"));
     }
     user.ok(&["set", "p", "isolate", "true"]);
+    user.run(&["list"])
+        .assert(1, "`rpi-ext set libp isolate false`");
     assert_eq!(user.run(&["doctor"]).code, Some(1));
 }
 
@@ -314,4 +318,30 @@ fn a_plugin_that_starts_its_hosts_program_gets_rpi_or_the_reason() {
         std::os::unix::fs::symlink("/bin/echo", user.path("bin/rpi")).unwrap();
         assert_eq!(Ran::from(&mut again).ok(), "-p task\n");
     }
+}
+
+#[cfg(target_os = "linux")] // It changes its user.
+#[test]
+fn as_root_a_worker_does_not_serve_another_users_channel() {
+    use std::os::unix::net::UnixStream;
+
+    let user = User::new();
+    let identity = Ran::from(user.command(&[]).env("__RPI_EXT_IDENTIFY", "1")).ok();
+    let version = identity.split_whitespace().last().unwrap();
+    let made_by_another = std::thread::spawn(|| {
+        let another = rustix::process::Uid::from_raw(1234);
+        rustix::thread::set_thread_uid(another).expect("this test needs root");
+        UnixStream::pair().unwrap()
+    });
+    let (channel, _other_end) = made_by_another.join().unwrap();
+    let mut worker = user.command(&["__rpi-ext-worker", "p", version]);
+    let ended = worker
+        .stdin(std::os::fd::OwnedFd::from(channel))
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&ended.stderr);
+    assert!(
+        ended.status.code() == Some(2) && said.contains("another user's"),
+        "{said}"
+    );
 }

@@ -70,6 +70,9 @@ impl Shared {
         };
         let new =
             Arc::new(Generation::load(&self.options, old.load.bridge.successor(), previous).await);
+        if self.steps.closing.is_cancelled() {
+            return old.load.set.report().clone();
+        }
         let (replaced, added) = (old.load.without(&new.load), new.load.without(&old.load));
         self.retire(&replaced, &old.load.bridge);
         // The swap comes first, so that nothing new reaches a plugin after its `SessionShutdown`.
@@ -79,6 +82,11 @@ impl Shared {
         if let Phase::Started(_) = *phase {
             // A handler may itself run a turn, which would wait for `ready` for ever.
             let long_action = || long_action(&new.load.bridge, self.handler_limit());
+            let old_bridge = Arc::clone(&old.load.bridge);
+            let handler_shuts_down = async {
+                self.steps.closing.cancelled().await;
+                self.steps.is_reentered(old_bridge).await
+            };
             let farewell = self.runtime.spawn(
                 async move {
                     if let Some(emitter) = &old.adapters.emitter {
@@ -91,6 +99,7 @@ impl Shared {
             tokio::select! {
                 _ = farewell => {}
                 () = long_action() => {}
+                true = handler_shuts_down => {}
             }
             let stop_waiting = async {
                 long_action().await;
@@ -124,12 +133,14 @@ impl Shared {
                     wanted
                 };
                 wanted.dedup();
-                match &*wanted {
+                let only = match &*wanted {
                     [] => return,
                     _ if done == MAX_RELOADS_IN_A_ROW => break,
-                    [only] => Arc::clone(&self).reload(only.clone()).await,
-                    _ => Arc::clone(&self).reload(None).await,
+                    [only] => only.clone(),
+                    _ => None,
                 };
+                // As a task of its own, a reload that panics does not end the later ones.
+                let _ = self.runtime.spawn(Arc::clone(&self).reload(only)).await;
             }
             self.options.settings.warn(&format!(
                 "a plugin asked for another reload during each of {MAX_RELOADS_IN_A_ROW} in a row, so the last request is \
@@ -160,6 +171,7 @@ impl Shared {
         if let Phase::Started(_) = before {
             announce(EventTag::SessionShutdown, current.load.plugins.clone()).await;
         }
+        self.steps.announced.cancel();
         if let Some(snapshot) = current.load.set.snapshot() {
             snapshot.active_flag().store(false, Ordering::SeqCst);
         }

@@ -46,7 +46,7 @@ use steps::Steps;
 ///
 /// [`start`](Self::start), [`reload`](Self::reload) and [`shutdown`](Self::shutdown) take turns. If
 /// one is called from an action that the step under way is waiting for, it returns early and takes its
-/// turn afterwards.
+/// turn afterwards. An early `Ok` from `start` does not rule out a veto, which a later call gives.
 #[derive(Clone)]
 pub struct ExtensionHost(Arc<Shared>);
 
@@ -114,10 +114,11 @@ impl ExtensionHost {
     /// # Errors
     /// Names the plugin that refused, or says that the host has been shut down.
     pub async fn start(&self) -> Result<(), Veto> {
-        if self.0.is_reentered().await {
-            return Ok(());
+        let is_reentered = self.0.is_reentered();
+        tokio::select! {
+            outcome = self.detached(Shared::start) => outcome,
+            true = is_reentered => Ok(()),
         }
-        self.detached(Shared::start).await
     }
 
     /// Discovers and loads again, and swaps the whole set at once.
@@ -171,6 +172,15 @@ impl ExtensionHost {
         // The caller's action may be what the step under way waits for, and that step ends as soon as
         // the shutdown begins. So this is asked first.
         let is_reentered = self.0.is_reentered();
+        // The caller may exit once this returns, so it waits for `SessionShutdown` if it can.
+        let is_first = !self.0.steps.closing.is_cancelled();
+        let must_return = async {
+            let is_reentered = is_reentered.await;
+            if is_reentered && is_first {
+                self.0.steps.announced.cancelled().await;
+            }
+            is_reentered
+        };
         #[cfg(feature = "sessions")]
         let sessions_closed = self.0.sessions.close_all();
         let shutdown = self.detached(async |host| {
@@ -180,7 +190,7 @@ impl ExtensionHost {
         });
         tokio::select! {
             () = shutdown => {}
-            true = is_reentered => {}
+            true = must_return => {}
         }
     }
 

@@ -30,6 +30,8 @@ pub(super) struct Steps {
     began: Mutex<Option<Instant>>,
     /// Fires when a shutdown is asked for. A start or a reload then waits for no handler.
     pub(super) closing: CancellationToken,
+    /// Fires once the shutdown has delivered its events.
+    pub(super) announced: CancellationToken,
     /// The reloads that wait for their turn, each of one file or of all. It is `None` while no task is
     /// serving any.
     pub(super) reloads: Mutex<Option<Vec<Option<PathBuf>>>>,

@@ -32,8 +32,27 @@ use crate::signals;
 
 pub(crate) fn take_channel() -> io::Result<Channel> {
     let channel = io::stdin().as_fd().try_clone_to_owned()?;
+    // A `sudo` rule for the host's program must not let a user run any library with its rights.
+    if ![0, rustix::process::geteuid().as_raw()].contains(&creator_of(channel.as_fd())?) {
+        return Err(io::Error::other("its channel is another user's"));
+    }
     rustix::stdio::dup2_stdin(null_device()?)?;
     Ok(Channel(channel.into()))
+}
+
+/// The user who made the pair that `socket` is one of.
+fn creator_of(socket: std::os::fd::BorrowedFd<'_>) -> io::Result<libc::uid_t> {
+    #[cfg(target_os = "linux")]
+    return Ok(rustix::net::sockopt::socket_peercred(socket)?.uid.as_raw());
+    #[cfg(not(target_os = "linux"))]
+    {
+        let (socket, mut user, mut group) = (std::os::fd::AsRawFd::as_raw_fd(&socket), 0, 0);
+        // SAFETY: both pointers are to numbers that outlive the call.
+        match unsafe { libc::getpeereid(socket, &raw mut user, &raw mut group) } {
+            0 => Ok(user),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
 }
 
 pub(crate) fn null_device() -> io::Result<File> {

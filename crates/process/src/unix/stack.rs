@@ -28,7 +28,7 @@ pub(crate) fn report_stack_overflow() {
         unsafe {
             let mut action: libc::sigaction = mem::zeroed();
             action.sa_sigaction = on_fault as *const () as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESETHAND;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
             libc::sigaction(libc::SIGSEGV, &raw const action, ptr::null_mut());
         }
     });
@@ -62,15 +62,16 @@ unsafe fn set_handler_stack(memory: *mut u8, flags: c_int) {
     unsafe { libc::sigaltstack(&raw const stack, ptr::null_mut()) };
 }
 
-/// The system has reset the action by now, so the signal that this raises ends the process.
+/// This resets the action itself, because a plugin's own handler may be the one that calls it.
 extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     const MESSAGE: &str = "a thread has overflowed its stack\n";
-    // SAFETY: the system passes a valid `info`, and `write` and `raise` may be called in a handler.
+    // SAFETY: the system passes a valid `info`, and `write`, `signal` and `raise` may be called in a handler.
     unsafe {
         let depth = TOP.get().checked_sub((*info).si_addr().addr());
         if TOP.get() != 0 && depth.is_some_and(|depth| depth < REACH) {
             libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
         }
+        libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }
 }

@@ -105,8 +105,12 @@ async fn shell(fixture: &Fixture, host: &ExtensionHost, tool: &str, line: &str) 
 async fn subagent_variables_reach_the_plugins_of_that_session_alone(fixture: &Fixture) {
     let name = rpi_plugin_sdk::SUBAGENT_PARENT_TRACE_ID_ENV;
     let starter = fixture.probe("starter", json!([["tool", "start"]]));
-    let builder = fixture.with(json!([["command", "do"]])).file(starter);
-    let (host, other) = (builder.clone().load().await, builder.load().await);
+    let host = fixture
+        .with(json!([["command", "do"]]))
+        .file(&starter)
+        .load()
+        .await;
+    let other = fixture.with(json!([])).file(&starter).load().await;
     let has_it = format!("test \"${name}\" = trace");
     play(
         &host,
@@ -160,6 +164,8 @@ async fn a_worker_has_what_rust_sets_up_in_main(fixture: &Fixture) {
     assert_says(overflow, &["has overflowed its stack"]);
     let segfault = play(&host, json!(["segfault"])).await.unwrap_err();
     assert!(!segfault.to_string().contains("overflowed"), "{segfault}");
+    let chained = play(&host, json!(["chain_fault_handler", "segfault"])).await;
+    assert_says(chained.unwrap_err(), &[testing::system::SEGFAULT]);
 }
 
 #[cfg(target_os = "linux")]

@@ -19,6 +19,7 @@ tests!(
     a_reload_asked_for_during_a_reload_follows_it,
     a_plugin_that_always_asks_for_a_reload_does_not_loop,
     each_step_can_be_asked_for_from_each,
+    a_shutdown_during_an_action_still_says_farewell_first,
     a_slow_farewell_lets_no_call_overtake_session_start,
     a_veto_holds_for_every_later_start,
     a_shutdown_does_not_wait_for_a_stuck_start,
@@ -118,6 +119,34 @@ async fn each_step_can_be_asked_for_from_each(fixture: &Fixture) {
             host.shutdown().await;
         }
     }
+}
+
+/// Says when it is asked for a new session, and never answers.
+struct Silent(tokio::sync::Notify);
+
+#[async_trait::async_trait]
+impl RuntimeActionHost for Silent {
+    async fn new_session(&self, _: Value) -> ActionResult {
+        self.0.notify_one();
+        std::future::pending().await
+    }
+}
+
+async fn a_shutdown_during_an_action_still_says_farewell_first(fixture: &Fixture) {
+    let actions = Arc::new(Silent(tokio::sync::Notify::new()));
+    let slow = json!([["block_ms", 600], ["note", "saved"]]);
+    let host = fixture
+        .with(json!([on(SessionStart, json!([["action", "NewSession"]]))]))
+        .file(fixture.probe("saver", json!([on(SessionShutdown, slow)])))
+        .actions(actions.clone())
+        .load()
+        .await;
+    tokio::spawn(take("start", host.clone()));
+    actions.0.notified().await;
+    host.shutdown().await;
+    let under_way = host.calls_under_way();
+    assert!(under_way.iter().all(|call| !call.plugin.contains("saver")));
+    fixture.journal.sees("saved").await;
 }
 
 async fn a_slow_farewell_lets_no_call_overtake_session_start(fixture: &Fixture) {
