@@ -1,6 +1,9 @@
 //! An example plugin: it searches an issue tracker over HTTP, shows the hits in a panel, keeps the
 //! tracker's token out of tool results, and asks before `rm -rf`.
 //!
+//! `rpi` 0.16 shows a transform no result of its own `bash`. So do not export the token, but give it
+//! to the plugin alone: `rpi-ext set issues env.TRACKER_TOKEN`.
+//!
 //! In a crate from `rpi-ext new` this file works as it is, without the `path` attribute.
 
 #[path = "../../../crates/packages/template/src/rpi/mod.rs"]

@@ -185,9 +185,9 @@ mod corpus {
         let tui = Terminal::open(&user, "project", &command);
         tui.sees("parrot");
         tui.enter(r#"call bash {"command":"rm -rf build"}"#);
-        tui.sees("Run `rm -rf build`?");
+        tui.sees("→ No");
         tui.press("Enter");
-        tui.sees("blocked tool `bash`: the user wants to keep those files");
+        tui.sees("the user wants to keep those files");
         assert!(user.path("project/build/kept").exists());
 
         tui.press("C-y");
