@@ -80,6 +80,23 @@ fn a_sandboxed_plugin_is_confined_in_every_check() {
     fs::remove_file(marker).unwrap();
 }
 
+#[test]
+fn an_installed_plugin_is_checked_with_the_grants_of_its_user() {
+    let user = User::new();
+    let steps = serde_json::json!([["before_agent_start", []]]);
+    testing::ProbeDir::new().probe_at(&user.path(".rpi/agent/extensions/libp.so"), steps);
+    user.ok(&["set", "p", "sandbox", "true"]);
+    let check = ["check", "p", "--sandbox", "--only", "grants"];
+    let ran = user.run(&check);
+    assert!(
+        ran.code == Some(1) && ran.stdout.contains("rpi-ext allow libp steer"),
+        "{}",
+        ran.stdout
+    );
+    user.ok(&["allow", "libp", "steer"]);
+    passes(&user, ".", &check, "4 passed");
+}
+
 /// `cargo xtask corpus` picks tests by this word.
 mod corpus {
     use std::io::{BufRead, BufReader, Write};

@@ -23,6 +23,7 @@ fn register(plugin: &mut Plugin) {
     });
     match env::var("FAULT").unwrap_or_default().as_str() {
         "handler" => plugin.on(Event::TurnEnd, |_, _| process::abort()),
+        "handler-hang" => plugin.on(Event::TurnEnd, |_, cx| cx.sleep(Duration::MAX)),
         "session-end" => plugin.on(Event::SessionShutdown, |_, _| process::abort()),
         "shutdown" => plugin.on_shutdown(|| process::abort()),
         "shutdown-error" => plugin.on_shutdown(|| Err("no".into())),
@@ -52,6 +53,7 @@ fn a_crash_a_hang_or_a_refused_registration_fails_even_when_blessed() {
     let run = "> :model says Done.\n> :prompt Go\n...\n";
     for (fault, more, reason) in [
         ("handler", "", "SIGABRT"),
+        ("handler-hang", "", "is stuck in its"),
         ("session-end", "", "SIGABRT"),
         ("shutdown", "", "SIGABRT"),
         ("shutdown-error", "", "failed to shut down"),
