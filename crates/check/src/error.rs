@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use crate::check::Check;
 
-/// Why checks could not run. What is wrong with a plugin is a [`Verdict`] instead.
+/// Why checks could not run. What is wrong with a plugin is a [verdict](crate::Verdict) instead.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
