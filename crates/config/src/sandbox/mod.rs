@@ -16,7 +16,7 @@ pub use grant::{Grant, GrantError};
 pub use host::HostPattern;
 pub use known::known_grants;
 pub use memory::{MemoryLimit, MemoryLimitError};
-pub use own_names::named_after;
+pub use own_names::{named_after, short_name};
 pub use refusal::{Refusal, Refusals, Remedy, advise_grants};
 pub use variables::{PROXY_VARIABLES, TLS_ROOT_VARIABLES, is_own_variable};
 

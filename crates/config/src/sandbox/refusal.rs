@@ -35,8 +35,8 @@ pub struct Refusal {
 pub enum Remedy {
     /// This grant.
     Grant(Grant),
-    /// Plain `net`, because the program did not go through the proxy.
-    Sockets,
+    /// Plain `net`, unless the program goes on to use the proxy.
+    NetOrProxy,
     /// A grant of the path itself. It holds secrets, and a model may read the advice, so no
     /// command is given.
     Secret,
@@ -68,7 +68,7 @@ impl Refusal {
     pub fn grant(&self) -> Option<&Grant> {
         match &self.remedy {
             Remedy::Grant(grant) => Some(grant),
-            Remedy::Sockets => Some(&Grant::Net),
+            Remedy::NetOrProxy => Some(&Grant::Net),
             _ => None,
         }
     }
@@ -89,9 +89,11 @@ impl fmt::Display for Refusal {
         f.write_str(&self.attempt)?;
         f.write_str(match &self.remedy {
             Remedy::Grant(grant) => return write!(f, " needs the grant `{grant}`"),
-            Remedy::Sockets => " needs the grant `net`, as it does not go through the proxy",
+            Remedy::NetOrProxy => " needs the grant `net`",
             Remedy::Secret => " is refused, as that may hold secrets",
-            Remedy::Restart => " works from the next call on, as its folder is new",
+            Remedy::Restart => {
+                " works from the next call on, as that file is newer than its worker"
+            }
             Remedy::Reload => " needs a reload, as that path has changed",
             Remedy::None => " is refused under every grant",
         })
@@ -221,7 +223,7 @@ impl Refusals {
         // Some clients look a name up themselves, and use the proxy all the same.
         let uses_proxy = state.last_proxied.is_some_and(&is_wanted);
         let wanted = state.seen.iter().filter(|(refusal, (_, last))| {
-            is_wanted(*last) && !(uses_proxy && refusal.remedy == Remedy::Sockets)
+            is_wanted(*last) && !(uses_proxy && refusal.remedy == Remedy::NetOrProxy)
         });
         let mut wanted: Vec<_> = wanted.collect();
         wanted.sort_by_key(|(_, (first, _))| *first);

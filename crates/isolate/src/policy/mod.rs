@@ -51,7 +51,7 @@ impl Policy {
         };
         let project = plugin.context().cwd();
         let mut confinement = Confinement::for_plugin(sandbox, project.as_deref(), copy_folder())
-            .recording(Arc::clone(&this.refusals));
+            .recording(plugin.name(), Arc::clone(&this.refusals));
         // The system's temporary folder may be `noexec`, and this variable is the remedy.
         if let Some(folder) = env::var_os("RPI_EXT_COPY_DIR").filter(|it| !it.is_empty()) {
             confinement = confinement.temp_in(folder);

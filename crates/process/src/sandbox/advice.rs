@@ -7,12 +7,13 @@ use rpi_ext_config::{Grant, Remedy};
 use super::Confinement;
 use super::exclusions::{Exclusions, is_above, is_within, real_path};
 use super::paths::{self, Access};
-use super::rules::{Spot, is_temp_file, is_temp_folder_of};
+use super::rules::{Spot, is_random_variant_of, is_temp_file};
 
 /// Runtimes look at these and do without them, so a refusal explains no failure.
-const ROUTINE_PATHS: [&str; 7] = [
+const ROUTINE_PATHS: [&str; 8] = [
     "/dev/tty",
     "/proc/filesystems",
+    "/proc/meminfo",
     "/proc/stat",
     "/proc/sys",
     "/sys/devices/system",
@@ -73,8 +74,13 @@ pub(super) fn remedy(spot: Spot, access: Access, confinement: &Confinement) -> R
     if spot.secret.is_some() || stores.iter().any(|it| is_within(spot.path, it)) {
         return Remedy::Secret;
     }
+    let is_rpi = (exclusions.project.iter()).any(|it| it.join(".rpi") == spot.path);
+    let is_missing_rpi = is_rpi && !spot.path.exists();
     let path = match access {
         Access::Read => spot.path.to_owned(),
+        // No grant names this folder, but one of a file in it lets it be made. The file's name is a
+        // guess, and the next refusal gives the true one.
+        Access::Write if is_missing_rpi => spot.path.join(format!("{}.json", confinement.name)),
         Access::Write => final_name(spot.path),
     };
     let candidates = wider(&path, access, exclusions).into_iter().chain([&*path]);
@@ -98,12 +104,14 @@ pub(super) fn remedy(spot: Spot, access: Access, confinement: &Confinement) -> R
         };
         rules.iter().any(|rule| rule.allows(spot, access))
     };
+    let is_held =
+        |grant: &Grant| (confinement.sandbox.layers()).all(|it| it.grants().contains(grant));
     let is_sealed = (exclusions.sealed.iter()).any(|it| path.parent() == Some(it));
     match grants
         .find(helps)
         .filter(|_| access == Access::Read || !is_sealed)
     {
-        Some(grant) if !confinement.sandbox.allows(&grant) => Remedy::Grant(grant),
+        Some(grant) if !is_held(&grant) => Remedy::Grant(grant),
         // A link that the grant led through has been replaced.
         Some(_) if access == Access::Read => Remedy::Reload,
         _ => Remedy::None,
@@ -113,7 +121,7 @@ pub(super) fn remedy(spot: Spot, access: Access, confinement: &Confinement) -> R
 /// The name that a temporary one is probably renamed to, since it differs on every run.
 fn final_name(path: &Path) -> PathBuf {
     let target = path.with_file_name("target");
-    if is_temp_folder_of(path, &target) {
+    if is_random_variant_of(path, &target) {
         target
     } else if is_temp_file(path) {
         path.with_extension("")
@@ -129,15 +137,15 @@ fn wider<'a>(path: &'a Path, access: Access, exclusions: &Exclusions) -> Option<
     }
     let entry_of = |folder: &Path| path.ancestors().find(|it| it.parent() == Some(folder));
     let (home, project) = (exclusions.home.as_deref(), exclusions.project.as_deref());
-    let in_home = home.and_then(|home| {
-        let shared = SHARED_FOLDERS
+    let shared = home.and_then(|home| {
+        SHARED_FOLDERS
             .iter()
-            .find_map(|it| entry_of(&home.join(it)));
-        let is_dot_entry = |it: &&Path| is_within(it, &home.join(".*"));
-        shared.or_else(|| entry_of(home).filter(is_dot_entry))
+            .find_map(|it| entry_of(&home.join(it)))
     });
+    let dot_entry =
+        home.and_then(|home| entry_of(home).filter(|it| is_within(it, &home.join(".*"))));
     match (access, project.and_then(entry_of)) {
-        (Access::Read, _) => in_home,
+        (Access::Read, _) => shared.or(dot_entry),
         // A random name at the top can only be granted with the whole project.
         (Access::Write, Some(entry)) if is_temp_file(entry) => entry.parent(),
         (Access::Write, Some(entry)) => Some(entry),
@@ -145,7 +153,7 @@ fn wider<'a>(path: &'a Path, access: Access, exclusions: &Exclusions) -> Option<
             let is_narrow = |folder: &&Path| {
                 folder.components().count() > 2 && home.is_none_or(|it| !it.starts_with(folder))
             };
-            path.parent().filter(is_narrow)
+            shared.or(path.parent().filter(is_narrow))
         }
     }
 }

@@ -1,10 +1,10 @@
 //! The paths that are left out of a grant that would include them.
 
 use std::ffi::OsStr;
-use std::io::Read;
 use std::path::{self, Component, Path, PathBuf};
 use std::{env, fs, io};
 
+use rpi_ext_base::file::read_start;
 use rpi_ext_config::AgentDir;
 
 use super::paths::Access;
@@ -174,10 +174,8 @@ impl Exclusions {
 
     /// The path that follows `prefix` in `file`. It may be relative to the folder of `file`.
     fn folder_named_in(&mut self, file: &Path, prefix: &str) -> Option<PathBuf> {
-        // Opening a pipe would block.
-        let opened = file.is_file().then(|| fs::File::open(file))?;
-        let text = opened.and_then(|file| io::read_to_string(file.take(MAX_POINTER_BYTES)));
-        let text = self.note_shortage(text)?;
+        let text = self.note_shortage(read_start(file, MAX_POINTER_BYTES))??;
+        let text = String::from_utf8(text).ok()?;
         let named = text.strip_prefix(prefix)?.trim_end_matches(['\r', '\n']);
         Some(real_path(&file.parent()?.join(named)))
     }

@@ -19,7 +19,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::{env, io, iter};
 
-use rpi_ext_config::{Grant, Refusals, Sandbox};
+use rpi_ext_config::{Grant, Refusals, Sandbox, short_name};
 
 use exclusions::Exclusions;
 use paths::{Access, PathRule};
@@ -131,6 +131,8 @@ pub struct Confinement {
     /// A folder of the host's, which the program may not write.
     cache: Option<PathBuf>,
     refusals: Arc<Refusals>,
+    /// What the program's own files are probably called.
+    name: String,
     /// Whether the program starts as the root of a tree, which no descendant can leave.
     leads_session: bool,
     /// The grants that cannot be honoured, each with the reason.
@@ -173,15 +175,21 @@ impl Confinement {
             temp_parent: env::temp_dir(),
             cache,
             refusals: Arc::default(),
+            name: String::new(),
             leads_session: true,
             dropped,
         }
     }
 
-    /// Has what the program is refused recorded in `refusals`.
+    /// Has what the program is refused recorded in `refusals`, with advice for `plugin`.
     #[must_use]
-    pub fn recording(self, refusals: Arc<Refusals>) -> Self {
-        Self { refusals, ..self }
+    pub fn recording(self, plugin: &str, refusals: Arc<Refusals>) -> Self {
+        let name = short_name(plugin);
+        Self {
+            refusals,
+            name,
+            ..self
+        }
     }
 
     /// Lets it read and run `path`, even inside the agent folder. A missing path is skipped.

@@ -6,8 +6,8 @@ use super::exclusions::{is_above, is_within};
 use super::paths::{Access, PathRule};
 use super::secrets;
 
-/// Cargo makes `target` under its name plus this many random characters, and then renames it.
-const TEMP_FOLDER_SUFFIX: usize = 6;
+/// Cargo and the crate `tempfile` end a temporary name with this many random characters.
+const RANDOM_CHARS: usize = 6;
 /// A program may hold this many temporary names at a time.
 const MAX_TEMPORARY: usize = 256;
 
@@ -108,9 +108,12 @@ impl Rules {
             return Some(Creation::Leading);
         }
         let stands_in_for = |granted: &Path| match kind {
-            Kind::File => is_temp_file(path) && matches!(kind_at(granted), None | Some(Kind::File)),
+            Kind::File => {
+                is_temp_file_of(path, granted)
+                    && matches!(kind_at(granted), None | Some(Kind::File))
+            }
             Kind::Folder => {
-                is_temp_folder_of(path, granted)
+                is_random_variant_of(path, granted)
                     && kind_at(granted).is_none()
                     && self.may_hold(self.spot(granted), kind)
             }
@@ -217,10 +220,24 @@ pub(super) fn is_temp_file(path: &Path) -> bool {
     (name.rsplit_once('.')).is_some_and(|(_, last)| last.starts_with("tmp"))
 }
 
-pub(super) fn is_temp_folder_of(path: &Path, granted: &Path) -> bool {
+/// Whether `path` is named after `granted`, or at random. Another temporary name may be one that a
+/// different program writes and renames, as `rpi` does with `.packages.json.tmp`.
+fn is_temp_file_of(path: &Path, granted: &Path) -> bool {
+    fn stem(path: &Path) -> Option<&[u8]> {
+        let mut parts = path
+            .file_name()?
+            .as_encoded_bytes()
+            .split(|byte| *byte == b'.');
+        parts.find(|part| !part.is_empty())
+    }
+    is_temp_file(path)
+        && (stem(path) == stem(granted) || is_random_variant_of(path, &path.with_file_name(".tmp")))
+}
+
+pub(super) fn is_random_variant_of(path: &Path, granted: &Path) -> bool {
     let [path, granted] = [path, granted].map(|it| it.as_os_str().as_encoded_bytes());
     path.strip_prefix(granted).is_some_and(|rest| {
-        rest.len() == TEMP_FOLDER_SUFFIX && rest.iter().all(u8::is_ascii_alphanumeric)
+        rest.len() == RANDOM_CHARS && rest.iter().all(u8::is_ascii_alphanumeric)
     })
 }
 

@@ -1,12 +1,11 @@
 //! The files that only a grant of their own name reaches: saved conversations, `.env` files and,
 //! under root, the system's secrets.
 
-use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::exclusions::{fold_case, real_path, unless_short};
+use super::exclusions::{fold_case, follow, unless_short};
 
 const SESSIONS: &str = ".rpi/sessions";
 const CARGO_CREDENTIALS: [&str; 2] = ["credentials", "credentials.toml"];
@@ -14,8 +13,6 @@ const CARGO_CREDENTIALS: [&str; 2] = ["credentials", "credentials.toml"];
 const EXAMPLE_WORDS: [&str; 3] = ["example", "sample", "template"];
 /// The search looks this many folders below the project.
 const SEARCH_DEPTH: usize = 3;
-/// The search ends after this many entries, which takes about 50 ms. It takes upper folders first.
-const MAX_SEARCHED_ENTRIES: usize = 50_000;
 /// These are large, and hold nothing that the user wrote.
 const UNSEARCHED_FOLDERS: [&str; 3] = [".git", "node_modules", "target"];
 
@@ -62,7 +59,7 @@ fn is_system_secret(about: &fs::Metadata) -> bool {
     unreachable!("no other system confines a program, so nobody asks about {about:?}")
 }
 
-/// The real paths of the secrets that exist now, and of those that have a fixed place.
+/// The secrets that exist now, those that have a fixed place, and the links on the way to them.
 pub(super) fn find(project: Option<&Path>, home: Option<&Path>) -> io::Result<Vec<PathBuf>> {
     let cargo_home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
     let cargo_homes = cargo_home
@@ -88,7 +85,10 @@ pub(super) fn find(project: Option<&Path>, home: Option<&Path>) -> io::Result<Ve
                 && entry.metadata().is_ok_and(|about| is_system_secret(&about))
         })?;
     }
-    Ok(found.iter().map(|path| real_path(path)).collect())
+    // Without the link that leads to a secret, the next search would miss it.
+    let mut links = Vec::new();
+    let targets = Vec::from_iter(found.iter().map(|path| follow(path, &mut links)));
+    Ok([targets, links].concat())
 }
 
 fn search(
@@ -97,19 +97,18 @@ fn search(
     found: &mut Vec<PathBuf>,
     is_secret: impl Fn(&fs::DirEntry) -> bool,
 ) -> io::Result<()> {
-    let mut folders = VecDeque::from([(root.to_owned(), depth)]);
-    let mut budget = MAX_SEARCHED_ENTRIES;
-    while let Some((folder, depth)) = folders.pop_front().filter(|_| budget > 0) {
+    let mut folders = vec![(root.to_owned(), depth)];
+    // This has no bound on the entries, since a plugin could make enough of them to end the search.
+    while let Some((folder, depth)) = folders.pop() {
         let entries = unless_short(fs::read_dir(folder))?.into_iter().flatten();
-        for entry in entries.flatten().take(budget) {
-            budget -= 1;
+        for entry in entries.flatten() {
             if is_secret(&entry) {
                 found.push(entry.path());
             } else if depth > 0
                 && entry.file_type().is_ok_and(|kind| kind.is_dir())
                 && !UNSEARCHED_FOLDERS.iter().any(|it| entry.file_name() == *it)
             {
-                folders.push_back((entry.path(), depth - 1));
+                folders.push((entry.path(), depth - 1));
             }
         }
     }

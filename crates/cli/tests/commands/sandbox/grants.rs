@@ -28,11 +28,12 @@ fn a_plugins_own_file_in_rpi_can_be_saved_by_a_rename() {
         )
     };
     let attempts = json!({
-        "folder": "mkdir -p .rpi/notes.json/inner",
+        "folder": "umask 777; mkdir .rpi; mkdir .rpi/notes.json",
         "first": save("one"),
         "again": save("two"),
         "settings": "echo >.rpi/settings.json",
-        "renamed": "echo >.rpi/a.tmp && mv .rpi/a.tmp .rpi/settings.json",
+        "renamed": "echo >.rpi/notes.tmp && mv .rpi/notes.tmp .rpi/settings.json",
+        "staged_by_rpi": "echo >.rpi/.packages.json.tmp",
         "plugins": "mkdir .rpi/extensions",
     });
     user.allow(&["write:."]).tries(&attempts).worked("");
@@ -41,6 +42,7 @@ fn a_plugins_own_file_in_rpi_can_be_saved_by_a_rename() {
             .tries(&attempts)
             .worked("first again")
             .warned("does not get `write:.rpi/settings.json`");
+        assert_eq!(mode(&user, "project/.rpi"), 0o700);
         assert_eq!(user.names_in("project/.rpi"), ["notes.json"]);
         assert_eq!(user.read("project/.rpi/notes.json"), "two\n");
     }
@@ -109,18 +111,20 @@ fn a_program_in_a_new_folder_runs() {
 }
 
 fn temporary_names_are_new_and_go_with_the_worker() {
-    let user = Sandboxed::new(&["project/users.tmp"]);
+    let user = Sandboxed::new(&["project/README.tmp"]);
     let attempts = json!({
         "file": "echo >README.tmp1 && cat README.tmp1 >/dev/null",
         "folder": "mkdir outAb12Cd && echo >outAb12Cd/a",
-        "existing": "echo >users.tmp",
+        "existing": "echo >README.tmp",
         "other_name": "echo >README.md",
-        "renamed": "echo >a.tmp && mv a.tmp build.rs",
+        "renamed": "echo >.tmpAb12Cd && mv .tmpAb12Cd build.rs",
+        "twin": "rm README && echo >README.tmp2 && ln README.tmp2 README",
+        "onto_twin": ["syscall", SYS_renameat2, AT_FDCWD, "README.tmp2", AT_FDCWD, "README"],
     });
     user.allow(&["write:README", "write:out"])
         .tries(&attempts)
-        .worked("file folder");
-    assert_eq!(user.names_in("project"), ["README", "users.tmp"]);
+        .worked("file folder twin onto_twin");
+    assert_eq!(user.names_in("project"), ["README", "README.tmp"]);
 }
 
 fn modes_and_times_change_only_where_it_may_write() {

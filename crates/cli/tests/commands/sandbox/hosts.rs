@@ -78,7 +78,7 @@ fn a_host_grant_opens_only_that_host_and_port() {
     user.allow(&[&grant])
         .tries(&attempts)
         .worked("plain tunnel")
-        .warned("needs the grant `net`, as it does not go through the proxy");
+        .warned("without the proxy needs the grant `net`");
     let plain = format!("GET /a HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n");
     assert_eq!(
         Vec::from_iter(heads.try_iter()),

@@ -27,6 +27,9 @@ fn a_failed_call_and_the_log_give_a_command_that_lifts_the_refusal() {
         (": <~/My\\ Books/it\\'s.txt", "read:~/My Books/it's.txt"),
         ("ls ~/.config/tool >/dev/null", "read:~/.config/tool"),
         ("echo >src/new", "write:src"),
+        ("mkdir -p ~/.config/new/inner", "write:~/.config/new"),
+        ("mkdir .git", "write:.git"),
+        ("mkdir .rpi && echo >.rpi/p.json", "write:.rpi/p.json"),
         ("chmod 600 README", "write:README"),
         (
             "mkdir targetAb12Cd && mv targetAb12Cd target",
@@ -37,7 +40,11 @@ fn a_failed_call_and_the_log_give_a_command_that_lifts_the_refusal() {
             "write:.rpi/a.json",
         ),
     ] {
-        user.allow(&[]).write("project/.rpi/other.json", "");
+        user.allow(if grant.contains(".git") {
+            &["write:."]
+        } else {
+            &[]
+        });
         let error = error_after(&user, &json!(attempt));
         let (_, command) = error.split_once("they can run `rpi-ext ").expect(&error);
         let command = command.split('`').next().unwrap();

@@ -14,8 +14,9 @@ fn conversations_and_env_files_need_a_grant_of_their_own_name() {
         "project/apps/web/.env.local",
         "project/apps/web/main.js",
         "project/config/production",
+        "project/service/main.js",
     ]);
-    user.link("project/.env.production", "project/config/production");
+    user.link("project/service/.env", "project/config/production");
     let attempts = json!({
         "conversation": ["read", ".rpi/sessions/a.jsonl"],
         "env": ["read", ".env"],
@@ -23,6 +24,7 @@ fn conversations_and_env_files_need_a_grant_of_their_own_name() {
         "deeper": ["read", "apps/web/.env.local"],
         "beside": ["read", "apps/web/main.js"],
         "linked": ["read", "config/production"],
+        "unlinked": "rm service/.env",
         "hard_link": "ln .env copy",
         "moved": "mv apps/web apps/other",
     });
@@ -36,6 +38,17 @@ fn conversations_and_env_files_need_a_grant_of_their_own_name() {
         .tries(&attempts)
         .worked("example beside env conversation");
     user.only_isolate().tries(&attempts).all_worked();
+}
+
+#[test]
+fn a_crowd_of_other_files_does_not_end_the_search() {
+    let user = Sandboxed::new(&["project/crowd/0", "project/apps/web/.env"]);
+    for number in 1..60_000 {
+        let [first, next] = [0, number].map(|it| user.path(&format!("project/crowd/{it}")));
+        std::fs::hard_link(first, next).unwrap();
+    }
+    let attempts = json!({"env": ["read", "apps/web/.env"], "other": ["read", "crowd/7"]});
+    user.allow(&[]).tries(&attempts).worked("other");
 }
 
 #[test]

@@ -156,16 +156,17 @@ fn calls_that_would_get_around_the_rules_are_refused() {
         "snapshot": ["syscall", SYS_ioctl, -1, BTRFS_IOC_SNAP_CREATE],
         "lease": ["syscall", SYS_fcntl, -1, F_SETLEASE],
         "listener": ["syscall", SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER],
+        "attributes": ["syscall", SYS_listxattr, "README"],
         "clone3": ["syscall", SYS_clone3],
         "openat2": ["syscall", SYS_openat2],
     });
     let sandboxed = user.allow(&WIDEST).tries(&attempts).outcomes;
     let isolated = user.only_isolate().tries(&attempts).outcomes;
     for (label, outcome) in sandboxed {
-        let refused = if ["clone3", "openat2"].contains(&&*label) {
-            ENOSYS
-        } else {
-            EPERM
+        let refused = match &*label {
+            "clone3" | "openat2" => ENOSYS,
+            "attributes" => EOPNOTSUPP,
+            _ => EPERM,
         };
         assert_eq!(outcome, refused.to_string(), "{label}");
         assert_ne!(outcome, isolated[&label], "{label}");

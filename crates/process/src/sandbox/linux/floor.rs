@@ -3,9 +3,9 @@
 //! Landlock can only allow. To leave a path out of a folder, the folder is split: its other entries
 //! are allowed one by one, and so on down to the excluded path.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::error::Error;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -39,6 +39,8 @@ type Layer = HashMap<(u64, u64), BitFlags<AccessFs>>;
 /// or judged by the [`Rules`].
 pub(super) struct Floor {
     layers: Vec<Layer>,
+    /// The paths that the rules had when they were made.
+    ruled: HashSet<OsString>,
     /// The system's folders that have nothing left out.
     whole: Vec<&'static str>,
 }
@@ -51,10 +53,12 @@ impl Floor {
         network: bool,
     ) -> io::Result<(Self, Vec<OwnedFd>)> {
         let (mut layers, mut rulesets) = (Vec::new(), Vec::new());
+        let mut ruled = HashSet::new();
         for rules in &rules.layers {
             let mut ruleset = Builder {
                 ruleset: create(network)?,
                 given: Layer::new(),
+                ruled: &mut ruled,
             };
             rules.iter().try_for_each(|rule| ruleset.add(rule))?;
             (spares.iter()).try_for_each(|spare| ruleset.allow(spare, READ | WRITE, &[]))?;
@@ -66,13 +70,25 @@ impl Floor {
         let is_whole = |path: &&str| rules.is_whole(&real_path(path.as_ref()));
         let whole = SYSTEM_PATHS.into_iter().filter(|it| *it != "/etc");
         let whole = whole.filter(is_whole).collect();
-        Ok((Self { layers, whole }, rulesets))
+        Ok((
+            Self {
+                layers,
+                ruled,
+                whole,
+            },
+            rulesets,
+        ))
     }
 
     /// Whether every layer gives `rights` to the real path `path`.
     pub(super) fn covers(&self, path: &Path, rights: impl Into<BitFlags<AccessFs>>) -> bool {
         let mut missing = vec![rights.into(); self.layers.len()];
-        path.ancestors().flat_map(lstat).any(|stat| {
+        // Rules follow what is renamed, so any folder above may have one. Most have not moved.
+        let unmoved = path
+            .ancestors()
+            .filter(|it| self.ruled.contains(it.as_os_str()));
+        let all = Vec::from_iter(path.ancestors()).into_iter().rev();
+        unmoved.chain(all).flat_map(lstat).any(|stat| {
             for (missing, layer) in missing.iter_mut().zip(&self.layers) {
                 missing.remove(layer.get(&identity(&stat)).copied().unwrap_or_default());
             }
@@ -111,12 +127,13 @@ pub(super) fn create(network: bool) -> io::Result<RulesetCreated> {
     create().map_err(system_error)
 }
 
-struct Builder {
+struct Builder<'a> {
     ruleset: RulesetCreated,
     given: Layer,
+    ruled: &'a mut HashSet<OsString>,
 }
 
-impl Builder {
+impl Builder<'_> {
     fn add(&mut self, rule: &PathRule) -> io::Result<()> {
         let rights = match rule.access {
             Access::Read => READ,
@@ -146,6 +163,7 @@ impl Builder {
         };
         let stat = fstat(&file)?;
         let mut add = |rights| {
+            self.ruled.insert(path.into());
             *self.given.entry(identity(&stat)).or_default() |= rights;
             let added = (&mut self.ruleset).add_rule(PathBeneath::new(file.as_fd(), rights));
             added.map(drop).map_err(system_error)

@@ -85,7 +85,12 @@ const ALWAYS_REFUSED: &[c_long] = &[
     libc::SYS_futimesat,
 ];
 
-const EXTENDED_ATTRIBUTE_CALLS: [c_long; 6] = [
+/// Landlock judges none of these. They can still be read from a file that is open.
+const EXTENDED_ATTRIBUTE_CALLS: [c_long; 10] = [
+    libc::SYS_getxattr,
+    libc::SYS_lgetxattr,
+    libc::SYS_listxattr,
+    libc::SYS_llistxattr,
     libc::SYS_setxattr,
     libc::SYS_lsetxattr,
     libc::SYS_fsetxattr,

@@ -85,8 +85,9 @@ proptest! {
                 return Ok(());
             }
             Some(Creation::Temporary) => {
+                let is_like_a = |it: &Path| it.file_stem().is_some_and(|stem| stem == "a");
                 let name = if kind == Kind::File { "a.tmp" } else { "aXXXXXX" };
-                prop_assert!(path.ends_with(name) && held.any(|it| it.parent() == path.parent()));
+                prop_assert!(path.ends_with(name) && held.any(|it| it.parent() == path.parent() && is_like_a(it)));
                 prop_assert!(!rules.excluded.iter().any(|inner| is_in(inner, &path)));
             }
         }

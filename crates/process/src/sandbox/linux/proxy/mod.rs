@@ -3,7 +3,10 @@
 mod request;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr, SocketAddrV4, TcpStream, ToSocketAddrs};
+use std::net::{
+    IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, SocketAddrV4, TcpStream, ToSocketAddrs,
+    UdpSocket,
+};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
@@ -121,7 +124,9 @@ impl Proxy {
     fn addresses_for(&self, request: &Request) -> Result<Vec<SocketAddr>, Failure> {
         let found = (request.place.host(), request.port).to_socket_addrs()?;
         let is_named = self.sandbox.names_host(&request.place);
-        let allowed: Vec<_> = found.filter(|it| is_named || is_public(it.ip())).collect();
+        let allowed: Vec<_> = found
+            .filter(|it| is_named || (is_public(it.ip()) && !is_own(*it)))
+            .collect();
         match allowed.is_empty() {
             true => Err(self.refuse(request, ", which has a private address,")),
             false => Ok(allowed),
@@ -227,7 +232,18 @@ fn closing_status_line(from_server: &mut impl BufRead) -> Vec<u8> {
     line
 }
 
-/// Whether `address` is on the internet, and not on this machine or its network.
+/// Whether this machine has `address`. Connecting a UDP socket sends nothing, and picks that very
+/// address as the source then.
+fn is_own(address: SocketAddr) -> bool {
+    let any: IpAddr = match address {
+        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let source = UdpSocket::bind((any, 0)).and_then(|it| it.connect(address).and(it.local_addr()));
+    source.is_ok_and(|source| source.ip() == address.ip())
+}
+
+/// Whether `address` is in none of the ranges that are kept for one machine or network.
 fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => {
@@ -265,6 +281,12 @@ mod tests {
                 assert_eq!(is_public(address.parse().unwrap()), wanted, "{address}");
             }
         }
+    }
+
+    #[test]
+    fn an_address_of_an_interface_is_our_own() {
+        assert!(is_own((Ipv4Addr::LOCALHOST, 443).into()));
+        assert!(!is_own(ADDRESS.into()));
     }
 
     /// `localhost` stands in for a public name that leads to this machine.

@@ -9,8 +9,10 @@ use rustix::fs::{Mode, OFlags, open};
 use rustix::io::{Errno, Result};
 
 const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;
-/// A read that ends at a multiple of this stays within one page.
-const CHUNK_BYTES: u64 = 512;
+/// A read must not pass the end of a page, since the next one may be missing. None is smaller.
+const PAGE_BYTES: u64 = 4096;
+/// Most paths fit in one read of this size.
+const CHUNK_BYTES: u64 = 256;
 const SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP: u64 = 1;
 
 /// The descriptor on which the watched calls of one process tree arrive.
@@ -107,7 +109,7 @@ impl Call<'_> {
     pub(super) fn text(&self, mut address: u64) -> Result<Vec<u8>> {
         let (mut text, mut chunk) = (Vec::new(), [0; CHUNK_BYTES as usize]);
         while text.len() < MAX_PATH_BYTES {
-            let chunk = &mut chunk[(address % CHUNK_BYTES) as usize..];
+            let chunk = &mut chunk[..CHUNK_BYTES.min(PAGE_BYTES - address % PAGE_BYTES) as usize];
             self.read(address, chunk)?;
             let end = chunk.iter().position(|byte| *byte == 0);
             text.extend_from_slice(&chunk[..end.unwrap_or(chunk.len())]);

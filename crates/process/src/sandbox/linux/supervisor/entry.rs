@@ -8,7 +8,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::fs::{
     AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat, fstat, openat, openat2, readlink,
     readlinkat, statat,
@@ -18,6 +20,9 @@ use rustix::io::{Errno, Result};
 use super::call::Call;
 use crate::sandbox::exclusions::MAX_LINKS;
 use crate::sandbox::rules::Kind;
+
+/// Another supervisor may be stuck in a change on a lost network drive.
+const LOCK_LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Entry {
     pub(super) folder: OwnedFd,
@@ -108,6 +113,22 @@ impl Entry {
             Kind::Link | Kind::Special => Err(Errno::ACCESS),
         }
     }
+}
+
+/// Runs `change` if `entries` are still where and what they were when they were judged. All
+/// supervisors share a lock for this, so that one plugin cannot have a name swapped under another's
+/// check.
+pub(super) fn changing<T>(entries: &[&Entry], change: impl FnOnce() -> Result<T>) -> Result<T> {
+    static CHANGING: Mutex<()> = Mutex::new(());
+    let _lock = CHANGING.try_lock_for(LOCK_LIMIT).ok_or(Errno::BUSY)?;
+    for entry in entries {
+        let now = statat(&entry.folder, &entry.name, AtFlags::SYMLINK_NOFOLLOW).ok();
+        let is_swapped = (entry.kind.zip(now)).is_some_and(|(kind, now)| kind != kind_of(&now));
+        if is_swapped || real_path_of(&entry.folder)? != entry.folder_path() {
+            return Err(Errno::NOENT);
+        }
+    }
+    change()
 }
 
 fn open_folder(start: impl AsFd, path: &[u8]) -> Result<OwnedFd> {

@@ -12,16 +12,15 @@ use std::path::{Path, PathBuf};
 use landlock::AccessFs::{ReadDir, ReadFile, WriteFile};
 use landlock::BitFlags;
 use libc::c_int;
-use parking_lot::Mutex;
 use rpi_ext_config::{Refusal, Remedy};
 use rustix::fs::{
-    self, AtFlags, OFlags, RenameFlags, accessat, ftruncate, linkat, lstat, mkdirat, openat,
+    self, AtFlags, Mode, OFlags, RenameFlags, accessat, ftruncate, linkat, lstat, mkdirat, openat,
     renameat_with, symlinkat, unlinkat,
 };
 use rustix::io::{Errno, Result};
 
 use super::call::{Call, Reply};
-use super::entry::{Entry, Last, kind_of, real_path_of};
+use super::entry::{Entry, Last, changing, kind_of, real_path_of};
 use super::request::{FileRequest, PathArgument};
 use super::{Supervisor, Verdict};
 use crate::sandbox::advice;
@@ -52,10 +51,6 @@ const OWN_PROC_ENTRIES: [&str; 12] = [
     "status",
 ];
 
-/// All supervisors hold this from looking a name up until they have changed it, so that one
-/// plugin cannot have a name swapped under another's check.
-static CHANGING: Mutex<()> = Mutex::new(());
-
 const CONTINUE: Result<Verdict> = Ok(Verdict::Reply(Reply::Continue));
 
 impl Supervisor {
@@ -81,7 +76,6 @@ impl Supervisor {
                     true => Last::DoesNotFollow,
                     false => Last::Follows,
                 };
-                let _lock = flags.contains(OFlags::CREATE).then(|| CHANGING.lock());
                 let entry = match flags.contains(OFlags::CREATE) {
                     true => self.find_new(call, path.folder, &text, last)?,
                     false => find(last)?,
@@ -89,10 +83,18 @@ impl Supervisor {
                 match entry.kind {
                     Some(kind) => self.open(&entry, kind, flags, |file| handed_over(file, flags)),
                     None if !flags.contains(OFlags::CREATE) || entry.wants_folder => CONTINUE,
-                    None => self.make(&entry, Kind::File, |_, _| {
+                    None => self.make(&entry, Kind::File, |_, creation| {
                         let new = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                         let (ours, mode) = (flags & KEPT_FLAGS | new, call.masked(mode)?);
-                        let file = openat(&entry.folder, &entry.name, ours, mode)?;
+                        let file = match openat(&entry.folder, &entry.name, ours, mode) {
+                            // Another program has made it since it was looked up.
+                            Err(Errno::EXIST)
+                                if creation == Creation::Granted && !is_exclusive(flags) =>
+                            {
+                                entry.open(flags & KEPT_FLAGS | OFlags::CLOEXEC)?
+                            }
+                            file => file?,
+                        };
                         Ok(handed_over(file, flags))
                     }),
                 }
@@ -110,36 +112,37 @@ impl Supervisor {
             FileRequest::Run if self.floor.is_plainly_readable(&text) => CONTINUE,
             FileRequest::Run => Ok(self.run(&find(Last::Follows)?)),
             FileRequest::MakeFolder { mode } => {
-                let _lock = CHANGING.lock();
                 let entry = self.find_new(call, path.folder, &text, Last::Changes)?;
                 self.make_folder(call, &entry, mode)
             }
             FileRequest::MakeLink { target } => {
-                let (target, _lock) = (call.text(target)?, CHANGING.lock());
+                let target = call.text(target)?;
                 let entry = self.find_new(call, path.folder, &text, Last::Changes)?;
                 self.make(&entry, Kind::Link, |_, _| {
                     Ok(Reply::Done(symlinkat(target, &entry.folder, &entry.name)))
                 })
             }
             FileRequest::Remove { flags } => {
-                let _lock = CHANGING.lock();
                 let flags = AtFlags::from_bits_retain(flags.cast_unsigned());
                 self.remove(&find(Last::Changes)?, flags)
             }
             FileRequest::Rename { flags, .. } if flags & !libc::RENAME_NOREPLACE != 0 => CONTINUE,
             FileRequest::Rename { to, flags } => {
-                let (target, _lock) = (call.text(to.address)?, CHANGING.lock());
+                let target = call.text(to.address)?;
                 let from = find(Last::Changes)?;
                 let to = self.find_new(call, to.folder, &target, Last::Changes)?;
                 self.transfer(&from, &to, |this| {
                     let flags = RenameFlags::from_bits_retain(flags);
                     renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags)?;
-                    this.rules.temporary.retain(|own| *own != from.path);
+                    // A rename between two links of one file succeeds, and leaves both.
+                    if from.hold().is_err() {
+                        this.rules.temporary.retain(|own| *own != from.path);
+                    }
                     Ok(())
                 })
             }
             FileRequest::HardLink { to, flags } => {
-                let (target, _lock) = (call.text(to.address)?, CHANGING.lock());
+                let target = call.text(to.address)?;
                 let from = find(match flags & libc::AT_SYMLINK_FOLLOW {
                     0 => Last::DoesNotFollow,
                     _ => Last::Follows,
@@ -189,7 +192,7 @@ impl Supervisor {
             Ok(self.refuse(entry, "writing", Access::Write, fs::Access::WRITE_OK))
         } else if reads && !self.rules.allows(spot, Access::Read) {
             Ok(self.refuse(entry, "reading", Access::Read, fs::Access::READ_OK))
-        } else if kind == Kind::Special || entry.path.starts_with("/proc") {
+        } else if kind == Kind::Special {
             CONTINUE
         } else {
             let file = entry.open(flags & KEPT_FLAGS | OFlags::CLOEXEC);
@@ -247,7 +250,11 @@ impl Supervisor {
 
     fn make_folder(&mut self, call: &Call, entry: &Entry, mode: u32) -> Result<Verdict> {
         self.make(entry, Kind::Folder, |this, creation| {
-            let mode = call.masked(mode)?;
+            let mode = match creation {
+                // This folder is not the plugin's own, so it neither locks it nor opens it to others.
+                Creation::Leading => call.masked(mode)? & !(Mode::WGRP | Mode::WOTH) | Mode::RWXU,
+                _ => call.masked(mode)?,
+            };
             let is_whole = creation != Creation::Leading && this.rules.is_whole(&entry.path);
             if !(is_whole && this.spares.place(&entry.folder, &entry.name, mode)) {
                 mkdirat(&entry.folder, &entry.name, mode)?;
@@ -270,7 +277,7 @@ impl Supervisor {
         let Some(creation) = self.rules.creation(spot, kind, kind_at) else {
             return Ok(self.refuse_change(entry, "creating"));
         };
-        let made = make(self, creation);
+        let made = changing(&[entry], || make(self, creation));
         if made.is_ok() && creation == Creation::Temporary {
             self.rules.temporary.push(entry.path.clone());
         }
@@ -283,7 +290,7 @@ impl Supervisor {
         } else if !self.rules.allows_removal(self.rules.spot(&entry.path)) {
             return Ok(self.refuse_change(entry, "removing"));
         }
-        let removed = unlinkat(&entry.folder, &entry.name, flags);
+        let removed = changing(&[entry], || unlinkat(&entry.folder, &entry.name, flags));
         if removed.is_ok() {
             self.rules.temporary.retain(|own| *own != entry.path);
         }
@@ -305,7 +312,7 @@ impl Supervisor {
         }
         let spots = [from, to].map(|entry| self.rules.spot(&entry.path));
         Ok(match self.rules.movement(spots[0], spots[1], kind) {
-            Move::Allowed => Verdict::Reply(Reply::Done(act(self))),
+            Move::Allowed => Verdict::Reply(Reply::Done(changing(&[from, to], || act(self)))),
             Move::MustCopy => Verdict::Reply(Reply::Done(Err(Errno::XDEV))),
             Move::SourceRefused => self.refuse_change(from, "moving or linking"),
             Move::TargetRefused => self.refuse_change(to, "creating"),

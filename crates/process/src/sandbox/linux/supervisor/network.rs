@@ -6,7 +6,7 @@
 use std::net::SocketAddrV4;
 
 use libc::{AF_INET, AF_INET6, AF_NETLINK, SOCK_CLOEXEC, SOCK_NONBLOCK, SOCK_STREAM};
-use rpi_ext_config::{Refusal, Remedy};
+use rpi_ext_config::{Grant, Refusal, Remedy};
 use rustix::io::{Errno, Result};
 
 use super::super::proxy;
@@ -16,8 +16,10 @@ use super::{Supervisor, Verdict};
 
 impl Supervisor {
     pub(super) fn network(&self, call: &Call, request: NetworkRequest) -> Result<Verdict> {
-        let refusal = |attempt: &str| Refusal::new(attempt, Remedy::Sockets);
-        let refuse = |attempt| Verdict::Refusal(Reply::Done(Err(Errno::PERM)), refusal(attempt));
+        let refuse = |attempt| {
+            let refusal = Refusal::new(attempt, Remedy::Grant(Grant::Net));
+            Verdict::Refusal(Reply::Done(Err(Errno::PERM)), refusal)
+        };
         match request {
             NetworkRequest::Socket { family, kind } => match family {
                 AF_INET if kind & !(SOCK_CLOEXEC | SOCK_NONBLOCK) == SOCK_STREAM => {
@@ -28,9 +30,13 @@ impl Supervisor {
                         closes_at_exec: kind & SOCK_CLOEXEC != 0,
                     }))
                 }
-                // Many programs try these before they use the proxy, so only a failure tells of them.
+                // Many programs try these before they use the proxy. So if the plugin has a host,
+                // only a failure tells of them.
                 AF_INET | AF_INET6 | AF_NETLINK => {
-                    let refusal = refusal("looking up an address, or using UDP or IPv6,");
+                    let refusal = Refusal::new(
+                        "looking up an address, or using UDP or IPv6,",
+                        Remedy::NetOrProxy,
+                    );
                     match self.confinement.sandbox.allows_some_host() {
                         true => _ = self.confinement.refusals.record_quietly(&refusal),
                         false => self.confinement.refusals.record(&refusal),
@@ -44,7 +50,7 @@ impl Supervisor {
                 Ok(Some(proxy::ADDRESS)) | Err(Errno::PERM) => {
                     Ok(Verdict::Reply(Reply::Done(Ok(()))))
                 }
-                Ok(Some(other)) => Ok(refuse(&format!("connecting to {other}"))),
+                Ok(Some(other)) => Ok(refuse(&format!("connecting to {other} without the proxy"))),
                 Ok(None) => Err(Errno::PERM),
                 Err(error) => Err(error),
             },
