@@ -93,7 +93,7 @@ impl<'a> Terminal<'a> {
     }
 
     #[track_caller]
-    fn wait(&self, what: &str, is_there: impl Fn(&str) -> bool) {
+    pub(crate) fn wait(&self, what: &str, is_there: impl Fn(&str) -> bool) {
         let deadline = Instant::now() + TIMEOUT;
         while !is_there(&self.screen()) {
             assert!(
