@@ -22,7 +22,7 @@ on_both_backends!(
 
 /// Answers every request on loopback with `reply`. Gives its URL, and a journal with the first line
 /// and the body of each request.
-fn serve(reply: &'static str) -> (String, Arc<Journal>) {
+pub(super) fn serve(reply: &'static str) -> (String, Arc<Journal>) {
     let (listener, journal) = (
         TcpListener::bind("127.0.0.1:0").unwrap(),
         Arc::<Journal>::default(),
@@ -63,7 +63,7 @@ fn serve(reply: &'static str) -> (String, Arc<Journal>) {
     (url, requests)
 }
 
-fn turn(home: &Home, tool: &str, arguments: Value, variables: &[(&str, &str)]) -> Exit {
+pub(super) fn turn(home: &Home, tool: &str, arguments: Value, variables: &[(&str, &str)]) -> Exit {
     let mut rpi = home.limited(&RPI);
     rpi.args(PARROT)
         .args(["-p", &format!("call {tool} {arguments}")]);

@@ -4,7 +4,7 @@
 macro_rules! as_two_users {
     ($($test:ident),+ $(,)?) => {
         as_two_users!(as_this_user None; $($test)+);
-        as_two_users!(as_another_user Some(65534); $($test)+);
+        as_two_users!(as_root_becoming_another_user Some(65534); $($test)+);
     };
     ($module:ident $id:expr; $($test:ident)+) => {
         mod $module {$(

@@ -52,7 +52,7 @@ fn a_crowd_of_other_files_does_not_end_the_search() {
 }
 
 #[test]
-fn under_root_the_systems_secrets_need_a_grant_of_their_own_name() {
+fn as_root_the_systems_secrets_need_a_grant_of_their_own_name() {
     let user = Sandboxed::new(&[]);
     let attempts = json!({"users": ": </etc/passwd", "passwords": ": </etc/shadow"});
     for grants in [&[][..], &["read:/etc"]] {
