@@ -1,6 +1,7 @@
 //! `run` on the models and credentials of `rpi`, and on providers that fail.
 
 use std::fs;
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
@@ -25,7 +26,7 @@ fn user_of(url: &str, window: u64) -> User {
 }
 
 /// The command has no key but the one for `mine`, and no proxy.
-fn command(user: &User, arguments: &[&str]) -> std::process::Command {
+fn command(user: &User, arguments: &[&str]) -> Command {
     let mut command = user.command(&[&["run"], arguments].concat());
     for name in [
         "ANTHROPIC_API_KEY",
@@ -184,7 +185,11 @@ fn corpus_goal_of_five_windows_outlasts_failures_and_a_kill() {
         &user,
         &[&flags[..], &["/goal start tidy the shed"]].concat(),
     );
-    let mut first = first.stderr(std::process::Stdio::null()).spawn().unwrap();
+    let mut first = first
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let reached = at_halfway.recv_timeout(testing::TIMEOUT * 10);
     first.kill().unwrap();
     first.wait().unwrap();
@@ -197,11 +202,7 @@ fn corpus_goal_of_five_windows_outlasts_failures_and_a_kill() {
         "{}",
         resumed.stdout
     );
-    assert!(
-        resumed.stdout.to_lowercase().contains("completed"),
-        "{}",
-        resumed.stdout
-    );
+    assert!(resumed.stdout.contains("archived: 1"), "{}", resumed.stdout);
     let saved = fs::read_to_string(user.path("s.jsonl")).unwrap();
     assert!((1..=STEPS).all(|step| saved.contains(&format!("step {step} done sweep"))));
     assert!(saved.matches(r#""type":"compaction""#).count() >= 5);

@@ -89,8 +89,7 @@ impl Session {
         if let Some(model) = &state.model {
             return Ok(model.clone());
         }
-        let totals = &state.history.totals;
-        let (saved, has_messages) = (totals.model.clone(), totals.has_messages);
+        let saved = state.history.totals.model.clone();
         drop(state);
         let given = self.resolve(self.options.model.clone());
         let Some((provider, id)) = saved else {
@@ -101,8 +100,7 @@ impl Session {
             return Ok(model);
         }
         let name = format!("{provider}/{id}");
-        let may_stand_in = |model: &Model| model.provider == provider || !has_messages;
-        let model = given.ok().filter(may_stand_in);
+        let model = given.ok().filter(|model| model.provider == provider);
         let model = model.ok_or_else(|| SessionError::ModelUnavailable(name.clone()))?;
         self.warn_of_model(
             &model,

@@ -19,7 +19,6 @@ pub(in crate::session) struct Totals {
     pub(in crate::session) thinking_level: Option<ThinkingLevel>,
     pub(in crate::session) name: Option<String>,
     pub(in crate::session) usage: Usage,
-    pub(in crate::session) has_messages: bool,
     pub(in crate::session) summary: Option<Summary>,
     pub(super) withheld: HashSet<u64>,
     /// The id of each queued message that has not arrived, and the index of its line.
@@ -44,7 +43,6 @@ impl Default for Totals {
             thinking_level: None,
             name: None,
             usage: Usage::zero(),
-            has_messages: false,
             summary: None,
             withheld: HashSet::new(),
             queued: Vec::new(),
@@ -84,10 +82,7 @@ impl Totals {
             EntryKind::Unqueued { message_ids } => {
                 self.queued.retain(|(id, _)| !message_ids.contains(id));
             }
-            EntryKind::Message { .. } => {
-                self.has_messages = true;
-                self.queued.retain(|(id, _)| *id != entry.id);
-            }
+            EntryKind::Message { .. } => self.queued.retain(|(id, _)| *id != entry.id),
             EntryKind::Custom { .. } | EntryKind::Usage { .. } => {}
         }
     }

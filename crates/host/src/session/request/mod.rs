@@ -3,6 +3,7 @@
 mod for_model;
 
 use rpi_ai::{Api, Content, Context, InputModality, Message, Model, UserContent};
+use rpi_ext_registry::normalise::tool_name;
 use rpi_ext_tools::normalise_image;
 use serde_json::json;
 
@@ -90,6 +91,7 @@ impl Capacity {
     /// Leaves out the images that do not fit, oldest first, and truncates the longest texts.
     pub(super) fn fit(self, context: &mut Context) -> Fitted {
         let mut fitted = Fitted::default();
+        normalise_names(context);
         self.fit_images(context, &mut fitted);
         let mut fixed = json_tokens(&context.tools);
         fixed += context.system_prompt.as_deref().map_or(0, text_tokens);
@@ -173,6 +175,28 @@ impl Capacity {
     }
 }
 
+/// A model may have called a tool by a name of its own making, which its API then refuses.
+fn normalise_names(context: &mut Context) {
+    let normalise = |name: &mut String| {
+        if context.tools.iter().all(|tool| tool.name != *name) {
+            *name = tool_name(name).into_owned();
+        }
+    };
+    for message in &mut context.messages {
+        match message {
+            Message::Assistant(answer) => {
+                for block in &mut answer.content {
+                    if let Content::ToolCall(call) = block {
+                        normalise(&mut call.name);
+                    }
+                }
+            }
+            Message::ToolResult(result) => normalise(&mut result.tool_name),
+            Message::User(_) => {}
+        }
+    }
+}
+
 /// The largest size to which all of `sizes` can be limited so that their sum is within `room`.
 fn limit_of_each(sizes: &[u64], mut room: u64) -> u64 {
     if sizes.iter().sum::<u64>() <= room {
@@ -224,6 +248,15 @@ mod tests {
     use rpi_ai::UserMessage;
 
     use super::*;
+
+    #[test]
+    fn a_name_that_the_model_made_up_is_normalised() {
+        let mut answer = rpi_ai::AssistantMessage::empty(Api::Faux, "p", "m", 0);
+        answer.content = vec![Content::tool_call("1", "web.search", json!({}))];
+        let mut context = Context::new(for_model(vec![answer.into()]));
+        Capacity::of(&Model::new("m", "m", Api::Faux, "p", "")).fit(&mut context);
+        assert_eq!(json!(context).to_string().matches("web_search").count(), 2);
+    }
 
     #[test]
     fn only_the_longest_texts_are_truncated_and_the_request_then_fits() {
