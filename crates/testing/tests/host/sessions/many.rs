@@ -14,6 +14,7 @@ tests!(
     dropping_a_session_shuts_its_plugins_down,
     one_plugin_is_reloaded_alone;
     isolated: a_worker_starts_when_its_session_needs_it, health_counts_calls_failures_and_restarts,
+    #[cfg(target_os = "linux")] a_sandboxed_worker_starts_when_it_is_needed,
 );
 
 async fn host(fixture: &Fixture, more: Value) -> ExtensionHost {
@@ -158,6 +159,30 @@ async fn a_worker_starts_when_its_session_needs_it(fixture: &Fixture) {
         ["p registered", "p started in ada"]
     );
     assert_eq!(states()[..2], [RunState::Running, RunState::Idle]);
+}
+
+#[cfg(target_os = "linux")]
+async fn a_sandboxed_worker_starts_when_it_is_needed(fixture: &Fixture) {
+    let host = fixture.builder().file(testing::plugin("sample-count"));
+    let host = Script::default().add_to(host).load().await;
+    let open = async |user| {
+        let cwd = fixture.probes.path().join(user);
+        fs::create_dir(&cwd).unwrap();
+        let session = host
+            .agent(MODEL)
+            .cwd(cwd)
+            .sandbox(rpi_extensions::Sandbox::new());
+        session.start().await.unwrap()
+    };
+    // From the first session, the host learns what the plugin registers in this sandbox.
+    open("ada").await.close().await;
+    let session = open("bob").await;
+    let state = || session.plugins().health()[0].state;
+    session.prompt("go").await.unwrap();
+    assert_eq!(state(), RunState::Idle);
+    let reply = session.call_tool("count", json!({"to": 1}), drop).await;
+    assert!(!reply.unwrap().is_error);
+    assert_eq!(state(), RunState::Running);
 }
 
 async fn health_counts_calls_failures_and_restarts(fixture: &Fixture) {
