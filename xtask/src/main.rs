@@ -3,6 +3,7 @@
 mod api;
 mod bench;
 mod install;
+mod suite;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::OsString;
@@ -69,12 +70,7 @@ fn main() -> Result<()> {
         Task::Test { windows, arguments } if windows && cfg!(not(windows)) => {
             wine::test(&arguments)
         }
-        Task::Test { arguments, .. } => {
-            build_plugins()?;
-            run(cargo()
-                .args(["test", "--workspace", "--locked"])
-                .args(arguments))
-        }
+        Task::Test { arguments, .. } => suite::test(&arguments),
         Task::Soak { operations } => run(cargo()
             .args(["run", "--package", "testing", "--example", "soak"])
             .arg(operations.to_string())),

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
-use rpi_ext_config::{Choices, OffLimits, Plan, SettingsEditor, SettingsTable, plugin_name};
-use rpi_extensions::{Grant, SavedSettings};
+use rpi_ext_config::{
+    Choices, OffLimits, Plan, SavedSettings, SettingsEditor, SettingsTable, plugin_name,
+};
+use rpi_extensions::Grant;
 
 use crate::names::Names;
 use crate::{input, install, signals, terminal};

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use clap::Args;
-use rpi_ext_config::plugin_name;
+use rpi_ext_config::{SavedSettings, plugin_name};
 use rpi_ext_packages::Store;
-use rpi_extensions::SavedSettings;
 
 use crate::install::installer::Installer;
 use crate::install::transfer::Transfer;

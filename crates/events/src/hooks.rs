@@ -6,6 +6,12 @@ use rpi_ext_registry::watch::Answer;
 use rpi_ext_registry::{Callback, RegistrySnapshot};
 use serde_json::{Map, Value, json};
 
+use crate::log::Entry;
+use crate::outcome::HandlerOutcome;
+
+/// What the event log calls the hook on the system prompt.
+const PROMPT_HOOK: &str = "BeforeAgentStart";
+
 /// What plugins add to the agent's resources. The paths are as the plugins wrote them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct DiscoveredResources {
@@ -28,7 +34,7 @@ pub fn emit_resources_discover(
     let mut found = DiscoveredResources::default();
     let input = json!({"cwd": cwd, "reason": reason}).to_string();
     for hook in snapshot.resources_discover() {
-        let answer = ask(snapshot, hook, input.clone());
+        let answer = ask(snapshot, hook, "ResourcesDiscover", input.clone());
         let paths = |key| {
             let listed = answer[key].as_array().into_iter().flatten();
             listed.filter_map(Value::as_str).map(str::to_owned)
@@ -48,7 +54,7 @@ pub fn emit_resources_discover(
 pub fn emit_before_agent_start(event_json: &str, snapshot: &RegistrySnapshot) -> Option<String> {
     let mut chain = PromptChain::new(event_json);
     for hook in snapshot.before_agent_start() {
-        chain.apply(&ask(snapshot, hook, chain.event.to_string()));
+        chain.apply(&ask(snapshot, hook, PROMPT_HOOK, chain.event.to_string()));
     }
     chain.replacement
 }
@@ -62,9 +68,14 @@ pub async fn run_before_agent_start(
     let mut chain = PromptChain::new(event_json);
     for hook in snapshot.before_agent_start() {
         if can_call(snapshot, hook) {
+            let entry = Entry::at(hook.site(), PROMPT_HOOK);
             let call = hook.start(chain.event.to_string(), ActionClock::default());
             let limit = hook.site().plugin().handler_limit();
-            chain.apply(&output_of(hook, call.optional(None).wait(limit).await));
+            chain.apply(&output_of(
+                hook,
+                entry,
+                call.optional(None).wait(limit).await,
+            ));
         }
     }
     chain.replacement
@@ -102,17 +113,24 @@ fn can_call(snapshot: &RegistrySnapshot, hook: &Callback) -> bool {
 }
 
 /// Calls `hook` and blocks for its output, which is `null` if the hook fails or is skipped.
-fn ask(snapshot: &RegistrySnapshot, hook: &Callback, input: String) -> Value {
+fn ask(snapshot: &RegistrySnapshot, hook: &Callback, name: &str, input: String) -> Value {
     if !can_call(snapshot, hook) {
         return Value::Null;
     }
+    let entry = Entry::at(hook.site(), name);
     let call = hook.start(input, ActionClock::for_blocked_caller());
     let limit = hook.site().plugin().handler_limit();
-    output_of(hook, call.optional(None).block(limit))
+    output_of(hook, entry, call.optional(None).block(limit))
 }
 
-fn output_of(hook: &Callback, answer: Answer<Reply>) -> Value {
-    let output = hook.json_of(answer, hook.site().plugin().handler_limit());
+fn output_of(hook: &Callback, entry: Entry<'_, &str>, answer: Answer<Reply>) -> Value {
+    let limit = hook.site().plugin().handler_limit();
+    let output = hook.json_of(answer, limit);
+    entry.end(&match &output {
+        Ok(_) => HandlerOutcome::Continued,
+        Err(error) if matches!(error.fault, Fault::Stuck(_)) => HandlerOutcome::TimedOut(limit),
+        Err(error) => HandlerOutcome::Failed(error.clone()),
+    });
     output.unwrap_or_else(|error| {
         // A hook that is stuck has already been reported.
         if !matches!(error.fault, Fault::Stuck(_)) {

@@ -1,6 +1,7 @@
-//! The event log: one JSON line for each handler call, if `RPI_EVENT_LOG` is `1`.
+//! The event log: one JSON line for each call of a handler or hook, if `RPI_EVENT_LOG` is `1`.
 
 use std::env;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
 use rpi_ext_config::AgentDir;
-use rpi_ext_registry::RegisteredHandler;
+use rpi_ext_registry::{CallSite, EventKind, RegisteredHandler};
 use serde_json::json;
 
 use crate::outcome::HandlerOutcome;
@@ -41,21 +42,33 @@ fn open() -> io::Result<File> {
     File::options().create(true).append(true).open(path)
 }
 
-/// The log's record of one handler call. It does not read the clock while the log is off.
-pub(crate) struct Entry<'a> {
-    handler: &'a RegisteredHandler,
+/// The log's record of one call. It does not read the clock while the log is off.
+pub(crate) struct Entry<'a, E = EventKind> {
+    site: &'a CallSite,
+    event: E,
     started: Option<Instant>,
 }
 
 impl<'a> Entry<'a> {
     pub(crate) fn start(handler: &'a RegisteredHandler) -> Self {
-        let started = LOG.is_some().then(Instant::now);
-        Self { handler, started }
+        Self::at(handler.site(), handler.kind())
     }
 
     /// The record of a call of `handler` that started when this one did.
     pub(crate) fn for_handler(&self, handler: &'a RegisteredHandler) -> Self {
-        Self { handler, ..*self }
+        let site = handler.site();
+        Self { site, ..*self }
+    }
+}
+
+impl<'a, E: Display> Entry<'a, E> {
+    pub(crate) fn at(site: &'a CallSite, event: E) -> Self {
+        let started = LOG.is_some().then(Instant::now);
+        Self {
+            site,
+            event,
+            started,
+        }
     }
 
     pub(crate) fn end(self, outcome: &HandlerOutcome) {
@@ -64,7 +77,7 @@ impl<'a> Entry<'a> {
 
     /// Like [`end`](Self::end), and `reason` replaces the outcome's own detail.
     pub(crate) fn end_with(self, outcome: &HandlerOutcome, reason: Option<&str>) {
-        let (plugin, event) = (self.handler.site().plugin().name(), self.handler.kind());
+        let (plugin, event) = (self.site.plugin().name(), &self.event);
         let (result, detail) = describe(outcome);
         let detail = reason.or(detail.as_deref());
         if let Some(detail) = detail {

@@ -16,6 +16,19 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # The names, by job
+//!
+//! | To | Use |
+//! |---|---|
+//! | Run an agent | [`AgentSession`], [`AgentSessionBuilder`], [`ModelChoice`], [`SessionEvent`], [`RunReport`], [`Dialog`], [`Entry`], [`SessionError`] |
+//! | Load plugins for a loop of your own | [`ExtensionHost`], [`ExtensionHostBuilder`], [`Discovery`], [`LoadReport`], [`Veto`] |
+//! | Say how they run | [`Isolation`], [`Sandbox`], [`Grant`], [`MemoryLimit`]; the outcome is a [`Plan`] |
+//! | Learn what went wrong | [`PluginDiagnostics`], [`Notice`], [`PluginHealth`], [`PluginLog`], [`PluginLoadError`], [`CallError`] |
+//! | See what they offer | [`PluginSet`], [`RegistrySnapshot`], and the records from [`ExtensionTool`] to [`RegisteredShortcut`] |
+//! | Serve their actions | [`RuntimeActionHost`], [`MemoryHost`], [`ActionBridge`], [`UiDialogMailbox`], [`ExtensionStatusMailbox`] |
+//! | Test without a library | [`FakePlugin`], [`FakeHost`] |
+//! | Put the parts together as `rpi` does | [`load_session_mixed`], [`PluginToolAdapter`], [`ExtensionEmitter`], [`PluggableProvider`], [`ExtensionProviderHooks`], [`dispatch_data_event`], [`request_oauth`] |
 #![forbid(unsafe_code)]
 
 pub use rpi_ext_actions::{
@@ -28,14 +41,12 @@ pub use rpi_ext_actions::{
 pub use rpi_ext_base::printable;
 pub use rpi_ext_config::{
     Choices, Discovery, DiscoveryError, Grant, GrantError, Limits, MemoryLimit, MemoryLimitError,
-    Notice, Origin, Place, Plan, PluginConfig, Sandbox, SavedSettings, SettingsError, Severity,
-    Sources,
+    Notice, Origin, Place, Plan, Sandbox, Severity, Sources,
 };
 pub use rpi_ext_events::{
     DiscoveredResources, ExtensionEmitter, TeeEmitter, Veto, dispatch_data_event,
     dispatch_data_event_claiming, dispatch_empty_event, dispatch_lifecycle_event,
     dispatch_tool_call_event, emit_before_agent_start, emit_resources_discover, event_log_path,
-    find_veto,
 };
 #[cfg(feature = "sessions")]
 pub use rpi_ext_host::{
@@ -54,17 +65,14 @@ pub use rpi_ext_providers::{
     OAuthProviderInfo, OAuthResponseKind, PluggableProvider, list_oauth_providers, request_oauth,
     request_oauth_until,
 };
-pub use rpi_ext_registry::seam::{self, Fault};
+pub use rpi_ext_registry::seam::Fault;
 pub use rpi_ext_registry::{
     CallError, CallSite, CallUnderWay, Callback, Clash, Completion, EntryView, EventKind,
-    ExtensionRegistry, ExtensionSession, ExtensionTool, LoadCause, LoadOptions, LoadReport,
-    LoadedPlugin, NullDiagnostics, Plugin, PluginDiagnostics, PluginHealth, PluginKeepalive,
-    PluginLoadError, PluginSet, PluginSummary, PluginToolHandle, ProviderManifest,
-    RegisteredCommand, RegisteredFlag, RegisteredHandler, RegisteredOAuthProvider,
-    RegisteredProvider, RegisteredRenderer, RegisteredRendererKind, RegisteredShortcut,
-    Registration, RegistrationKind, RegistrySnapshot, Rejection, Reporter, Requirements, RunState,
-    ToolPromptMetadata, host_free_string, merge_registries,
+    ExtensionRegistry, ExtensionSession, ExtensionTool, LoadCause, LoadReport, LoadedPlugin,
+    NullDiagnostics, Plugin, PluginDiagnostics, PluginHealth, PluginKeepalive, PluginLoadError,
+    PluginSet, PluginSummary, PluginToolHandle, ProviderManifest, RegisteredCommand,
+    RegisteredFlag, RegisteredHandler, RegisteredOAuthProvider, RegisteredProvider,
+    RegisteredRenderer, RegisteredRendererKind, RegisteredShortcut, Registration, RegistrationKind,
+    RegistrySnapshot, Rejection, RunState, ToolPromptMetadata, host_free_string, merge_registries,
 };
-pub use rpi_ext_tools::{
-    CalledTool, PluginToolAdapter, ToolCallContext, transform_blocked, transform_result,
-};
+pub use rpi_ext_tools::{PluginToolAdapter, ToolCallContext};

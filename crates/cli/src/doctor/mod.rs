@@ -190,7 +190,7 @@ fn sandbox() -> Finding {
 fn check_settings(sources: &Sources, libraries: &[std::path::PathBuf]) -> Vec<Finding> {
     let settings = sources.settings();
     let remedy = "correct that line; until then, the plugins that it may concern do not load";
-    let mistake = |error: &rpi_extensions::SettingsError| {
+    let mistake = |error: &rpi_ext_config::SettingsError| {
         Finding::broken("settings", error.to_string(), remedy)
     };
     let unmatched = settings.unmatched(libraries);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rpi_ext_config::{OffLimits, plugin_name};
+use rpi_ext_config::{Choices, OffLimits, SavedSettings, plugin_name};
 use rpi_extensions::{
-    Choices, Discovery, ExtensionHost, Isolation, LoadCause, LoadReport, Notice, Plan,
-    PluginDiagnostics, PluginLoadError, PluginSummary, SavedSettings, Sources,
+    Discovery, ExtensionHost, Isolation, LoadCause, LoadReport, Notice, Plan, PluginDiagnostics,
+    PluginLoadError, PluginSummary, Sources,
 };
 
 use super::Finding;

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use rpi_ext_config::SavedSettings;
 use rpi_ext_packages::{Install, Package, Sandbox};
-use rpi_extensions::SavedSettings;
 
 use super::grants::{Agreement, Consent};
 use super::installer::{Build, Failures, Installer, version_of};

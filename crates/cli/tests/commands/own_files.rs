@@ -21,7 +21,7 @@ fn all_below(user: &User, folder: &str) -> Vec<PathBuf> {
 }
 
 #[test]
-fn root_leaves_every_file_to_the_owner_of_the_home_with_its_mode() {
+fn as_root_it_leaves_every_file_to_the_owner_of_the_home_with_its_mode() {
     let user = user();
     lchown(user.path(""), Some(1234), Some(1234)).expect("this test needs root");
     gadget("0.1.0").publish(&user);

@@ -8,9 +8,11 @@ use std::process::Command;
 use std::sync::Arc;
 
 use rpi_ai::{Context, SimpleStreamOptions};
+use rpi_ext_config::Choices;
+use rpi_ext_registry::{LoadOptions, LoadedPlugin};
 use rpi_extensions::{
-    Choices, Discovery, ExtensionHost, Isolation, LoadCause, LoadOptions, LoadedPlugin, Loader,
-    MemoryHost, RuntimeActionHost, Sandbox, SessionContext,
+    Discovery, ExtensionHost, Isolation, LoadCause, Loader, MemoryHost, RuntimeActionHost, Sandbox,
+    SessionContext,
 };
 use rpi_plugin_sdk::EventTag;
 use serde_json::{Value, json};

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use rpi_agent::{AgentContext, run_agent_loop};
 use rpi_ai::UserMessage;
+use rpi_ext_registry::LoadOptions;
 use rpi_extensions::{
-    Discovery, ExtensionHost, ExtensionHostBuilder, Isolation, LoadCause, LoadOptions, Loader,
-    LogKind, Place, PluginLog,
+    Discovery, ExtensionHost, ExtensionHostBuilder, Isolation, LoadCause, Loader, LogKind, Place,
+    PluginLog,
 };
 use serde_json::{Value, json};
 
