@@ -25,9 +25,6 @@ type Benchmarks = fn(&mut Group<'_>, &fixture::Fixture);
 type Figures = Vec<(&'static str, f64, &'static str)>;
 
 fn main() {
-    #[cfg(feature = "ours")]
-    rpi_extensions::serve_if_worker();
-
     // What must be measured in a fresh process, or is not a time, is outside criterion.
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     if let [load::ONCE, how, folder] = Vec::from_iter(arguments.iter().map(String::as_str))[..] {

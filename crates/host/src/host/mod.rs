@@ -382,6 +382,10 @@ pub(crate) async fn finished<T>(task: tokio::task::JoinHandle<T>) -> T {
     match task.await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(output) => output,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_)) => panic!("the runtime that loaded this `ExtensionHost` has shut down"),
+        Err(Err(_)) => {
+            // A caller on that same runtime is dropped here, and has done nothing wrong.
+            tokio::task::yield_now().await;
+            panic!("the runtime that loaded this `ExtensionHost` has shut down")
+        }
     }
 }

@@ -108,7 +108,7 @@ fn a_dll_beside_a_plugin_in_process_is_found_and_said_to_be_shared() {
 
 #[test]
 fn a_start_leaves_only_the_cached_copy_and_sweeps_those_of_earlier_reloads() {
-    for isolate in ["", "all"] {
+    for isolate in ["none", "all"] {
         let probes = ProbeDir::new();
         let start = || Host::start(&probes, json!([]), &[("RPI_EXT_ISOLATE", isolate)]);
         let mut host = start();

@@ -50,7 +50,7 @@ impl Host {
     }
 
     fn isolated(probes: &ProbeDir, steps: Value) -> Self {
-        Self::start(probes, steps, &[("RPI_EXT_ISOLATE", "")])
+        Self::start(probes, steps, &[("RPI_EXT_ISOLATE", "none")])
     }
 
     fn send(&mut self, line: &str) {
@@ -385,7 +385,7 @@ fn the_free_functions_isolate_and_log_what_plugins_print() {
 
 #[test]
 fn a_plugin_sees_the_session_that_its_own_action_began() {
-    for isolate in ["", "all"] {
+    for isolate in ["none", "all"] {
         let mut host = Host::start(
             &ProbeDir::new(),
             json!([["command", "do"]]),
