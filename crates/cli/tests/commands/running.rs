@@ -28,6 +28,17 @@ fn with_probe(dir: &ProbeDir, steps: Value) -> User {
 }
 
 #[test]
+fn the_event_log_has_the_hooks_too() {
+    let (user, probes) = (with_samples(), ProbeDir::new());
+    let hook = probes.probe("hook", json!([["before_agent_start", []]]));
+    let mut run = user.command(&["run", "-e", hook.to_str().unwrap(), "Hello"]);
+    Ran::from(run.env("RPI_EVENT_LOG", "1")).ok();
+    let log = fs::read_to_string(user.path(".rpi/logs/events.jsonl")).unwrap();
+    let is_it = |line: &str| line.contains("libhook") && line.contains("BeforeAgentStart");
+    assert!(log.lines().any(is_it), "{log}");
+}
+
+#[test]
 fn list_shows_plugins_failures_and_clashes() {
     let user = with_samples();
     let listed = user.ok(&["list"]);
