@@ -50,7 +50,7 @@ impl Host {
     }
 
     fn isolated(probes: &ProbeDir, steps: Value) -> Self {
-        Self::start(probes, steps, &[("RPI_EXT_ISOLATE", "none")])
+        Self::start(probes, steps, &[("RPI_EXT_ISOLATE", "")])
     }
 
     fn send(&mut self, line: &str) {
