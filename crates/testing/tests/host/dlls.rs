@@ -134,26 +134,27 @@ fn a_host_out_of_thread_keys_refuses_to_reload_and_lives() {
 }
 
 #[test]
-fn the_key_that_the_note_names_makes_a_project_trusted() {
+fn a_project_is_trusted_under_the_key_that_rpi_uses() {
     let probes = ProbeDir::new();
     let (project, agent) = (probes.path().join("project"), probes.path());
-    probes.probe_at(&project.join(".rpi/extensions/p.dll"), json!([]));
-    let sources = || Discovery::new(&project, agent).sources();
-    let note = sources().notes()[0].clone();
-    let key = note
-        .split_once("or set ")
-        .unwrap()
-        .1
-        .split_once(" to true")
-        .unwrap()
-        .0;
+    let plugin = project.join(".rpi/extensions/p.dll");
+    probes.probe_at(&plugin, json!([]));
+    let is_found = || {
+        Discovery::new(&project, agent)
+            .sources()
+            .origin_of(&plugin)
+            .is_some()
+    };
+    assert!(!is_found());
+    rpi_ext_config::trust::save(&project, agent, true).unwrap();
+    let saved = fs::read_to_string(agent.join("trust.json")).unwrap();
+    let saved: Value = saved.parse().unwrap();
     assert!(
-        key.parse::<Value>()
+        saved
+            .as_object()
             .unwrap()
-            .as_str()
-            .unwrap()
-            .starts_with(r"\\?\")
+            .keys()
+            .all(|key| key.starts_with(r"\\?\"))
     );
-    fs::write(agent.join("trust.json"), format!("{{{key}: true}}")).unwrap();
-    assert_eq!(sources().scan().0.len(), 1);
+    assert!(is_found());
 }
