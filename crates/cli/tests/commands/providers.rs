@@ -147,6 +147,7 @@ fn run_retries_a_dropped_stream_and_tells_of_an_incomplete_answer() {
 /// Each step of the goal adds a tenth of the window, and every fifth request fails.
 #[test]
 #[ignore = "builds third-party crates"]
+#[cfg(not(wine))] // It needs Cargo.
 fn corpus_goal_of_five_windows_outlasts_failures_and_a_kill() {
     const WINDOW: usize = 16_000;
     const STEPS: usize = 50;

@@ -47,7 +47,8 @@ pub(crate) fn listen(source: Source, listener: Box<dyn Listener>) -> io::Result<
     };
     streams.last_token += 1;
     let token = streams.last_token;
-    let descriptor = &mut SourceFd(&descriptor_of(&source));
+    let number = descriptor_of(&source);
+    let descriptor = &mut SourceFd(&number);
     (streams.registry).register(descriptor, Token(token), Interest::READABLE)?;
     let stream = Stream {
         source,
@@ -142,7 +143,8 @@ impl Stream {
 /// The system reports a stream only when it becomes readable. Registering it again also reports
 /// bytes that were left unread.
 fn report_again(token: usize, source: &Source) {
-    let descriptor = &mut SourceFd(&descriptor_of(source));
+    let number = descriptor_of(source);
+    let descriptor = &mut SourceFd(&number);
     let reregister = |streams: &mut Streams| {
         (streams.registry).reregister(descriptor, Token(token), Interest::READABLE)
     };
