@@ -135,7 +135,7 @@ fn become_rpi_if_meant() {
     current::set_variable(RPI_VARIABLE, None);
     current::set_variable(WORKER_VARIABLE, None);
     let is_worker =
-        |path: &Path| path.is_absolute() && path.canonicalize().is_ok_and(|it| it == worker);
+        |path: &Path| path.has_root() && path.canonicalize().is_ok_and(|it| it == worker);
     let mut arguments = env::args_os();
     if !is_worker(arguments.next().unwrap_or_default().as_ref()) {
         return;

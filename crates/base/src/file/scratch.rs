@@ -75,9 +75,13 @@ pub(super) fn sweep(parent: &Path) {
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(is_users)
             && let Ok(lock) = open_lock_in(&entry.path())
-            && FileExt::try_lock(&lock).is_ok()
         {
-            let _ = fs::remove_dir_all(entry.path());
+            if FileExt::try_lock(&lock).is_ok() {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+            // On Windows our open file has kept the folder, from us or from its owner.
+            drop(lock);
+            let _ = fs::remove_dir(entry.path());
         }
     }
 }

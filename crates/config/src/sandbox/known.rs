@@ -45,7 +45,8 @@ pub fn known_grants(name: &str) -> Option<Vec<Grant>> {
     grants.iter().map(|grant| grant.parse().ok()).collect()
 }
 
-#[cfg(test)]
+// Windows, which has no sandbox, writes the paths differently.
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
 

@@ -280,6 +280,8 @@ static SPANS: std::sync::LazyLock<Arc<Journal>> = std::sync::LazyLock::new(|| {
     let spans = Arc::<Journal>::default();
     let subscriber = Registry::default().with(Spans(spans.clone()));
     tracing::subscriber::set_global_default(subscriber).unwrap();
+    // A span that another test first reached just now has been cached as unwanted.
+    tracing::callsite::rebuild_interest_cache();
     spans
 });
 

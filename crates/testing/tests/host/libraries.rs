@@ -86,6 +86,7 @@ pub(crate) fn run_host(folder: &Path, plugins: &[&Path], input: &str) -> String 
     host.args(plugins)
         .env(testing::system::HOME, folder)
         .env_remove(testing::system::CACHE_HOME)
+        .env("RPI_EXT_ISOLATE", "none")
         .env("RUST_BACKTRACE", "1");
     let output = host
         .stdin(fs::File::open(folder.join("input")).unwrap())
