@@ -103,6 +103,10 @@ async fn lateness(fixture: &Fixture) -> Figures {
         );
         (start.elapsed() - wait, wait)
     };
+    let mut alone = Duration::ZERO;
+    for millis in [50, 150, 400, 1000, 3000] {
+        alone = alone.max(late(Duration::from_millis(millis)).await.0);
+    }
     let results = join_all((1..=60).map(|n| late(n * Duration::from_millis(50)))).await;
     let shares = results
         .iter()
@@ -114,6 +118,7 @@ async fn lateness(fixture: &Fixture) -> Figures {
             100.0 * shares.sum::<f64>() / results.len() as f64,
             "%",
         ),
+        ("alone", alone.as_nanos() as f64, "ns"),
         ("longest", longest.unwrap() as f64, "ns"),
     ]
 }

@@ -9,7 +9,7 @@ use std::{io, thread};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::Channel;
-use super::tree::{descendants_of, kill_tree};
+use super::tree::{has_running_descendant, kill_tree};
 
 /// A killed process can linger, as when it waits for a lost network drive or has a traced thread.
 /// After this long, a thread of its own waits for it.
@@ -38,7 +38,7 @@ impl Process {
 
     /// A zombie does not count, since an `init` that reaps nothing would leave it there for good.
     pub(crate) fn has_descendants(&self) -> bool {
-        descendants_of(self.id()).any(|id| std::fs::read_link(format!("/proc/{id}/exe")).is_ok())
+        has_running_descendant(self.id())
     }
 
     /// Kills its descendants, and the child too if it `is_running`. Then it reaps the child.

@@ -2,6 +2,7 @@
 //! groups.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Instant;
 use std::{fs, io, mem, process};
 
 use parking_lot::Mutex;
@@ -62,11 +63,24 @@ fn kill_descendants(leaders: &BTreeSet<u32>) {
 }
 
 pub(crate) fn descendants() -> impl Iterator<Item = u32> {
-    descendants_of(process::id())
+    let leader = process::id();
+    all_processes().filter(move |&id| id != leader && session_of(id) == leader)
 }
 
-pub(super) fn descendants_of(leader: u32) -> impl Iterator<Item = u32> {
-    all_processes().filter(move |&id| id != leader && session_of(id) == leader)
+/// Whether a descendant of `leader` is running. One that only waits to be reaped has no program.
+pub(super) fn has_running_descendant(leader: u32) -> bool {
+    // As in `kill_tree`, callers that come during one search share the next.
+    type IdsAndSessions = Vec<(u32, u32)>;
+    static LAST: Mutex<(Option<Instant>, IdsAndSessions)> = Mutex::new((None, Vec::new()));
+    let asked = Instant::now();
+    let (began, followers) = &mut *LAST.lock();
+    if began.is_none_or(|began| began <= asked) {
+        *began = Some(Instant::now());
+        let all = all_processes().map(|id| (id, session_of(id)));
+        *followers = all.filter(|(id, session)| id != session).collect();
+    }
+    let is_running = |id| fs::read_link(format!("/proc/{id}/exe")).is_ok();
+    (followers.iter()).any(|&(id, session)| session == leader && is_running(id))
 }
 
 /// Keeps `/proc` open. Once its host has died, a sandboxed process can open nothing.
