@@ -156,7 +156,8 @@ impl CallSender {
     /// with all that follows before that thread runs.
     pub(super) fn send_soon(&self, message: &Progress<'_>) {
         let mut outbox = self.0.lock();
-        let is_burst = (outbox.last_in_burst).is_some_and(|last| last.elapsed() < BURST);
+        let now = Instant::now();
+        let is_burst = (outbox.last_in_burst.replace(now)).is_some_and(|last| now - last < BURST);
         let _ = outbox.frames.queue(message);
         if !is_burst || outbox.frames.queued_bytes() >= BATCH_BYTES {
             outbox.flush();
@@ -167,7 +168,10 @@ impl CallSender {
                 outbox.is_flush_planned = false;
                 outbox.flush();
             });
+        } else {
+            return;
         }
+        // The system call was no pause of the plugin's.
         outbox.last_in_burst = Some(Instant::now());
     }
 

@@ -6,7 +6,7 @@ use rpi_ai::json_parse::parse_streaming_json;
 use rpi_ai::{AssistantMessage, AssistantMessageEvent as Event, Content, ToolCall};
 use serde_json::{Value, json};
 
-use super::chunk::{Call, CallFields, Chunk, Delta, Kind, MAX_MERGED_BYTES, MAX_STREAM_BYTES};
+use super::chunk::{Call, CallFields, Chunk, Delta, Kind, LONG_STREAM_BYTES, MAX_STREAM_BYTES};
 use super::message::{RunningMessage, text, text_mut};
 
 /// Every `contentIndex` must be below this.
@@ -69,7 +69,7 @@ impl Assembler {
     /// the message grows keeps all those copies within a few times its final size.
     pub(super) fn merge_limit(&self) -> usize {
         match self.delta_bytes {
-            bytes if bytes > 16 * MAX_MERGED_BYTES => bytes / 2,
+            bytes if bytes > LONG_STREAM_BYTES => bytes / 2,
             _ => 0,
         }
     }
@@ -159,7 +159,7 @@ impl Assembler {
                 .push_str(&delta);
         }
         if let Some(whole) = partial {
-            self.running.replace(*whole);
+            self.running = RunningMessage::new(*whole);
         } else if kind == Kind::ToolCall {
             if self.has_block(kind, index, call.as_deref())
                 && let Some(parsed) = self
@@ -205,14 +205,20 @@ impl Assembler {
         if !self.has_block(kind, content_index, None) {
             return Applied::WrongKind(content_index);
         }
-        let block = self.running.rewrite(content_index);
-        if let (Some(text), Some(content)) = (text_mut(block), content) {
-            *text = content;
+        let block = &self.running.get().content[content_index];
+        let streamed = text(block).unwrap_or_default();
+        let content = content.unwrap_or_else(|| streamed.to_owned());
+        // An end usually changes nothing, and then its event needs no copy of the message.
+        if content != streamed || matches!(block, Content::Thinking(it) if it.redacted != redacted)
+        {
+            let block = self.running.rewrite(content_index);
+            if let Some(text) = text_mut(block) {
+                text.clone_from(&content);
+            }
+            if let Content::Thinking(thinking) = block {
+                thinking.redacted = redacted;
+            }
         }
-        if let Content::Thinking(thinking) = block {
-            thinking.redacted = redacted;
-        }
-        let content = text(block).unwrap_or_default().to_owned();
         let partial = self.running.snapshot();
         Applied::Event(match kind {
             Kind::Thinking => Event::ThinkingEnd {

@@ -14,7 +14,9 @@ use serde_json::value::RawValue;
 
 /// Waiting deltas are joined up to this length.
 pub(super) const MAX_MERGED_BYTES: usize = 4096;
-/// The most that the [sizes](Fields::size) of one stream's chunks may add up to.
+/// Past this, the copies of the message in a stream's events begin to matter, so it sends fewer.
+pub(super) const LONG_STREAM_BYTES: usize = 64 << 10;
+/// The most that the [sizes](Parsed::size) of one stream's chunks may add up to.
 pub(super) const MAX_STREAM_BYTES: usize = 32 << 20;
 /// Each chunk counts for this much more than its content, so that empty ones cannot go on for ever.
 const BYTES_PER_CHUNK: usize = 8;
@@ -69,10 +71,65 @@ pub(super) struct Call {
     pub(super) recorded: Option<Value>,
 }
 
+/// A chunk, with the type that it gave itself and how much it adds to its stream.
+pub(super) struct Parsed<'a> {
+    pub(super) type_name: Cow<'a, str>,
+    pub(super) size: usize,
+    pub(super) chunk: Chunk,
+}
+
+/// Gives `None` for an object without a type, and an error for what is no chunk at all.
+pub(super) fn parse<'a>(json: &'a str, split: &SplitPair) -> Result<Option<Parsed<'a>>, String> {
+    // Serde would also take an array for a struct.
+    if !json.trim_start().starts_with('{') {
+        return Err("it is not a JSON object".into());
+    }
+    if let Some(delta) = TextDelta::parse(json).filter(|_| !split.is_waiting()) {
+        return Ok(Some(delta));
+    }
+    let fields: Fields<'a> = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let parsed = |type_name: Cow<'a, str>| {
+        Ok(Parsed {
+            chunk: fields.chunk(&type_name, split)?,
+            size: fields.size(),
+            type_name,
+        })
+    };
+    text(fields.r#type).map(parsed).transpose()
+}
+
+/// Nearly all chunks are well-formed text deltas, which this reads in half the time of [`Fields`].
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct TextDelta<'a> {
+    r#type: &'a str,
+    content_index: usize,
+    delta: String,
+}
+
+impl<'a> TextDelta<'a> {
+    fn parse(json: &'a str) -> Option<Parsed<'a>> {
+        let plain = serde_json::from_str::<Self>(json).ok();
+        plain
+            .filter(|it| it.r#type == "text_delta")
+            .map(|it| Parsed {
+                type_name: it.r#type.into(),
+                size: BYTES_PER_CHUNK + it.delta.len(),
+                chunk: Chunk::Delta(Delta {
+                    kind: Kind::Text,
+                    index: it.content_index,
+                    text: it.delta,
+                    partial: None,
+                    call: None,
+                }),
+            })
+    }
+}
+
 /// The keys of a chunk, not yet parsed. `content` and `recorded` are `Some` even if they are `null`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Fields<'a> {
+struct Fields<'a> {
     #[serde(borrow)]
     r#type: Option<&'a RawValue>,
     content_index: Option<&'a RawValue>,
@@ -111,22 +168,10 @@ fn owned(field: Option<&RawValue>) -> String {
     text(field).unwrap_or_default().into_owned()
 }
 
-impl<'a> Fields<'a> {
-    pub(super) fn parse(json: &'a str) -> Result<Self, String> {
-        // Serde would also take an array for a struct.
-        if !json.trim_start().starts_with('{') {
-            return Err("it is not a JSON object".into());
-        }
-        serde_json::from_str(json).map_err(|error| error.to_string())
-    }
-
-    pub(super) fn type_name(&self) -> Option<Cow<'a, str>> {
-        text(self.r#type)
-    }
-
+impl Fields<'_> {
     /// How much the chunk adds to its stream. `partial` repeats earlier chunks, so it counts only
     /// if it is past the limit by itself.
-    pub(super) fn size(&self) -> usize {
+    fn size(&self) -> usize {
         let length = |field: Option<&RawValue>| field.map_or(0, |raw| raw.get().len());
         let added = [
             self.delta,
@@ -142,7 +187,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub(super) fn chunk(&self, type_name: &str, split: &SplitPair) -> Result<Chunk, String> {
+    fn chunk(&self, type_name: &str, split: &SplitPair) -> Result<Chunk, String> {
         let (kind, stage) = match type_name.split_once('_') {
             Some(("text", stage)) => (Kind::Text, stage),
             Some(("thinking", stage)) => (Kind::Thinking, stage),
@@ -218,6 +263,10 @@ fn overlay(base: &mut Value, given: Value) {
 pub(super) struct SplitPair(AtomicU16);
 
 impl SplitPair {
+    fn is_waiting(&self) -> bool {
+        self.0.load(Ordering::Relaxed) != 0
+    }
+
     /// Gives the text of `delta` if it ends or begins inside a pair, and otherwise `None`.
     fn rejoin(&self, delta: Option<&RawValue>) -> Option<String> {
         let quoted = delta?.get().strip_prefix('"')?.strip_suffix('"')?;
@@ -276,8 +325,7 @@ mod tests {
     use super::*;
 
     fn parse(json: &str, split: &SplitPair) -> Result<Chunk, String> {
-        let fields = Fields::parse(json)?;
-        fields.chunk(&fields.type_name().unwrap_or_default(), split)
+        Ok(super::parse(json, split)?.unwrap().chunk)
     }
 
     fn delta(kind: &str, index: usize, escaped: &str, split: &SplitPair) -> Chunk {

@@ -1,9 +1,11 @@
 //! The running message, and snapshots of it that cost only what has changed.
 //!
 //! Every event carries the whole message so far, and a clone for each would make streaming
-//! quadratic. Instead, snapshots that the consumer has dropped are brought up to date and sent again.
+//! quadratic. Instead, an event shares the running message, and the next change goes to an earlier
+//! snapshot that the consumer has dropped, once that is brought up to date.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
 use rpi_ai::{AssistantMessage, Content, Usage};
@@ -12,16 +14,14 @@ use rpi_ai::{AssistantMessage, Content, Usage};
 const MAX_SNAPSHOTS: usize = 384;
 
 pub(super) struct RunningMessage {
-    message: AssistantMessage,
+    message: Arc<AssistantMessage>,
     /// This goes up with each change other than appended text.
     version: u64,
-    /// The version at which the message was last replaced as a whole.
-    replaced_at: u64,
     /// The version at which each block last changed other than by appended text.
     rewritten_at: Vec<u64>,
     /// How much text has been appended in all.
     appended: usize,
-    /// The snapshots that have been sent, oldest first.
+    /// The earlier states that have been sent, oldest first.
     snapshots: VecDeque<Snapshot>,
 }
 
@@ -42,9 +42,8 @@ impl RunningMessage {
     pub(super) fn new(message: AssistantMessage) -> Self {
         Self {
             rewritten_at: vec![0; message.content.len()],
-            message,
+            message: Arc::new(message),
             version: 0,
-            replaced_at: 0,
             appended: 0,
             snapshots: VecDeque::new(),
         }
@@ -54,43 +53,48 @@ impl RunningMessage {
         &self.message
     }
 
-    pub(super) fn replace(&mut self, message: AssistantMessage) {
-        self.version += 1;
-        self.replaced_at = self.version;
-        self.rewritten_at = vec![self.version; message.content.len()];
-        self.message = message;
+    pub(super) fn snapshot(&self) -> Arc<AssistantMessage> {
+        Arc::clone(&self.message)
     }
 
     pub(super) fn set_usage(&mut self, usage: Usage) {
-        self.message.usage = usage;
+        self.unshare();
+        Arc::make_mut(&mut self.message).usage = usage;
     }
 
     /// The block at `index`, which the caller may change in any way. A gap before it is filled with empty text.
     pub(super) fn rewrite(&mut self, index: usize) -> &mut Content {
+        self.unshare();
         self.version += 1;
-        if index >= self.message.content.len() {
-            self.message.content.resize(index + 1, Content::text(""));
+        let content = &mut Arc::make_mut(&mut self.message).content;
+        if index >= content.len() {
+            content.resize(index + 1, Content::text(""));
             self.rewritten_at.resize(index + 1, self.version);
         }
         self.rewritten_at[index] = self.version;
-        &mut self.message.content[index]
+        &mut content[index]
     }
 
     /// Appends to the text or thinking block at `index`.
     pub(super) fn append(&mut self, index: usize, delta: &str) {
-        if let Some(text) = text_mut(&mut self.message.content[index]) {
+        self.unshare();
+        if let Some(text) = text_mut(&mut Arc::make_mut(&mut self.message).content[index]) {
             text.push_str(delta);
             self.appended += delta.len();
         }
     }
 
-    pub(super) fn snapshot(&mut self) -> Arc<AssistantMessage> {
+    /// Goes on with a copy of the message, if an event holds it.
+    fn unshare(&mut self) {
+        if Arc::strong_count(&self.message) == 1 {
+            return;
+        }
         // The newest unused snapshot needs the least new text, and reusing it keeps the others small.
         let unused = self.snapshots.iter().rposition(Snapshot::is_unused);
-        let message = unused
+        let copy = unused
             .and_then(|index| self.snapshots.remove(index))
             .and_then(|snapshot| self.refresh(snapshot.message, snapshot.version))
-            .unwrap_or_else(|| Arc::new(self.message.clone()));
+            .unwrap_or_else(|| Arc::new(AssistantMessage::clone(&self.message)));
         // The longer the message, the fewer snapshots the stream holds. One that has not been
         // needed while the text grew by an eighth only wastes memory.
         let outdated = self.appended - self.appended / 8;
@@ -101,11 +105,10 @@ impl RunningMessage {
             self.snapshots.pop_front();
         }
         self.snapshots.push_back(Snapshot {
-            message: Arc::clone(&message),
+            message: mem::replace(&mut self.message, copy),
             version: self.version,
             appended: self.appended,
         });
-        message
     }
 
     fn refresh(
@@ -113,7 +116,7 @@ impl RunningMessage {
         mut snapshot: Arc<AssistantMessage>,
         taken_at: u64,
     ) -> Option<Arc<AssistantMessage>> {
-        let old = Arc::get_mut(&mut snapshot).filter(|_| self.replaced_at <= taken_at)?;
+        let old = Arc::get_mut(&mut snapshot)?;
         old.usage.clone_from(&self.message.usage);
         for (index, block) in self.message.content.iter().enumerate() {
             match old.content.get_mut(index) {

@@ -1,7 +1,9 @@
 //! Carries chunks from the plugin's thread to the task that sends them on.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use rpi_ext_registry::Reporter;
@@ -9,12 +11,15 @@ use rpi_ext_registry::seam::{ChunkSink, emit_status_when_cancelled};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::chunk::{Chunk, Fields, MAX_MERGED_BYTES, MAX_STREAM_BYTES, SplitPair};
+use super::chunk::{self, Chunk, LONG_STREAM_BYTES, MAX_MERGED_BYTES, MAX_STREAM_BYTES, SplitPair};
 
 /// `emit` blocks while this many chunks, or bytes of them, wait. Merged deltas count as one chunk,
 /// and a bigger chunk passes alone.
 const MAX_WAITING_CHUNKS: usize = 64;
 const MAX_WAITING_BYTES: usize = 4 << 20;
+/// When the deltas of a long stream come so fast that they merge, the next ones gather for this long.
+/// The plugin then has no task to wake, and the consumer drops each snapshot before the next is made.
+const GATHERING_TIME: Duration = Duration::from_millis(1);
 
 /// The receiving end. Dropping it cancels the plugin and unblocks its `emit`.
 pub(crate) struct ChunkQueue(Arc<Shared>);
@@ -35,6 +40,10 @@ struct Waiting {
     bytes: usize,
     /// The size of all chunks of the stream so far, whether or not they still wait.
     stream_bytes: usize,
+    /// Two of the waiting deltas have merged.
+    has_merged: bool,
+    /// Only a full queue wakes the receiver, which comes by itself after [`GATHERING_TIME`].
+    is_gathering: bool,
 }
 
 impl ChunkQueue {
@@ -56,13 +65,20 @@ impl ChunkQueue {
 
     /// Resolves once a chunk has come since [`take_all`](Self::take_all). It may also resolve early.
     pub(super) async fn arrival(&self) {
-        self.0.arrival.notified().await;
+        let arrival = self.0.arrival.notified();
+        let is_gathering = self.0.waiting.lock().is_gathering;
+        match is_gathering {
+            true => _ = tokio::time::timeout(GATHERING_TIME, arrival).await,
+            false => arrival.await,
+        }
     }
 
     pub(super) fn take_all(&self) -> Vec<Chunk> {
         let mut waiting = self.0.waiting.lock();
         waiting.bytes = 0;
-        let chunks = std::mem::take(&mut waiting.chunks);
+        waiting.is_gathering =
+            mem::take(&mut waiting.has_merged) && waiting.stream_bytes > LONG_STREAM_BYTES;
+        let chunks = mem::take(&mut waiting.chunks);
         drop(waiting);
         self.0.room.notify_all();
         chunks
@@ -91,38 +107,42 @@ impl Shared {
     }
 
     fn accept(&self, json: &str) -> Result<i32, String> {
-        let fields = Fields::parse(json)?;
-        let Some(type_name) = fields.type_name() else {
+        let Some(parsed) = chunk::parse(json, &self.split_pair)? else {
             return Ok(0);
         };
-        let mut chunk = fields.chunk(&type_name, &self.split_pair)?;
-
         let mut waiting = self.waiting.lock();
         loop {
             if self.abandoned.is_cancelled() {
-                return Ok(emit_status_when_cancelled(&type_name));
+                return Ok(emit_status_when_cancelled(&parsed.type_name));
             }
             let fits = waiting.chunks.len() < MAX_WAITING_CHUNKS
                 && waiting.bytes + json.len() <= MAX_WAITING_BYTES;
             if fits || waiting.chunks.is_empty() {
                 break;
             }
+            if waiting.is_gathering {
+                self.arrival.notify_one();
+            }
             self.room.wait(&mut waiting);
         }
         waiting.bytes += json.len();
-        waiting.stream_bytes = waiting.stream_bytes.saturating_add(fields.size());
-        if waiting.stream_bytes > MAX_STREAM_BYTES {
-            chunk = Chunk::PastLimit;
-        }
+        waiting.stream_bytes = waiting.stream_bytes.saturating_add(parsed.size);
+        let chunk = match waiting.stream_bytes {
+            ..=MAX_STREAM_BYTES => parsed.chunk,
+            _ => Chunk::PastLimit,
+        };
         match waiting.chunks.last_mut() {
             Some(last) => {
                 let unmerged = last.merge(chunk, MAX_MERGED_BYTES);
+                waiting.has_merged |= unmerged.is_none();
                 waiting.chunks.extend(unmerged);
             }
             None => {
                 waiting.chunks.push(chunk);
-                drop(waiting);
-                self.arrival.notify_one();
+                if !waiting.is_gathering {
+                    drop(waiting);
+                    self.arrival.notify_one();
+                }
             }
         }
         Ok(0)

@@ -102,6 +102,7 @@ async fn a_bad_chunk_is_refused_and_the_stream_goes_on(fixture: &Fixture) {
     let chunks = [
         json!("{"),
         json!([]),
+        json!(r#"{"type":"text_delta","type":"text_delta","contentIndex":0,"delta":"a"}"#),
         json!({}),
         json!({"type": "new"}),
         json!({"type": "thinking_start"}),
@@ -123,7 +124,7 @@ async fn a_bad_chunk_is_refused_and_the_stream_goes_on(fixture: &Fixture) {
         events.iter().map(Event::type_tag).collect::<Vec<_>>(),
         ["start", "thinking_start", "done"]
     );
-    assert_eq!(fixture.journal.lines(), ["1", "1", "0", "0", "0", "0"]);
+    assert_eq!(fixture.journal.lines(), ["1", "1", "1", "0", "0", "0", "0"]);
     assert_eq!(
         fixture
             .warnings
