@@ -10,6 +10,7 @@ pub mod elf;
 pub mod file;
 pub mod file_lock;
 mod handles;
+pub mod json;
 pub mod pacing;
 mod shortage;
 mod stopwatch;

@@ -1,14 +1,15 @@
-//! Turns agent events into the JSON that plugins see, without copying their content first.
+//! Turns agent events into the JSON that plugins see.
 
 use std::borrow::Cow;
 
 use rpi_agent::{AgentEvent, AgentMessage, AgentToolResult, TextContentOrImage};
 use rpi_ai::{AssistantMessageEvent, Model, StopReason, ToolCall};
 use rpi_ext_base::credentials::{mask_urls, mask_values};
+use rpi_ext_base::json;
 use rpi_ext_registry::EventKind;
 use rpi_ext_registry::seam::Payload;
 use rpi_plugin_sdk::{EventTag, HOST_CONTEXT_KEY};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 pub(crate) fn kind(event: &AgentEvent) -> Option<EventKind> {
@@ -31,7 +32,7 @@ pub(crate) fn kind(event: &AgentEvent) -> Option<EventKind> {
 pub(crate) fn payload(event: &AgentEvent) -> Payload {
     match event {
         AgentEvent::MessageStart { message, .. } | AgentEvent::MessageEnd { message, .. } => {
-            Payload::Json(to_json(&without_credentials(message)))
+            Payload::Json(long_json(&without_credentials(message)))
         }
         AgentEvent::MessageUpdate {
             assistant_message_event,
@@ -58,7 +59,7 @@ pub(crate) fn payload(event: &AgentEvent) -> Payload {
         } => Payload::ToolResult {
             id: tool_call_id.clone(),
             name: tool_name.clone(),
-            result: to_json(&ToolResult::of(result)),
+            result: long_json(&ToolResult::of(result)),
             is_error: *is_error,
         },
         _ => Payload::Empty,
@@ -69,7 +70,7 @@ pub(crate) fn tool_call(id: &str, name: &str, arguments: &Value) -> Payload {
     Payload::ToolCall {
         id: id.to_owned(),
         name: name.to_owned(),
-        params: to_json(&WithoutHostKeys(arguments)),
+        params: json::to_text(&without_host_keys(arguments)),
     }
 }
 
@@ -119,21 +120,19 @@ fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("these types have only string keys")
 }
 
+/// Like [`to_json`], and faster if `value` holds long texts, although it copies them first.
+fn long_json(value: &impl Serialize) -> String {
+    json::to_text(&json!(value))
+}
+
 /// Arguments without the `__rpi` keys that a model may have written. The tool does not get those
 /// keys, so handlers must not see them either.
-struct WithoutHostKeys<'a>(&'a Value);
-
-impl Serialize for WithoutHostKeys<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::Object(fields) => serializer.collect_map(
-                fields
-                    .iter()
-                    .filter(|(key, _)| !key.starts_with(HOST_CONTEXT_KEY)),
-            ),
-            other => other.serialize(serializer),
-        }
+fn without_host_keys(arguments: &Value) -> Value {
+    let mut arguments = arguments.clone();
+    if let Value::Object(fields) = &mut arguments {
+        fields.retain(|key, _| !key.starts_with(HOST_CONTEXT_KEY));
     }
+    arguments
 }
 
 #[derive(Serialize)]

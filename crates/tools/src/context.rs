@@ -1,6 +1,7 @@
 //! The `__rpi` object that the host adds to each tool call's arguments.
 
 use rpi_ext_actions::{CallScope, SessionContext};
+use rpi_ext_base::json;
 use rpi_plugin_sdk::HOST_CONTEXT_KEY;
 use serde_json::{Map, Value};
 
@@ -63,7 +64,7 @@ impl ToolCallContext {
             params.retain(|key, _| !key.starts_with(HOST_CONTEXT_KEY));
             params.insert(HOST_CONTEXT_KEY.into(), host.collect());
         }
-        params.to_string()
+        json::to_text(&params)
     }
 }
 
