@@ -1,8 +1,12 @@
 //! The `__rpi` object that the host adds to each tool call's arguments.
 
+use std::borrow::Cow;
+use std::path::Path;
+
 use rpi_ext_actions::{CallScope, SessionContext};
 use rpi_ext_base::json;
 use rpi_plugin_sdk::HOST_CONTEXT_KEY;
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 /// The project and session that tools are called for. Clones share state.
@@ -50,22 +54,40 @@ impl ToolCallContext {
         if params.is_null() {
             params = Map::new().into();
         }
-        if let Value::Object(params) = &mut params {
-            let known = [
-                ("cwd", self.0.cwd().map(|cwd| cwd.to_string_lossy().into())),
-                ("sessionId", self.session_id().map(Value::from)),
-                ("runtimeHandle", scope.map(|scope| scope.handle().into())),
-                ("runtimeKey", scope.map(|scope| scope.key().into())),
-                ("independentRun", Some(is_independent_run.into())),
-            ];
-            let host = known
-                .into_iter()
-                .filter_map(|(key, value)| Some((key, value?)));
-            params.retain(|key, _| !key.starts_with(HOST_CONTEXT_KEY));
-            params.insert(HOST_CONTEXT_KEY.into(), host.collect());
-        }
-        json::to_text(&params)
+        let Value::Object(fields) = &mut params else {
+            return json::to_text(&params);
+        };
+        fields.retain(|key, _| !key.starts_with(HOST_CONTEXT_KEY));
+        let comma = if fields.is_empty() { "" } else { "," };
+        let cwd = self.0.cwd();
+        let host = HostObject {
+            cwd: cwd.as_deref().map(Path::to_string_lossy),
+            session_id: self.session_id(),
+            runtime_handle: scope.map(CallScope::handle),
+            runtime_key: scope.map(CallScope::key),
+            independent_run: is_independent_run,
+        };
+        let host = serde_json::to_string(&host).expect("it has only string keys");
+        // The object goes in as text, because building it as a `Value` takes a tenth of a quick call.
+        let mut text = json::to_text(&params);
+        text.pop();
+        text.extend([comma, "\"", HOST_CONTEXT_KEY, "\":", &host, "}"]);
+        text
     }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct HostObject<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cwd: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runtime_handle: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runtime_key: Option<&'a str>,
+    independent_run: bool,
 }
 
 #[cfg(test)]
