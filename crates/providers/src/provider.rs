@@ -31,7 +31,8 @@ pub struct PluggableProvider {
 }
 
 impl PluggableProvider {
-    /// All the providers of `session`. Their streams are served by tasks on `runtime`.
+    /// All the providers of `session`. Their streams are served by tasks on `runtime`, which needs its
+    /// timers enabled.
     pub fn from_session(session: &PluginSet, runtime: Handle) -> Vec<Arc<dyn Provider>> {
         let Some(snapshot) = session.snapshot_arc() else {
             return Vec::new();

@@ -19,6 +19,8 @@ use crate::wire::{Call, Greeting, Message, Progress};
 /// Messages that come closer together than this share a system call, which takes longer than
 /// making them.
 const BURST: Duration = Duration::from_micros(5);
+/// This many messages of a burst are still sent at once, because waking another thread costs more.
+const BURST_LEAD: u32 = 4;
 /// A burst that has grown to this size is sent by the plugin's own thread. So a plugin that is
 /// faster than the host has to wait for it.
 const BATCH_BYTES: usize = 32 << 10;
@@ -125,6 +127,8 @@ struct Outbox {
     frames: Sender,
     /// When [`CallSender::send_soon`] last returned during this call.
     last_in_burst: Option<Instant>,
+    /// How many messages of the burst came before the latest.
+    burst_length: u32,
     /// A background job is going to flush.
     is_flush_planned: bool,
 }
@@ -141,6 +145,7 @@ impl CallSender {
         Self(Arc::new(Mutex::new(Outbox {
             frames: Sender::new(channel),
             last_in_burst: None,
+            burst_length: 0,
             is_flush_planned: false,
         })))
     }
@@ -158,8 +163,12 @@ impl CallSender {
         let mut outbox = self.0.lock();
         let now = Instant::now();
         let is_burst = (outbox.last_in_burst.replace(now)).is_some_and(|last| now - last < BURST);
+        outbox.burst_length = match is_burst {
+            true => outbox.burst_length.saturating_add(1),
+            false => 0,
+        };
         let _ = outbox.frames.queue(message);
-        if !is_burst || outbox.frames.queued_bytes() >= BATCH_BYTES {
+        if outbox.burst_length < BURST_LEAD || outbox.frames.queued_bytes() >= BATCH_BYTES {
             outbox.flush();
         } else if !std::mem::replace(&mut outbox.is_flush_planned, true) {
             let shared = Arc::clone(&self.0);

@@ -380,6 +380,22 @@ mod tests {
     }
 
     #[test]
+    fn a_plain_delta_reads_as_one_with_more_keys_does() {
+        for fields in [
+            r#""type":"text_delta","contentIndex":3,"delta":"a\n\"\u00e9\ud83d\udc4b""#,
+            r#""delta":"","contentIndex":0,"type":"text_delta""#,
+            r#""type":"text\u005fdelta","contentIndex":1,"delta":"a""#,
+            r#""type":"text_delta","contentIndex":1.0,"delta":"\udc4b""#,
+            r#""type":"thinking_delta","contentIndex":1,"delta":"a""#,
+        ] {
+            let [plain, other] = ["", r#","more":1"#].map(|more| {
+                describe(parse(&format!("{{{fields}{more}}}"), &SplitPair::default()).unwrap())
+            });
+            assert_eq!(plain, other);
+        }
+    }
+
+    #[test]
     fn half_an_emoji_waits_for_the_other() {
         for (deltas, expected) in [
             ([r"a\ud83d", r"\udc4bb"], ["a", "👋b"]),

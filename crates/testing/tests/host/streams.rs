@@ -15,9 +15,11 @@ use crate::fixture::{Fixture, ask, assert_says, collect, request};
 tests!(
     a_chunk_arrives_before_the_next_is_made,
     every_kind_of_block_is_assembled,
+    an_end_that_changes_its_block_leaves_earlier_events_alone,
     a_bad_chunk_is_refused_and_the_stream_goes_on,
     an_index_past_the_limit_ends_the_stream,
     a_long_stream_waits_for_its_consumer_and_loses_nothing,
+    the_end_of_a_burst_arrives_with_nothing_after_it,
     a_plugin_that_listens_stops_on_cancellation,
     a_dropped_stream_stops_its_plugin,
     a_plugin_that_does_not_listen_cannot_hold_the_run,
@@ -95,6 +97,23 @@ async fn every_kind_of_block_is_assembled(fixture: &Fixture) {
         [Content::thinking("hm"), Content::text("said")]
     );
     assert_eq!((partial.usage.input, partial.usage.output), (3, 5));
+}
+
+async fn an_end_that_changes_its_block_leaves_earlier_events_alone(fixture: &Fixture) {
+    let chunks = [
+        json!({"type": "thinking_delta", "delta": "hm"}),
+        json!({"type": "thinking_end", "content": "hm", "redacted": true}),
+        json!({"type": "thinking_end", "content": "oh"}),
+    ];
+    let events = events_of(&load(fixture).await, &chunks).await;
+    let block = |event: &Event| match &event.partial().content[0] {
+        Content::Thinking(block) => format!("{} {}", block.thinking, block.redacted),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(
+        Vec::from_iter(events[1..4].iter().map(block)),
+        ["hm false", "hm true", "oh false"]
+    );
 }
 
 async fn a_bad_chunk_is_refused_and_the_stream_goes_on(fixture: &Fixture) {
@@ -178,6 +197,25 @@ async fn a_long_stream_waits_for_its_consumer_and_loses_nothing(fixture: &Fixtur
             .collect::<String>()
     );
     assert!(lead < ROUNDS / 2, "the plugin was {lead} rounds ahead");
+}
+
+async fn the_end_of_a_burst_arrives_with_nothing_after_it(fixture: &Fixture) {
+    const DELTAS: usize = 300;
+    // Only the deltas of a long stream gather.
+    let (long, pauses) = ("x".repeat(100_000), ["a", "b", "c", "d"]);
+    let burst = json!(["repeat", DELTAS, [text(".")]]);
+    let bursts = pauses
+        .iter()
+        .flat_map(|it| [burst.clone(), json!(["wait", it])]);
+    let steps = [text(&long)].into_iter().chain(bursts).chain([finish()]);
+    let mut stream = request(&load(fixture).await, steps.collect(), &Default::default()).await;
+    let mut expected = long;
+    for pause in pauses {
+        expected += &".".repeat(DELTAS);
+        while stream.next().await.unwrap().partial().content != [Content::text(&expected)] {}
+        fixture.journal.open(pause);
+    }
+    assert!(matches!(collect(stream).await[..], [Event::Done { .. }]));
 }
 
 fn listens() -> Value {
