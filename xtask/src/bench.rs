@@ -14,6 +14,9 @@ use anyhow::{Context, Result, ensure};
 
 use rows::{ROWS, Row};
 
+/// The groups of benchmarks that are behind the feature `ours`.
+const ONLY_OURS: [&str; 2] = ["sandbox/", "session/"];
+
 /// What to measure.
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -72,6 +75,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         rpi: has("rpi/").then(|| rpi(false)).transpose()?,
     };
     let ours = build::ours()?;
+    let in_full = (ONLY_OURS.into_iter().any(has))
+        .then(build::ours_in_full)
+        .transpose()?;
     let published = options.compare.then(build::published).transpose()?;
     // Sorted by benchmark, so that the figures that are compared are taken close together.
     let runs: BTreeSet<_> = rows.iter().flat_map(|row| row.runs()).collect();
@@ -81,6 +87,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         for &(benchmark, host) in &runs {
             let program = match host {
                 Host::Published => published.as_ref(),
+                _ if ONLY_OURS.iter().any(|it| benchmark.starts_with(it)) => in_full.as_ref(),
                 Host::Ours | Host::Isolated => Some(&ours),
             };
             if let Some(program) = program {

@@ -44,7 +44,14 @@ pub(super) fn real_plugins() -> Result<OsString> {
     Ok(std::env::join_paths(libraries?)?)
 }
 
+/// The program that the published host gets too. With more code in it, ours would take longer to
+/// start and have more pages in memory.
 pub(super) fn ours() -> Result<PathBuf> {
+    benchmark(build().args(["--package", "benchmarks", "--no-default-features"]))
+}
+
+/// With the benchmarks of what the published host lacks.
+pub(super) fn ours_in_full() -> Result<PathBuf> {
     benchmark(build().args(["--package", "benchmarks"]))
 }
 
