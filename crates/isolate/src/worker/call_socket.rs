@@ -114,8 +114,8 @@ impl CallSocket {
         });
         let _ = outbox.frames.queue(&Progress::Answer);
         queue(&mut outbox.frames);
-        outbox.flush();
         outbox.last_in_burst = None;
+        outbox.flush();
     }
 }
 
@@ -125,7 +125,7 @@ pub(super) struct CallSender(Arc<Mutex<Outbox>>);
 
 struct Outbox {
     frames: Sender,
-    /// When [`CallSender::send_soon`] last returned during this call.
+    /// When the latest message of this call came, or the system call that followed it ended.
     last_in_burst: Option<Instant>,
     /// How many messages of the burst came before the latest.
     burst_length: u32,
@@ -137,6 +137,12 @@ impl Outbox {
     /// An error is ignored: if the host is gone, the control thread ends the worker.
     fn flush(&mut self) {
         let _ = self.frames.flush(&mut forever);
+        self.prolong_burst();
+    }
+
+    /// The time that a system call of ours takes is no pause of the plugin's.
+    fn prolong_burst(&mut self) {
+        self.last_in_burst = self.last_in_burst.map(|_| Instant::now());
     }
 }
 
@@ -177,11 +183,8 @@ impl CallSender {
                 outbox.is_flush_planned = false;
                 outbox.flush();
             });
-        } else {
-            return;
+            outbox.prolong_burst();
         }
-        // The system call was no pause of the plugin's.
-        outbox.last_in_burst = Some(Instant::now());
     }
 
     /// Keeps `message` until something else is sent.

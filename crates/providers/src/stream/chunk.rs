@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 /// Waiting deltas are joined up to this length.
 pub(super) const MAX_MERGED_BYTES: usize = 4096;
-/// Past this, the copies of the message in a stream's events begin to matter, so it sends fewer.
+/// Past this much text, the copies of the message in a stream's events matter, so it sends fewer.
 pub(super) const LONG_STREAM_BYTES: usize = 64 << 10;
 /// The most that the [sizes](Parsed::size) of one stream's chunks may add up to.
 pub(super) const MAX_STREAM_BYTES: usize = 32 << 20;
@@ -89,10 +89,11 @@ pub(super) fn parse<'a>(json: &'a str, split: &SplitPair) -> Result<Option<Parse
     }
     let fields: Fields<'a> = serde_json::from_str(json).map_err(|error| error.to_string())?;
     let parsed = |type_name: Cow<'a, str>| {
+        let chunk = fields.chunk(&type_name, split)?;
         Ok(Parsed {
-            chunk: fields.chunk(&type_name, split)?,
-            size: fields.size(),
             type_name,
+            size: fields.size() + chunk.delta_bytes(),
+            chunk,
         })
     };
     text(fields.r#type).map(parsed).transpose()
@@ -169,12 +170,11 @@ fn owned(field: Option<&RawValue>) -> String {
 }
 
 impl Fields<'_> {
-    /// How much the chunk adds to its stream. `partial` repeats earlier chunks, so it counts only
-    /// if it is past the limit by itself.
+    /// How much the chunk adds to its stream, besides its delta. `partial` repeats earlier chunks,
+    /// so it counts only if it is past the limit by itself.
     fn size(&self) -> usize {
         let length = |field: Option<&RawValue>| field.map_or(0, |raw| raw.get().len());
         let added = [
-            self.delta,
             self.content,
             self.id,
             self.name,
@@ -302,6 +302,13 @@ pub(super) fn merged(chunks: Vec<Chunk>, limit: usize) -> impl Iterator<Item = C
 }
 
 impl Chunk {
+    pub(super) fn delta_bytes(&self) -> usize {
+        match self {
+            Self::Delta(delta) => delta.text.len(),
+            _ => 0,
+        }
+    }
+
     /// Appends `next` to this chunk if both are plain deltas of one block and together have at most
     /// `limit` bytes. Otherwise it gives `next` back.
     pub(super) fn merge(&mut self, next: Self, limit: usize) -> Option<Self> {
@@ -389,7 +396,9 @@ mod tests {
             r#""type":"thinking_delta","contentIndex":1,"delta":"a""#,
         ] {
             let [plain, other] = ["", r#","more":1"#].map(|more| {
-                describe(parse(&format!("{{{fields}{more}}}"), &SplitPair::default()).unwrap())
+                let json = format!("{{{fields}{more}}}");
+                let parsed = super::parse(&json, &SplitPair::default()).unwrap().unwrap();
+                (parsed.size, describe(parsed.chunk))
             });
             assert_eq!(plain, other);
         }

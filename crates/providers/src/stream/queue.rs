@@ -18,7 +18,7 @@ use super::chunk::{self, Chunk, LONG_STREAM_BYTES, MAX_MERGED_BYTES, MAX_STREAM_
 const MAX_WAITING_CHUNKS: usize = 64;
 const MAX_WAITING_BYTES: usize = 4 << 20;
 /// When the deltas of a long stream come so fast that they merge, the next ones gather for this long.
-/// The plugin then has no task to wake, and the consumer drops each snapshot before the next is made.
+/// The plugin then has no task to wake, and a quick consumer drops each snapshot before the next.
 const GATHERING_TIME: Duration = Duration::from_millis(1);
 
 /// The receiving end. Dropping it cancels the plugin and unblocks its `emit`.
@@ -40,6 +40,8 @@ struct Waiting {
     bytes: usize,
     /// The size of all chunks of the stream so far, whether or not they still wait.
     stream_bytes: usize,
+    /// How much of that is the text of deltas.
+    delta_bytes: usize,
     /// Two of the waiting deltas have merged.
     has_merged: bool,
     /// Only a full queue wakes the receiver, which comes by itself after [`GATHERING_TIME`].
@@ -63,7 +65,8 @@ impl ChunkQueue {
         (Self(Arc::clone(&shared)), shared)
     }
 
-    /// Resolves once a chunk has come since [`take_all`](Self::take_all). It may also resolve early.
+    /// Resolves when it is time for [`take_all`](Self::take_all): once a chunk has come or, while
+    /// deltas gather, once they have. It may also resolve early.
     pub(super) async fn arrival(&self) {
         let arrival = self.0.arrival.notified();
         let is_gathering = self.0.waiting.lock().is_gathering;
@@ -77,7 +80,7 @@ impl ChunkQueue {
         let mut waiting = self.0.waiting.lock();
         waiting.bytes = 0;
         waiting.is_gathering =
-            mem::take(&mut waiting.has_merged) && waiting.stream_bytes > LONG_STREAM_BYTES;
+            mem::take(&mut waiting.has_merged) && waiting.delta_bytes > LONG_STREAM_BYTES;
         let chunks = mem::take(&mut waiting.chunks);
         drop(waiting);
         self.0.room.notify_all();
@@ -127,6 +130,7 @@ impl Shared {
         }
         waiting.bytes += json.len();
         waiting.stream_bytes = waiting.stream_bytes.saturating_add(parsed.size);
+        waiting.delta_bytes = (waiting.delta_bytes).saturating_add(parsed.chunk.delta_bytes());
         let chunk = match waiting.stream_bytes {
             ..=MAX_STREAM_BYTES => parsed.chunk,
             _ => Chunk::PastLimit,
