@@ -150,6 +150,8 @@ fn measure(program: &Path, inputs: &Inputs, benchmark: &str, host: Host) -> Resu
                 "none"
             },
         )
+        // Cargo sets this for us, and each start of a program would search its folders.
+        .env_remove("LD_LIBRARY_PATH")
         .env_remove("RPI_EXT_WORKER")
         .env_remove("RPI_EVENT_LOG")
         .output()

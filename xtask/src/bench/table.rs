@@ -9,9 +9,9 @@ pub(super) fn render(rows: &[&Row], figures: &Figures) -> String {
     let head = [
         "Work",
         "Published",
-        "In process",
-        "Ratio",
         "Isolated",
+        "Ratio",
+        "In process",
         "Ratio",
         "Floor",
     ];
@@ -55,10 +55,10 @@ fn cells(row: &Row, figures: &Figures) -> [String; COLUMNS] {
     [
         row.name.into(),
         shown(published),
-        shown(ours),
-        ratio(ours),
         shown(isolated),
         ratio(isolated),
+        shown(ours),
+        ratio(ours),
         shown(floor),
     ]
 }
