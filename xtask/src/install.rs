@@ -78,9 +78,7 @@ pub(crate) fn install(options: &Options) -> Result<()> {
         None => eprintln!("warning: {} is not in PATH; add it", bin.display()),
     }
     println!(
-        "Installed rpi and rpi-ext in {}.\n\
-         To run every plugin in a process of its own, so that none can crash rpi:\n\n    \
-         rpi-ext set default isolate true",
+        "Installed rpi and rpi-ext in {}. Run `rpi-ext doctor` to check them.",
         bin.display()
     );
     Ok(())
